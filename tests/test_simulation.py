@@ -27,7 +27,10 @@ def play(template, bandit=None, steps=50, runs=20, **options):
 
 
 class Unstackable(ba.Agent):
-    """A subclass is played one run at a time, through pull and update."""
+    """An agent with a `pull` of its own is played one run at a time."""
+
+    def pull(self, *arguments, **options):
+        return super().pull(*arguments, **options)
 
 
 def test_regret_is_the_gap_of_each_arm_times_its_pulls():
@@ -64,6 +67,16 @@ def test_stacked_runs_play_like_a_loop_over_pull_and_update(policy, learner, opt
     for field in ("pulls", "estimates"):
         many, few = getattr(quick, field)["a"], getattr(slow, field)["a"]
         assert (abs(many.mean(0) - few.mean(0)) < 4 * many.std(0) / np.sqrt(len(few))).all()
+
+
+@pytest.mark.parametrize("kind", [ba.Agent, Unstackable])
+@pytest.mark.parametrize("policy", [ba.ThompsonSampling(), ba.EXP3A(eta=100)])
+def test_every_run_keeps_to_min_probability(kind, policy):
+    template = kind(agent().arms, ba.ThompsonSampling(), min_probability=0.2)
+    template.update_counts(["A", "B", "C"], [0, 10**4, 0], [10**4] * 3)
+    template.policy = policy
+    pulls = play(template, steps=50, runs=20).pulls["a"]
+    np.testing.assert_allclose(pulls.sum(axis=0) / 1000, [0.2, 0.6, 0.2], atol=0.06)
 
 
 @pytest.mark.parametrize("kind", [ba.Agent, Unstackable])

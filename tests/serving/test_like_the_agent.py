@@ -22,6 +22,15 @@ def test_a_mask_follows_the_order_of_the_code(start):
     assert live.decide(available=[[True, False, False, False, False]])[0].token == "Z"
 
 
+def test_requests_that_take_turns_each_get_what_they_asked_for(start):
+    live = start(agent("ABC"))
+    requests = [(None, "ABC"), (2, "ABC"), (3, "ABC"), (2, "AB"), (None, "C")]
+    for top_k, available in requests * 3:
+        (decision,) = live.decide(top_k=top_k, available=list(available))
+        assert len(decision.tokens) == (top_k or 1)
+        assert set(decision.tokens) <= set(available)
+
+
 @pytest.mark.parametrize(
     ("row", "code"),
     [
