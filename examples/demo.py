@@ -2,15 +2,7 @@
 
 import numpy as np
 
-from bayesarms import (
-    UCB1,
-    Agent,
-    Arm,
-    BayesianUCB,
-    BetaBernoulli,
-    EpsilonGreedy,
-    ThompsonSampling,
-)
+from bayesarms import UCB1, Agent, Arm, BayesianUCB, BetaBernoulli, EpsilonGreedy, ThompsonSampling
 from bayesarms.simulation import BernoulliBandit, simulate
 
 policies = {

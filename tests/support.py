@@ -29,6 +29,18 @@ from bayesarms import (
 UNLIKELY = 1e-5
 """The p-value below which a seeded statistical test fails."""
 
+
+def is_built_in(thing, method):
+    """Whether a name that a package exports is a learner or policy that users can make."""
+    bases = (
+        bayesarms.Learner,
+        bayesarms.Policy,
+        bayesarms.ScoringPolicy,
+        bayesarms.learners.StackedLearner,
+    )
+    return isinstance(thing, type) and hasattr(thing, method) and thing not in bases
+
+
 COUNTING = {
     "beta": BetaBernoulli,
     "gamma": GammaPoisson,
@@ -51,8 +63,8 @@ LEARNERS = CONJUGATE | APPROXIMATE
 
 POLICIES = {
     name: policy
-    for name in bayesarms.policies.__all__
-    if (policy := getattr(bayesarms.policies, name)) is not bayesarms.policies.Policy
+    for name, policy in vars(bayesarms.policies).items()
+    if is_built_in(policy, "select")
 } | {
     "exact-quantile": partial(UpperConfidenceBound, samples=None),
     "kaufmann": UpperConfidenceBound.kaufmann,

@@ -32,7 +32,7 @@ REGRESSORS = [
 ]
 LEARNERS = [BetaBernoulli(2.0, 3.0, random_state=5), ba.GammaPoisson(2, 3), *REGRESSORS]
 POLICIES = [
-    *(getattr(ba, name)() for name in ba.policies.__all__ if name != "Policy"),
+    *(getattr(ba, name)() for name in ba.policies.__all__ if not name.endswith("Policy")),
     ba.UpperConfidenceBound(0.9, None),
     ba.UpperConfidenceBound.kaufmann(1000, c=2),
     ba.EpsilonGreedy(0.3, 17, initial_value=2.0),

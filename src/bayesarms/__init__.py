@@ -5,10 +5,8 @@
 
 from importlib.metadata import version
 
-from bayesarms._arms import Arm
-from bayesarms._featurizers import ArmFeatures
-from bayesarms._views import ArmView
-from bayesarms.agents import Agent, ContextualAgent, Decision, SharedModelAgent, Summary, load
+from bayesarms.agents import Agent, ContextualAgent, Decision, SharedModelAgent, Summary
+from bayesarms.core import Arm, Learner
 from bayesarms.learners import (
     BayesianGLM,
     BetaBernoulli,
@@ -17,6 +15,7 @@ from bayesarms.learners import (
     NormalInverseGammaRegressor,
     NormalRegressor,
 )
+from bayesarms.models import ArmFeatures, ArmView
 from bayesarms.policies import (
     EXP3A,
     UCB1,
@@ -24,10 +23,12 @@ from bayesarms.policies import (
     EpsilonGreedy,
     InformationDirectedSampling,
     Policy,
+    ScoringPolicy,
     ThompsonSampling,
     ThompsonUCB,
     UpperConfidenceBound,
 )
+from bayesarms.storage import load
 
 __version__ = version("bayesarms")
 
@@ -47,9 +48,11 @@ __all__ = [
     "EpsilonGreedy",
     "GammaPoisson",
     "InformationDirectedSampling",
+    "Learner",
     "NormalInverseGammaRegressor",
     "NormalRegressor",
     "Policy",
+    "ScoringPolicy",
     "SharedModelAgent",
     "Summary",
     "ThompsonSampling",

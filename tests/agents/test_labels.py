@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import bayesarms as ba
 from bayesarms.evaluation import evaluate
@@ -55,8 +55,8 @@ def test_a_default_index_that_might_be_tokens_is_refused():
         plain([2, 0, 1]).pull(available=flags)
 
 
-def test_a_list_of_named_rows_must_be_in_order():
-    agent = contextual()
+def test_named_rows_that_a_transformer_gets_as_they_are_must_be_in_order():
+    agent = contextual(transformer=FunctionTransformer(np.array))
     agent.update(X, Y, arm="A")
     assert agent.pull([X.iloc[0]]) == ["A"]
     for rows in ([X.iloc[0][["v", "u"]]], list(X[["v", "u"]].itertuples(index=False))):

@@ -19,14 +19,7 @@ from bayesarms import (
     SharedModelAgent,
     ThompsonSampling,
 )
-from tests.support import (
-    REGRESSORS,
-    assert_same_beliefs,
-    beliefs,
-    draws,
-    peak_bytes,
-    ridge,
-)
+from tests.support import REGRESSORS, assert_same_beliefs, beliefs, draws, peak_bytes, ridge
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(40, 3)) * (RNG.random((40, 3)) < 0.7)

@@ -14,8 +14,8 @@ from numpy.testing import assert_allclose
 
 import bayesarms as ba
 from bayesarms import Arm
-from bayesarms.agents._storage import _file
 from bayesarms.serving import DurableAgent, _schema
+from bayesarms.storage import _file
 
 HERE = Path(__file__).parent
 X = pd.DataFrame({"age": [1.0, 2.0, -1.0], "spend": [0.5, 0.0, 3.0]})

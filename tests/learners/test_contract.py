@@ -15,7 +15,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 import bayesarms
-from tests.support import CONJUGATE, LEARNERS, REGRESSORS
+from tests.support import CONJUGATE, LEARNERS, REGRESSORS, is_built_in
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(30, 3)), RNG.integers(0, 2, 30)
@@ -38,7 +38,7 @@ def assert_same(first, second, probes=PROBES, atol=1e-8):
 
 def test_every_public_learner_is_covered():
     public = {getattr(bayesarms, name) for name in bayesarms.__all__}
-    learners = {thing for thing in public if hasattr(thing, "partial_fit")}
+    learners = {thing for thing in public if is_built_in(thing, "partial_fit")}
     assert learners == {type(make()) for make in LEARNERS.values()}
 
 
@@ -150,7 +150,7 @@ def test_a_refused_batch_changes_nothing(make, method):
         ([1, 1e200], None, r"row 1 is 1e\+200"),
         (np.ma.array([1, 1], mask=[False, True]), None, "row 1"),
         ([1, 0, 1], None, "X has 2 rows"),
-        ([[1, 0], [1, 0]], None, "one value a row"),
+        ([[1, 0], [1, 0]], None, "one value per row"),
         ([1, 0], [1, -1], "sample_weight"),
         ([1, 0], [1, np.inf], "sample_weight"),
         ([1, 0], [1, 1, 1], "sample_weight"),

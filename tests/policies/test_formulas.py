@@ -1,4 +1,4 @@
-"""The policies that read posterior draws, held to their formulas on the very draws that they got."""
+"""The policies that read posterior draws, held to their formulas on the draws that they got."""
 
 import numpy as np
 import pytest

@@ -24,7 +24,7 @@ from bayesarms import (
     ThompsonSampling,
     UpperConfidenceBound,
 )
-from bayesarms._views import sample_quantile
+from bayesarms.models import sample_quantile
 from tests.support import KINDS, assert_shares, make_agent, pull, teach, update, update_counts
 
 tables = st.lists(st.tuples(st.integers(0, 30), st.integers(1, 30)), min_size=2, max_size=6)

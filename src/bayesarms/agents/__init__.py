@@ -1,9 +1,28 @@
-"""The three agents, over one engine. Import them from `bayesarms`."""
+"""The three agents, and the engine that they, serving and simulation work through."""
 
 from bayesarms.agents._agent import Agent
+from bayesarms.agents._base import BaseAgent, engine_of, twin_of, write_agent
+from bayesarms.agents._choosing import Chooser
 from bayesarms.agents._contextual import ContextualAgent, SharedModelAgent
 from bayesarms.agents._decision import Decision
-from bayesarms.agents._storage._loading import load
+from bayesarms.agents._engine import Engine, choose_to_learn, learn
+from bayesarms.agents._feedback import named_feedback, slate_outcomes
 from bayesarms.agents._summary import Summary
 
-__all__ = ["Agent", "ContextualAgent", "Decision", "SharedModelAgent", "Summary", "load"]
+__all__ = [
+    "Agent",
+    "BaseAgent",
+    "Chooser",
+    "ContextualAgent",
+    "Decision",
+    "Engine",
+    "SharedModelAgent",
+    "Summary",
+    "choose_to_learn",
+    "engine_of",
+    "learn",
+    "named_feedback",
+    "slate_outcomes",
+    "twin_of",
+    "write_agent",
+]

@@ -3,30 +3,28 @@
 from collections.abc import Iterable
 from typing import Any, overload
 
-from bayesarms import _checks
-from bayesarms._arms import Arm
-from bayesarms._contexts import Contexts, NoContexts
-from bayesarms._types import Floats, Seed, Token
-from bayesarms.agents._credit import Latest, Unnamed
+from bayesarms.agents._base import BaseAgent
 from bayesarms.agents._decision import Decision
-from bayesarms.agents._engine import Engine
-from bayesarms.agents._separate import Separate
+from bayesarms.agents._feedback import Pull, Unnamed
 from bayesarms.agents._summary import Summary
+from bayesarms.core import Arm, Columns, Undo, read_available
+from bayesarms.core.types import ALL, Available, Floats, Numbers, Outcomes, Seed, Token, Tokens
+from bayesarms.models import SeparateModel
 from bayesarms.policies import Policy, ThompsonSampling
-from bayesarms.posteriors._beta import Beta
-
-MOST_ROWS = 100_000_000
-_ONE_ROW = NoContexts(1)
+from bayesarms.posteriors import Beta
 
 
-class Agent(Engine[Token]):
+class Agent(BaseAgent[Token]):
     """Chooses among arms that each have a learner. It is safe to share between threads.
 
     Args:
         arms: The arms. Their learners stay live views of what the agent learns.
         policy: How to choose, such as `ThompsonSampling()`.
         random_seed: Seeds the agent's random stream. Without one, each process gets its own.
-        min_probability: The least chance that each available arm has, under any policy.
+        min_probability: The least probability that each available arm has, under any policy.
+
+    Raises:
+        ValueError: If there are no arms, or two share a token or a learner.
 
     >>> from bayesarms import Arm, BetaBernoulli, ThompsonSampling
     >>> agent = Agent([Arm(t, learner=BetaBernoulli()) for t in "AB"], ThompsonSampling(), 0)
@@ -36,8 +34,6 @@ class Agent(Engine[Token]):
     >>> agent.update(1)
     """
 
-    _model: Separate
-
     def __init__(
         self,
         arms: Iterable[Arm[Token]],
@@ -46,97 +42,150 @@ class Agent(Engine[Token]):
         *,
         min_probability: float = 0.0,
     ) -> None:
-        super().__init__(Separate(arms), policy, random_seed, min_probability)
+        model = SeparateModel(arms, columns=Columns(1))
+        super().__init__(model, False, policy, random_seed, min_probability)
 
     @overload
-    def pull(self, n: int = 1, *, top_k: None = None, available: Any = None) -> list[Token]: ...
+    def pull(
+        self, n: int = 1, *, top_k: None = None, available: Available[Token] | None = None
+    ) -> list[Token]: ...
     @overload
-    def pull(self, n: int = 1, *, top_k: int, available: Any = None) -> list[list[Token]]: ...
-    def pull(self, n: int = 1, *, top_k: int | None = None, available: Any = None) -> list[Any]:
+    def pull(
+        self, n: int = 1, *, top_k: int, available: Available[Token] | None = None
+    ) -> list[list[Token]]: ...
+    def pull(
+        self, n: int = 1, *, top_k: int | None = None, available: Available[Token] | None = None
+    ) -> list[Any]:
         """Choose an arm for each of `n` rows, each from its own posterior draw.
 
         Args:
             n: How many independent choices to make, up to 100 million.
             top_k: Return a ranked list of this many arms for each row, or of all that it can have.
-            available: The tokens that may be chosen, or a boolean mask of shape (n, arms).
+            available: The tokens that may be chosen, flags or stock by token, or a boolean mask of
+                shape (n, arms).
+
+        Returns:
+            A token for each row, or with `top_k` a list of tokens for each, best first.
+
+        Raises:
+            ValueError: If `available` is ambiguous, names an unknown arm or leaves a row none.
         """
-        if (
-            type(n) is int
-            and n == 1
-            and top_k is None
-            and available is None
-            and (pulled := self._pull_one())
-        ):
-            return pulled
+        if type(n) is int and n == 1 and top_k is None and (tokens := self._shortcut(available)):
+            return tokens
         return self._pull(n, top_k, available)
 
-    def update(self, y: Any, sample_weight: Any = None, *, arm: Any = Unnamed.LATEST) -> None:
-        """Learn outcomes. If any is refused, nothing changes.
+    def update(
+        self,
+        y: Outcomes,
+        sample_weight: Numbers | None = None,
+        *,
+        arm: Tokens[Token] | Unnamed = Unnamed.LATEST,
+    ) -> None:
+        """Learn outcomes: all of them or, if the call raises or is interrupted, none.
 
         Args:
-            y: Raw outcomes: any number for one arm, one a row for a batch, (rows, k) for slates.
+            y: Raw outcomes: any number for one arm, one per row for a batch, or shape (rows, k)
+                for slates. A dict or Series by token is matched with the latest pull.
             sample_weight: How many times each was seen.
-            arm: Their arm: one token, or a list, array or Series with one a row. By default, this
-                thread's latest `pull` or `select_for_update`; async code must name the arm.
+            arm: Their arm: one token, or a list, array or Series with one per row. By default,
+                this thread's latest `pull` or `select_for_update`; async code must name the arm.
+
+        Raises:
+            ValueError: If an outcome is out of range, an arm unknown, or it is not clear which
+                arm earned which outcome.
         """
         self._update(1, y, sample_weight, arm)
 
-    def update_counts(self, arm: Any, successes: Any, trials: Any) -> None:
-        """Learn a table of counts, as if it were the rows of 0 and 1 that it sums up."""
+    def update_counts(self, arm: Tokens[Token], successes: Numbers, trials: Numbers) -> None:
+        """Learn a table of counts, as if it were the rows of 0 and 1 that it sums up.
+
+        Args:
+            arm: One token, or one per row.
+            successes: How many outcomes were 1, of shape (rows,).
+            trials: How many outcomes there were: one number, or one per row.
+
+        Raises:
+            ValueError: If an arm is unknown, or a row has more successes than trials.
+        """
         self._update_counts(1, arm, successes, trials)
 
     def decide(
-        self, n: int = 1, *, top_k: int | None = None, available: Any = None
+        self, n: int = 1, *, top_k: int | None = None, available: Available[Token] | None = None
     ) -> list[Decision[Token]]:
-        """Choose as `pull` does, and return a `Decision` a row, to pass to `reward` later."""
+        """Choose as `pull` does, and keep the probability of each choice.
+
+        Args:
+            n: How many independent choices to make.
+            top_k: Make each choice a slate of this many arms.
+            available: The arms that may be chosen, as for `pull`.
+
+        Returns:
+            A `Decision` for each row, to pass to `reward` later.
+
+        Raises:
+            ValueError: As `pull` does.
+        """
         return self._decide(n, top_k, available)
 
     def action_probabilities(
-        self, n: int = 1, *, top_k: int | None = None, available: Any = None
+        self, n: int = 1, *, top_k: int | None = None, available: Available[Token] | None = None
     ) -> Floats:
-        """Each arm's chance of being chosen, of shape (n, arms); with `top_k`, (n, slots, arms).
+        """Each arm's probability of being chosen.
 
         Where the policy has no closed form this is an estimate, the same each time it is asked.
+
+        Args:
+            n: How many rows.
+            top_k: Give the probabilities of each slot of a slate this long.
+            available: The arms that may be chosen, as for `pull`.
+
+        Returns:
+            An array of shape (n, arms), or with `top_k` (n, slots, arms).
+
+        Raises:
+            ValueError: As `pull` does.
         """
         return self._probabilities(n, top_k, available)
 
     def summary(self, *, level: float = 0.95) -> Summary[Token]:
-        """Who is winning and how surely, with credible intervals at this level."""
-        return self._summary(1, level)
+        """Who is winning, and how surely.
+
+        Args:
+            level: The level of the credible intervals, strictly between 0 and 1.
+
+        Returns:
+            The arms' posteriors at this moment.
+        """
+        with self._engine.lock:
+            return self._engine.summarise(1, level)
 
     def fit_prior(self) -> None:
         """Refit the prior that the arms share from their evidence, all of which is kept.
 
         Arms added later start from it, unless they were given a different prior on purpose.
         With fewer than two arms that have data, the prior stays.
-        """
-        with self._model.guard.lock:
-            self._model.fit_prior()
 
-    def _pull_one(self) -> list[Token] | None:
-        """A short way for the commonest call: Thompson sampling over Beta arms, already stacked."""
-        model, policy = self._model, self._policy
-        if type(policy) is not ThompsonSampling or self._floor or vars(policy):
+        Raises:
+            TypeError: If a learner's prior cannot be fitted. No prior then changes.
+        """
+        with self._engine.lock, Undo() as undo:
+            self._engine.model.fit_prior(undo)
+
+    def _shortcut(self, available: Any) -> list[Token] | None:
+        """Fast path for one Thompson choice among Beta arms. Returns None if it does not apply."""
+        engine = self._engine
+        model, policy = engine.model, engine.policy
+        if type(policy) is not ThompsonSampling or engine.floor or vars(policy):
             return None
         with model.guard.lock:
-            source = model._source
-            if source is None or not source.exact or len(source.stacks) > 1:
+            stack, roster = model.only_stack(), model.roster
+            beta = stack and stack.posterior
+            if type(beta) is not Beta or beta.may_tie or roster.has_reward_function is not None:
                 return None
-            stack = source.stacks[0]
-            if stack.stale or type(stack.posterior) is not Beta:
-                return None
-            if (place := stack.posterior.winner(self.rng)) is None:
-                return None
-            roster = model.roster
-        self._thread.latest = Latest(roster, source.groups[0].places[place : place + 1, None])
-        return [roster.tokens[place]]
-
-    def _read(self, X: Any) -> Contexts:
-        if type(X) is int and X == 1:
-            return _ONE_ROW
-        if _checks.integer("n", X, least=0) > MOST_ROWS:
-            raise ValueError(f"n must be at most {MOST_ROWS:,} in one call, got {X:,}")
-        return NoContexts(int(X))
-
-    def _read_decision(self, decision: Decision[Token]) -> Contexts:
-        return _ONE_ROW
+            if available is None:
+                arm = beta.winner(engine.rng, ALL)
+            else:
+                candidates = read_available(roster, available, 1)
+                arm = candidates.item(beta.winner(engine.rng, candidates))
+        engine.thread.latest = Pull(roster, roster.single_slates[arm])
+        return [roster.tokens[arm]]

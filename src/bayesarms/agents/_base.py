@@ -1,50 +1,50 @@
-"""An agent's state: its arms, its policy and its random stream."""
+"""What the three agents share: their arms, policy and random stream, and the calls alike in all."""
 
-import threading
-from copy import copy, deepcopy
-from typing import Any, Generic, Self
+from copy import deepcopy
+from functools import singledispatch
+from os import PathLike
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from bayesarms import _checks
-from bayesarms._arms import Arm
-from bayesarms._locks import Guard
-from bayesarms._types import Seed, Token
-from bayesarms.agents._credit import Latest
-from bayesarms.agents._model import Model
-from bayesarms.policies import Policy
-from bayesarms.policies._custom import check_policy
+from bayesarms.agents._decision import Decision
+from bayesarms.agents._engine import ONE_ROW, Engine
+from bayesarms.agents._feedback import (
+    Pull,
+    named_feedback,
+    read_counts,
+    read_feedback,
+    slate_outcomes,
+)
+from bayesarms.core import Arm, Policy, Undo, check_policy, checks
+from bayesarms.core.types import Floats, Outcomes, Seed, Token
+from bayesarms.models import Model
 
-
-class _ThisThread(threading.local):
-    latest: Latest | None = None
+AnyAgent = TypeVar("AnyAgent", bound="BaseAgent[Any]")
 
 
 class BaseAgent(Generic[Token]):
-    """Everything but choosing and learning. Every method takes the model's lock."""
-
-    _rng: np.random.Generator
-    _seeded: bool
-    _forks: int
+    """The public face of an engine. Every call takes the engine's lock."""
 
     def __init__(
-        self, model: Model, policy: Policy, random_seed: Seed, min_probability: float
+        self, model: Model, contextual: bool, policy: Policy, seed: Seed, min_probability: float
     ) -> None:
         if not model.arms:
             raise ValueError("arms must hold at least one Arm")
-        self._model, self._thread = model, _ThisThread()
-        self.policy, self.rng, self.min_probability = policy, random_seed, min_probability
+        self._engine: Engine[Token] = Engine(model, contextual, policy)
+        self.policy, self.rng, self.min_probability = policy, seed, min_probability
 
     @property
     def arms(self) -> list[Arm[Token]]:
         """The arms, in the order that masks and probabilities use."""
-        with self._model.guard.lock:
-            return list(self._model.arms.values())
+        with self._engine.lock:
+            return list(self._engine.model.arms.values())
 
     @property
     def arm_to_update(self) -> Arm[Token] | None:
         """The arm of this thread's latest pull or selection, if that was just one."""
-        latest = self._thread.latest
+        latest = self._engine.thread.latest
         if latest is None or latest.slates.size != 1:
             return None
         return latest.roster.arms[latest.slates.item()]
@@ -52,104 +52,237 @@ class BaseAgent(Generic[Token]):
     @property
     def policy(self) -> Policy:
         """The policy. Assigning another keeps all that was learned."""
-        return self._policy
+        return self._engine.policy
 
     @policy.setter
     def policy(self, policy: Policy) -> None:
         check_policy(policy)
-        self._policy = policy
+        with self._engine.lock:
+            self._engine.policy = policy
 
     @property
     def rng(self) -> np.random.Generator:
         """The random stream. Assign a Generator or a seed, or None for fresh entropy."""
-        if self._forks != Guard.forks:
-            self._forks = Guard.forks
-            if not self._seeded:
-                self._rng = np.random.default_rng()
-        return self._rng
+        return self._engine.rng
 
     @rng.setter
     def rng(self, seed: Seed) -> None:
-        try:
-            self._rng = np.random.default_rng(seed)
-        except (TypeError, ValueError):
-            wanted = "a whole number, 0 or more, a NumPy Generator or None"
-            raise ValueError(f"random_seed must be {wanted}, got {seed!r}") from None
-        self._seeded, self._forks = seed is not None, Guard.forks
+        self._engine.seed(seed)
 
     @property
     def min_probability(self) -> float:
-        """The least chance that each available arm has. It can be assigned."""
-        return self._floor
+        """The least probability that each available arm has. It can be assigned."""
+        return self._engine.floor
 
     @min_probability.setter
     def min_probability(self, value: float) -> None:
-        with self._model.guard.lock:
-            self._floor = check_floor(
-                _checks.fraction("min_probability", value), len(self._model.arms)
-            )
+        with self._engine.lock:
+            floor = checks.fraction("min_probability", value)
+            _check_floor(floor, len(self._engine.model.arms))
+            self._engine.floor = floor
 
     def arm(self, token: Token) -> Arm[Token]:
-        """The arm with this token."""
-        return self._model.arm(token)
+        """Look up an arm.
+
+        Args:
+            token: Its token.
+
+        Returns:
+            The arm, whose learner is a live view of what it has learned.
+
+        Raises:
+            KeyError: If there is no such arm. The error is a `ValueError` too.
+        """
+        return self._engine.model.arm(token)
 
     def add_arm(self, arm: Arm[Token]) -> None:
-        """Add an arm, with whatever its learner already knows."""
-        with self._model.guard.lock:
-            check_floor(self._floor, len(self._model.arms) + 1)
-            self._model.add(arm)
+        """Add an arm, with whatever its learner already knows.
+
+        Args:
+            arm: The arm.
+
+        Raises:
+            ValueError: If its token or its learner is in use, its prior or evidence does not fit
+                the agent's features, or `min_probability` leaves no room for it.
+        """
+        self._add_arm(arm, None)
 
     def remove_arm(self, token: Token) -> None:
-        """Remove an arm. Its learner keeps its evidence, so the same Arm can be added again."""
-        with self._model.guard.lock:
-            self._model.remove(token)
+        """Remove an arm. Its learner keeps its evidence, so the same `Arm` can be added again.
+
+        Args:
+            token: Its token.
+
+        Raises:
+            KeyError: If there is no such arm.
+        """
+        with self._engine.lock:
+            self._engine.model.remove(token)
 
     def select_for_update(self, token: Token) -> Self:
-        """Make this arm the one that this thread's next `update` credits."""
-        with self._model.guard.lock:
-            arm, roster = self._model.arm(token), self._model.roster
-            self._thread.latest = Latest(roster, np.array([[roster.place[arm.action_token]]]))
+        """Make an arm the one that this thread's next `update` credits.
+
+        Args:
+            token: Its token.
+
+        Returns:
+            This agent, so that `update` can follow.
+
+        Raises:
+            KeyError: If there is no such arm.
+        """
+        with self._engine.lock:
+            arm, roster = self.arm(token), self._engine.model.roster
+            self._engine.thread.latest = Pull(roster, np.array([[roster.index[arm.action_token]]]))
         return self
 
+    def reward(self, decision: Decision[Token], y: Outcomes) -> None:
+        """Learn a decision's outcome, at any time and from any thread.
+
+        Args:
+            decision: One of those that `decide` returned.
+            y: Its outcome. A slate takes one per slot, in its order or in a dict by token.
+
+        Raises:
+            ValueError: If an outcome is refused, or an arm has been removed. Nothing is learned.
+        """
+        if not isinstance(decision, Decision):
+            raise TypeError(f"decision must be one Decision from decide(), got {decision!r:.80}")
+        engine, slots = self._engine, np.arange(len(decision.tokens))
+        with engine.lock:
+            roster = engine.model.roster
+            outcomes = slate_outcomes(y, decision.tokens, roster)
+            contexts = engine.read(decision.context) if engine.contextual else ONE_ROW
+            contexts = contexts.take(np.zeros_like(slots))
+            feedback = named_feedback(roster, contexts, outcomes, None, list(decision.tokens))
+            feedback.probabilities, feedback.slots = np.array(decision.probabilities), slots
+            engine.learn(feedback)
+
     def decay(self, *, decay_rate: float, steps: float = 1) -> None:
-        """Multiply all evidence by `decay_rate ** steps`. The prior stays."""
-        factor = _checks.decay_factor(decay_rate, steps)
-        with self._model.guard.lock:
-            self._model.decay(factor)
+        """Multiply all evidence by `decay_rate ** steps`. The prior stays.
+
+        Args:
+            decay_rate: The share of the evidence that one step keeps, from 0 to 1.
+            steps: How many steps have passed. It need not be whole.
+
+        Raises:
+            TypeError: If a learner has no `decay`. Nothing is then forgotten.
+        """
+        factor = checks.decay_factor(decay_rate, steps)
+        with self._engine.lock, Undo() as undo:
+            self._engine.model.decay(undo, factor)
 
     def fresh(self) -> Self:
-        """An agent with the same arms, priors and policy, no evidence, and a stream of its own."""
-        with self._model.guard.lock:
-            agent = copy(self)
-            agent._model, agent._thread = self._model.fresh(), _ThisThread()
-            agent._policy, agent._rng = deepcopy(self._policy), self.rng.spawn(1)[0]
+        """Make a worker whose evidence can be merged back later.
+
+        Returns:
+            An agent with the same arms, priors and policy, no evidence, and a stream of its own.
+
+        Raises:
+            TypeError: If a learner has no `decay` to forget its evidence with.
+        """
+        agent = object.__new__(type(self))
+        with self._engine.lock:
+            vars(agent).update(vars(self), _engine=self._engine.fresh())
         return agent
 
     def merge(self, other: Self) -> None:
-        """Add another agent's evidence, arm by arm. Its priors are not added."""
-        if type(other) is not type(self):
+        """Add another agent's evidence, arm by arm. Its priors are not added.
+
+        Args:
+            other: An agent of the same kind, as from `fresh`. It stays as it is.
+
+        Raises:
+            TypeError: If it is another kind of agent, or a learner has no `merge`.
+            ValueError: If its arms, learners or features differ. Nothing is then added.
+        """
+        if not isinstance(other, BaseAgent) or _kind(other) != _kind(self):
             raise TypeError(f"other must be a {type(self).__name__}, got {type(other).__name__}")
-        if other._model.guard.lock is self._model.guard.lock:
+        mine, theirs = self._engine, other._engine
+        if theirs.lock is mine.lock:
             raise ValueError("These agents share learners, so evidence would be counted twice")
-        first, second = sorted((self._model.guard.lock, other._model.guard.lock), key=id)
-        with first, second:
-            self._model.merge(other._model)
+        first, second = sorted((mine.lock, theirs.lock), key=id)
+        with first, second, Undo() as undo:
+            mine.model.merge(undo, theirs.model)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the agent to a file, atomically and without pickle. `bayesarms.load` reads it.
+
+        Args:
+            path: The file. Its folder must exist.
+
+        Raises:
+            TypeError: If a token, or the state of your own learner or policy, is not plain data.
+        """
+        write_agent(self, Path(path))
+
+    def _add_arm(self, arm: Arm[Token], features: Any) -> None:
+        with self._engine.lock:
+            _check_floor(self._engine.floor, len(self._engine.model.arms) + 1)
+            self._engine.model.add(arm, features)
+
+    def _pull(self, X: Any, top_k: int | None, available: Any) -> list[Any]:
+        engine = self._engine
+        with engine.model.guard.lock:
+            pull = engine.pull(engine.request(X, top_k, available))
+        return pull.tokens()
+
+    def _decide(self, X: Any, top_k: int | None, available: Any) -> list[Decision[Token]]:
+        with self._engine.lock:
+            return self._engine.decide(self._engine.request(X, top_k, available))
+
+    def _probabilities(self, X: Any, top_k: int | None, available: Any) -> Floats:
+        with self._engine.lock:
+            request = self._engine.request(X, top_k, available)
+            result = self._engine.chooser(request, np.random.default_rng(0)).probabilities()
+        return result[:, 0] if top_k is None else result
+
+    def _update(self, X: Any, y: Any, weights: Any, arm: Any) -> None:
+        engine = self._engine
+        with engine.model.guard.lock:
+            roster, latest = engine.model.roster, engine.thread.latest
+            engine.learn(read_feedback(roster, latest, X, engine.read(X), y, weights, arm))
+
+    def _update_counts(self, X: Any, arm: Any, successes: Any, trials: Any) -> None:
+        engine = self._engine
+        with engine.lock:
+            engine.learn(
+                read_counts(engine.model.roster, X, engine.read(X), arm, successes, trials)
+            )
+
+    def __copy__(self) -> Self:
+        """A copy that shared its learners would not be one, so it is always deep."""
+        return deepcopy(self)
 
     def __repr__(self) -> str:
         tokens = [repr(arm.action_token) for arm in self.arms]
         arms = f"[{', '.join(tokens)}]" if len(tokens) <= 8 else f"<{len(tokens):,} arms>"
-        floor = f", min_probability={self._floor}" if self._floor else ""
-        return f"{type(self).__name__}(arms={arms}, policy={self._policy!r}{floor})"
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_thread": self._thread.latest}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _thread=_ThisThread(), _forks=-1)  # as if forked
-        self._thread.latest = state["_thread"]
+        floor = f", min_probability={self.min_probability}" if self.min_probability else ""
+        return f"{type(self).__name__}(arms={arms}, policy={self.policy!r}{floor})"
 
 
-def check_floor(floor: float, arms: int) -> float:
+def engine_of(agent: BaseAgent[Token]) -> Engine[Token]:
+    return agent._engine
+
+
+def twin_of(agent: AnyAgent) -> AnyAgent:
+    """An agent over the same arms and learners, whose policy and floor stay as they are now."""
+    engine, twin = agent._engine, object.__new__(type(agent))
+    vars(twin).update(vars(agent), _engine=Engine(engine.model, engine.contextual, engine.policy))
+    twin.rng, twin.min_probability = None, engine.floor
+    return twin
+
+
+@singledispatch
+def write_agent(agent: object, path: Path) -> None:
+    """What `save` calls. The storage package, which stands above this one, registers it."""
+    raise NotImplementedError
+
+
+def _kind(agent: BaseAgent[Any]) -> tuple[type, bool]:
+    return type(agent._engine.model), agent._engine.contextual
+
+
+def _check_floor(floor: float, arms: int) -> None:
     if floor * arms > 1 + 1e-12:
         raise ValueError(f"min_probability={floor} for each of {arms} arms adds up to more than 1")
-    return floor

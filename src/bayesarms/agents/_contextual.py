@@ -3,71 +3,150 @@
 from collections.abc import Callable, Iterable
 from typing import Any, overload
 
-from bayesarms._arms import Arm
-from bayesarms._types import Floats, Seed, Token
-from bayesarms.agents._base import check_floor
-from bayesarms.agents._credit import Unnamed
+from bayesarms.agents._base import BaseAgent
 from bayesarms.agents._decision import Decision
-from bayesarms.agents._engine import Engine
-from bayesarms.agents._separate import Separate
-from bayesarms.agents._shared import Shared
+from bayesarms.agents._feedback import Unnamed
 from bayesarms.agents._summary import Summary
-from bayesarms.policies import Policy
+from bayesarms.core import Arm, Learner, Policy, Undo
+from bayesarms.core.types import (
+    Available,
+    Floats,
+    Numbers,
+    Outcomes,
+    Seed,
+    Table,
+    Token,
+    Tokens,
+    Transformer,
+)
+from bayesarms.models import SeparateModel, SharedModel
 
 
-class WithContexts(Engine[Token]):
-    """X is an array, a list of rows, a sparse matrix, or a frame, matched by column name."""
+class WithContexts(BaseAgent[Token]):
+    """The calls of the two agents that take contexts."""
 
     @overload
-    def pull(self, X: Any, *, top_k: None = None, available: Any = None) -> list[Token]: ...
+    def pull(
+        self, X: Table, *, top_k: None = None, available: Available[Token] | None = None
+    ) -> list[Token]: ...
     @overload
-    def pull(self, X: Any, *, top_k: int, available: Any = None) -> list[list[Token]]: ...
-    def pull(self, X: Any, *, top_k: int | None = None, available: Any = None) -> list[Any]:
+    def pull(
+        self, X: Table, *, top_k: int, available: Available[Token] | None = None
+    ) -> list[list[Token]]: ...
+    def pull(
+        self, X: Table, *, top_k: int | None = None, available: Available[Token] | None = None
+    ) -> list[Any]:
         """Choose an arm for each row of X, each from its own posterior draw.
 
         Args:
-            X: The contexts: an array, a sparse matrix, or a pandas or polars frame.
+            X: The contexts, of shape (rows, features): an array, a list of rows, a sparse matrix
+                or a frame. Named columns are matched by name.
             top_k: Return a ranked list of this many arms for each row, or of all that it can have.
-            available: The tokens that may be chosen, or a boolean mask of shape (rows, arms).
+            available: The tokens that may be chosen, flags or stock by token, or a boolean mask of
+                shape (rows, arms).
+
+        Returns:
+            A token for each row, or with `top_k` a list of tokens for each, best first.
+
+        Raises:
+            ValueError: If X does not fit the columns seen before, or `available` is ambiguous,
+                names an unknown arm or leaves a row none.
         """
         return self._pull(X, top_k, available)
 
     def update(
-        self, X: Any, y: Any, sample_weight: Any = None, *, arm: Any = Unnamed.LATEST
+        self,
+        X: Table,
+        y: Outcomes,
+        sample_weight: Numbers | None = None,
+        *,
+        arm: Tokens[Token] | Unnamed = Unnamed.LATEST,
     ) -> None:
-        """Learn outcomes. If any is refused, nothing changes.
+        """Learn outcomes: all of them or, if the call raises or is interrupted, none.
 
         Args:
             X: Their contexts, with one row for each row of y.
-            y: Raw outcomes: any number for one arm, one a row for a batch, (rows, k) for slates.
+            y: Raw outcomes: any number for one arm, one per row for a batch, or shape (rows, k)
+                for slates. A dict or Series by token is matched with the latest pull.
             sample_weight: How many times each was seen.
-            arm: Their arm: one token, or a list, array or Series with one a row. By default, this
-                thread's latest `pull` or `select_for_update`; async code must name the arm.
+            arm: Their arm: one token, or a list, array or Series with one per row. By default,
+                this thread's latest `pull` or `select_for_update`; async code must name the arm.
+
+        Raises:
+            ValueError: If an outcome is out of range, an arm unknown, or it is not clear which
+                arm earned which outcome.
         """
         self._update(X, y, sample_weight, arm)
 
-    def update_counts(self, X: Any, arm: Any, successes: Any, trials: Any) -> None:
-        """Learn a table of counts, as if it were the rows of 0 and 1 that it sums up."""
+    def update_counts(
+        self, X: Table, arm: Tokens[Token], successes: Numbers, trials: Numbers
+    ) -> None:
+        """Learn a table of counts, as if it were the rows of 0 and 1 that it sums up.
+
+        Args:
+            X: The contexts, of shape (rows, features).
+            arm: One token, or one per row.
+            successes: How many outcomes were 1, of shape (rows,).
+            trials: How many outcomes there were: one number, or one per row.
+
+        Raises:
+            ValueError: If an arm is unknown, or a row has more successes than trials.
+        """
         self._update_counts(X, arm, successes, trials)
 
     def decide(
-        self, X: Any, *, top_k: int | None = None, available: Any = None
+        self, X: Table, *, top_k: int | None = None, available: Available[Token] | None = None
     ) -> list[Decision[Token]]:
-        """Choose as `pull` does, and return a `Decision` a row, to pass to `reward` later."""
+        """Choose as `pull` does, and keep the probability of each choice.
+
+        Args:
+            X: The contexts, of shape (rows, features).
+            top_k: Make each choice a slate of this many arms.
+            available: The arms that may be chosen, as for `pull`.
+
+        Returns:
+            A `Decision` for each row, to pass to `reward` later.
+
+        Raises:
+            ValueError: As `pull` does.
+        """
         return self._decide(X, top_k, available)
 
     def action_probabilities(
-        self, X: Any, *, top_k: int | None = None, available: Any = None
+        self, X: Table, *, top_k: int | None = None, available: Available[Token] | None = None
     ) -> Floats:
-        """Each arm's chance of being chosen: (rows, arms), or with `top_k` (rows, slots, arms).
+        """Each arm's probability of being chosen.
 
         Where the policy has no closed form this is an estimate, the same each time it is asked.
+
+        Args:
+            X: The contexts, of shape (rows, features).
+            top_k: Give the probabilities of each slot of a slate this long.
+            available: The arms that may be chosen, as for `pull`.
+
+        Returns:
+            An array of shape (rows, arms), or with `top_k` (rows, slots, arms).
+
+        Raises:
+            ValueError: As `pull` does.
         """
         return self._probabilities(X, top_k, available)
 
-    def summary(self, X: Any, *, level: float = 0.95) -> Summary[Token]:
-        """Who is winning at one row of X and how surely, with credible intervals at this level."""
-        return self._summary(X, level)
+    def summary(self, X: Table, *, level: float = 0.95) -> Summary[Token]:
+        """Who is winning at one context, and how surely.
+
+        Args:
+            X: The context, of shape (1, features).
+            level: The level of the credible intervals, strictly between 0 and 1.
+
+        Returns:
+            The arms' posteriors at this moment.
+
+        Raises:
+            ValueError: If X is not one row.
+        """
+        with self._engine.lock:
+            return self._engine.summarise(X, level)
 
 
 class ContextualAgent(WithContexts[Token]):
@@ -77,8 +156,12 @@ class ContextualAgent(WithContexts[Token]):
         arms: The arms, each with a learner.
         policy: How to choose, such as `ThompsonSampling()`.
         random_seed: Seeds the agent's random stream. Without one, each process gets its own.
-        transformer: A fitted scikit-learn transformer of X, applied once a call.
-        min_probability: The least chance that each available arm has, under any policy.
+        transformer: A fitted scikit-learn transformer of X, applied once per call.
+        min_probability: The least probability that each available arm has, under any policy.
+
+    Raises:
+        ValueError: If there are no arms, two share a token or a learner, or their learners are
+            made for different features.
 
     >>> from bayesarms import Arm, NormalRegressor, ThompsonSampling
     >>> arms = [Arm(t, learner=NormalRegressor()) for t in ("up", "down")]
@@ -88,28 +171,31 @@ class ContextualAgent(WithContexts[Token]):
     ['up', 'down']
     """
 
-    _model: Separate
-
     def __init__(
         self,
         arms: Iterable[Arm[Token]],
         policy: Policy,
         random_seed: Seed = None,
         *,
-        transformer: Any = None,
+        transformer: Transformer | None = None,
         min_probability: float = 0.0,
     ) -> None:
-        super().__init__(Separate(arms, transformer), policy, random_seed, min_probability)
+        model = SeparateModel(arms, transformer)
+        super().__init__(model, True, policy, random_seed, min_probability)
 
     @property
     def transformer(self) -> Any:
         """The transformer of X, or None."""
-        return self._model.transformer
+        return self._engine.model.transformer
 
     def fit_prior(self) -> None:
-        """Refit the prior that the arms share, as `Agent.fit_prior` does."""
-        with self._model.guard.lock:
-            self._model.fit_prior()
+        """Refit the prior that the arms share, as `Agent.fit_prior` does.
+
+        Raises:
+            TypeError: If a learner's prior cannot be fitted. No prior then changes.
+        """
+        with self._engine.lock, Undo() as undo:
+            self._engine.model.fit_prior(undo)
 
 
 class SharedModelAgent(WithContexts[Token]):
@@ -122,7 +208,11 @@ class SharedModelAgent(WithContexts[Token]):
             row i of X with token i.
         learner: The one model: a regressor, or a learner of your own.
         random_seed: Seeds the agent's random stream. Without one, each process gets its own.
-        min_probability: The least chance that each available arm has, under any policy.
+        min_probability: The least probability that each available arm has, under any policy.
+
+    Raises:
+        TypeError: If the learner does not read features.
+        ValueError: If there are no arms, or one has a learner or is missing from the table.
 
     >>> from bayesarms import Arm, ArmFeatures, NormalRegressor, ThompsonSampling
     >>> features = ArmFeatures({"hat": [1], "cap": [-1], "big hat": [3]})
@@ -134,33 +224,43 @@ class SharedModelAgent(WithContexts[Token]):
     [['big hat', 'hat', 'cap']]
     """
 
-    _model: Shared
-
     def __init__(
         self,
         arms: Iterable[Arm[Token]],
         policy: Policy,
         arm_featurizer: Callable[[Any, list[Token]], Any],
-        learner: Any,
+        learner: Learner,
         random_seed: Seed = None,
         *,
         min_probability: float = 0.0,
     ) -> None:
-        model = Shared(arms, arm_featurizer, learner)
-        super().__init__(model, policy, random_seed, min_probability)
+        model = SharedModel(arms, arm_featurizer, learner)
+        super().__init__(model, True, policy, random_seed, min_probability)
 
     @property
     def learner(self) -> Any:
         """The shared learner: a live view of what the agent has learned."""
-        return self._model.learner
+        return self._shared().learner
 
     @property
     def arm_featurizer(self) -> Any:
         """The featurizer that the agent was given."""
-        return self._model.featurizer
+        return self._shared().featurizer
 
-    def add_arm(self, arm: Arm[Token], features: Any = None) -> None:
-        """Add an arm, with its `features` if the table has no row for it. It is scored at once."""
-        with self._model.guard.lock:
-            check_floor(self._floor, len(self._model.arms) + 1)
-            self._model.add(arm, features)
+    def add_arm(self, arm: Arm[Token], features: Numbers | None = None) -> None:
+        """Add an arm. It is scored from its features at once.
+
+        Args:
+            arm: The arm, with no learner.
+            features: Its row of the table of `ArmFeatures`, if that has none. A dict, Series,
+                namedtuple or one-row frame is matched by name.
+
+        Raises:
+            ValueError: If its token is in use, its features are missing or do not fit the table,
+                or the model has no room for its weights.
+        """
+        self._add_arm(arm, features)
+
+    def _shared(self) -> SharedModel:
+        assert isinstance(self._engine.model, SharedModel)
+        return self._engine.model

@@ -8,9 +8,8 @@ from typing import Any, Generic
 
 import numpy as np
 
-from bayesarms._contexts import Contexts, take_rows
-from bayesarms._types import Floats, Ints, Token
-from bayesarms.agents._roster import Roster
+from bayesarms.core import Contexts, Roster, take_rows
+from bayesarms.core.types import Floats, Ints, Token
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,9 +18,16 @@ class Decision(Generic[Token]):
 
     Attributes:
         tokens: The slate, best first; one token without `top_k`.
-        probabilities: The chance that each of those arms had of being in its slot.
+        probabilities: The probability that each of those arms had of being in its slot.
         context: A copy of the row of X, as a table of one row; None for an `Agent`.
         id: Its name in a `DurableAgent`'s log; otherwise None.
+
+    >>> from bayesarms import Agent, Arm, BetaBernoulli, EpsilonGreedy
+    >>> agent = Agent([Arm(t, learner=BetaBernoulli()) for t in "AB"], EpsilonGreedy())
+    >>> (decision,) = agent.decide()
+    >>> decision.probability
+    0.5
+    >>> agent.reward(decision, 1)
     """
 
     tokens: tuple[Token, ...]
@@ -36,20 +42,20 @@ class Decision(Generic[Token]):
 
     @property
     def probability(self) -> float:
-        """The chance with which that arm was drawn."""
+        """The probability with which that arm was drawn."""
         return self.probabilities[0]
 
 
 def decisions(
-    roster: Roster, slates: Ints, chances: Floats, contexts: Contexts
+    roster: Roster, slates: Ints, table: Floats, contexts: Contexts
 ) -> list[Decision[Any]]:
     """A decision for each slate, without the slots that its row had no arm for."""
-    tokens = zip(*roster.labels[slates].T.tolist(), strict=True)
-    probabilities = zip(*chances.T.tolist(), strict=True)
+    tokens = zip(*roster.token_array[slates].T.tolist(), strict=True)
+    probabilities = zip(*table.T.tolist(), strict=True)
     lengths = (slates >= 0).sum(axis=1).tolist()
     return [
-        Decision(slate[:length], shares[:length], context)
-        for slate, shares, length, context in zip(
+        Decision(slate[:length], own[:length], context)
+        for slate, own, length, context in zip(
             tokens, probabilities, lengths, _rows(contexts), strict=False
         )
     ]

@@ -1,179 +1,189 @@
-"""What all three agents share: one way to a decision, and one way back for its reward."""
+"""An agent's state, and the two routes through it: a request in, and feedback back."""
 
-from os import PathLike
-from pathlib import Path
-from typing import Any
+import threading
+from collections.abc import Callable
+from copy import copy, deepcopy
+from typing import Any, Generic, Self
 
 import numpy as np
 
-from bayesarms import _checks
-from bayesarms._contexts import Contexts
-from bayesarms._types import Floats, Token
-from bayesarms._views import Live
-from bayesarms.agents._base import BaseAgent
-from bayesarms.agents._credit import (
-    Credit,
-    Latest,
-    Unnamed,
-    credit_counts,
-    credit_latest,
-    credit_named,
-)
+from bayesarms.agents._choosing import Chooser
 from bayesarms.agents._decision import Decision, decisions
-from bayesarms.agents._storage import _file
-from bayesarms.agents._storage._saving import dump
+from bayesarms.agents._feedback import Pull
 from bayesarms.agents._summary import Summary, summarise
-from bayesarms.policies import _choosing
-from bayesarms.policies._base import Rule
-from bayesarms.policies._custom import as_rule
+from bayesarms.core import (
+    Contexts,
+    Feedback,
+    Guard,
+    NoContexts,
+    Policy,
+    Request,
+    Undo,
+    checks,
+    declared_method,
+    labels,
+    read_available,
+)
+from bayesarms.core.types import ALL, Floats, Ints, Seed, Token
+from bayesarms.learners import Snapshot
+from bayesarms.models import Model, Source
 
-_PLAIN_NUMBERS = frozenset({int, float, bool, np.float64, np.int64, np.bool_})
+MOST_ROWS = 100_000_000
+ONE_ROW = NoContexts(1)
 
 
-class Engine(BaseAgent[Token]):
-    """`X` is whatever `_read` takes: the user's contexts, or for an `Agent` a number of rows."""
+class _ThisThread(threading.local):
+    latest: Pull | None = None
 
-    def reward(self, decision: Decision[Token], y: Any) -> None:
-        """Learn a decision's outcome, at any time. A slate takes one value a slot."""
-        if not isinstance(decision, Decision):
-            raise TypeError(f"decision must be one Decision from decide(), got {decision!r:.80}")
-        outcomes, slots = _checks.array(y), len(decision.tokens)
-        if outcomes.size != slots or outcomes.squeeze().ndim > 1:
-            raise ValueError(f"y must have shape ({slots},), one a slot, got {outcomes.shape}")
-        with self._model.guard.lock:
-            roster = self._model.roster
-            credit = credit_named(roster, list(decision.tokens), outcomes.reshape(-1), None)
-            contexts = self._read_decision(decision).take(np.zeros(slots, dtype=np.intp))
-            self._learn(credit._replace(chances=np.array(decision.probabilities)), contexts)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write the agent to a file, atomically and without pickle. `bayesarms.load` reads it."""
-        _file.write(Path(path), dump(self))
+class Engine(Generic[Token]):
+    """What agents, serving, simulation and evaluation all work through. Callers hold `lock`.
 
-    def _read(self, X: Any) -> Contexts:
-        return self._model.read(X)
+    An argument `X` is the user's contexts, or without `contextual` a number of rows.
+    """
 
-    def _read_decision(self, decision: Decision[Token]) -> Contexts:
-        return self._read(decision.context)
+    seeded: bool
+    _rng: np.random.Generator
+    _forks: int
 
-    def _look(
-        self, X: Any, top_k: int | None, available: Any, rng: np.random.Generator
-    ) -> tuple[Rule, Live[Token], int]:
-        """Check a request: the rule to run, its view of the arms, and the length of a slate."""
-        model = self._model
-        if not model.arms:
+    def __init__(self, model: Model, contextual: bool, policy: Policy) -> None:
+        self.model, self.contextual, self.policy = model, contextual, policy
+        self.floor, self.thread = 0.0, _ThisThread()
+
+    @property
+    def lock(self) -> Any:
+        return self.model.guard.lock
+
+    @property
+    def rng(self) -> np.random.Generator:
+        if self._forks != Guard.forks:
+            self._forks = Guard.forks
+            if not self.seeded:
+                self._rng = np.random.default_rng()
+        return self._rng
+
+    def seed(self, seed: Seed) -> None:
+        self._rng = checks.generator("random_seed", seed)
+        self.seeded, self._forks = seed is not None, Guard.forks
+
+    def read(self, X: Any) -> Contexts:
+        if self.contextual:
+            return self.model.read(X)
+        if type(X) is int and X == 1:
+            return ONE_ROW
+        if checks.integer("n", X, least=0) > MOST_ROWS:
+            raise ValueError(f"n must be at most {MOST_ROWS:,} in one call, got {X:,}")
+        return NoContexts(int(X))
+
+    def request(self, X: Any, top_k: int | None = None, available: Any = None) -> Request:
+        if not self.model.arms:
             raise ValueError("There is no arm available: every one has been removed")
-        k = 1 if top_k is None else min(_checks.integer("top_k", top_k), len(model.arms))
-        contexts = X if isinstance(X, Contexts) else self._read(X)
-        if available is not None:
-            if getattr(available, "ndim", 1) == 2:
-                _checks.aligned(X=X, available=available)
-            available = model.roster.available(available, contexts.rows)
-        view: Live[Token] = Live(model.source(contexts), contexts, available, rng)
-        return as_rule(self._policy, top_k is not None), view, k
+        top_k = None if top_k is None else checks.integer("top_k", top_k)
+        contexts = self.read(X)
+        if available is None:
+            return Request(contexts, ALL, top_k)
+        if getattr(available, "ndim", 1) == 2:
+            labels.check_aligned(X=X, available=available)
+        return Request(contexts, read_available(self.model.roster, available, contexts.rows), top_k)
 
-    def _pull(self, X: Any, top_k: int | None, available: Any) -> list[Any]:
-        model = self._model
-        with model.guard.lock:
-            rule, view, k = self._look(X, top_k, available, self.rng)
-            if rule._importance is None:
-                slates, chances = _choosing.choose(rule, view, k, self._floor), None
-            else:
-                slates, chances = _choosing.decide(rule, view, k, self._floor)
-            roster = model.roster
-            self._bind(view.contexts)
-        self._thread.latest = Latest(roster, slates, top_k is not None, chances)
-        if top_k is None:
-            return list(roster.labels[slates.ravel()].tolist())
-        tokens = roster.tokens
-        return [[tokens[place] for place in slate if place >= 0] for slate in slates.tolist()]
+    def chooser(self, request: Request, rng: np.random.Generator) -> Chooser:
+        return Chooser(self.policy, self.model, self.floor, rng, request)
 
-    def _decide(self, X: Any, top_k: int | None, available: Any) -> list[Decision[Token]]:
-        with self._model.guard.lock:
-            rule, view, k = self._look(X, top_k, available, self.rng)
-            slates, chances = _choosing.decide(rule, view, k, self._floor)
-            self._bind(view.contexts)
-            return decisions(self._model.roster, slates, chances, view.contexts)
+    def pull(self, request: Request) -> Pull:
+        """Choose, and remember the choice for this thread's next `update`."""
+        chooser = Chooser(self.policy, self.model, self.floor, self.rng, request)
+        slates, probabilities = choose_to_learn(chooser)
+        self.bind(request.contexts)
+        pull = Pull(self.model.roster, slates, request.top_k is not None, probabilities)
+        self.thread.latest = pull
+        return pull
 
-    def _probabilities(self, X: Any, top_k: int | None, available: Any) -> Floats:
-        with self._model.guard.lock:
-            rule, view, k = self._look(X, top_k, available, np.random.default_rng(0))
-            result = _choosing.probabilities(rule, view, k, self._floor)
-        return result[:, 0] if top_k is None else result
+    def decide(self, request: Request) -> list[Decision[Token]]:
+        slates, probabilities = self.chooser(request, self.rng).decide()
+        result = decisions(self.model.roster, slates, probabilities, request.contexts)
+        self.bind(request.contexts)
+        return result
 
-    def _summary(self, X: Any, level: float) -> Summary[Token]:
-        level = _checks.level("level", level)
-        with self._model.guard.lock:
-            _, view, _ = self._look(X, None, None, np.random.default_rng(0))
-            if view.contexts.rows != 1:
-                raise ValueError(f"X must be one row, got {view.contexts.rows}")
-            return summarise(view, level)
+    def summarise(self, X: Any, level: float) -> Summary[Token]:
+        level, contexts = checks.level("level", level), self.request(X).contexts
+        if contexts.rows != 1:
+            raise ValueError(f"X must be one row, got {contexts.rows}")
+        return summarise(self.model, contexts, level)
 
-    def _update(self, X: Any, y: Any, sample_weight: Any, arm: Any) -> None:
-        model = self._model
-        with model.guard.lock:
-            contexts = self._read(X)
-            if sample_weight is None and self._learn_one(contexts, y, arm):
-                return
-            _checks.aligned(y=y, X=X, sample_weight=sample_weight, arm=arm)
-            if arm is Unnamed.LATEST:
-                credit = credit_latest(model.roster, self._thread.latest, y, sample_weight)
-            else:
-                credit = credit_named(model.roster, arm, y, sample_weight)
-            self._learn(credit, _align(contexts, credit))
+    def learn(self, feedback: Feedback) -> None:
+        """Learn all of it or, if anything is refused or interrupted, none."""
+        if feedback.contexts.rows:
+            learn(self.policy, self.model, feedback, self._probabilities_now)
+            if self.contextual:
+                self.model.bind(feedback.contexts)
 
-    def _update_counts(self, X: Any, arm: Any, successes: Any, trials: Any) -> None:
-        _checks.aligned(successes=successes, trials=trials, X=X, arm=arm)
-        with self._model.guard.lock:
-            credit = credit_counts(self._model.roster, arm, successes, trials)
-            self._learn(credit, _align(self._read(X), credit))
+    def bind(self, contexts: Contexts) -> None:
+        """Hold later contexts to the columns of these."""
+        if self.contextual and contexts.rows:
+            self.model.bind(contexts)
 
-    def _learn(self, credit: Credit, contexts: Contexts) -> None:
-        if not len(credit.y):
-            return
-        importance = None
-        if weigh := as_rule(self._policy, False)._importance:
-            chances = credit.chances
-            importance = weigh(self._chances_now(credit, contexts) if chances is None else chances)
-        self._model.learn(credit, contexts, importance)
-        self._bind(contexts)
+    def fresh(self) -> "Engine[Token]":
+        engine: Engine[Token] = Engine(self.model.fresh(), self.contextual, deepcopy(self.policy))
+        engine.seed(self.rng.spawn(1)[0])
+        engine.floor, engine.seeded = self.floor, self.seeded
+        return engine
 
-    def _chances_now(self, credit: Credit, contexts: Contexts) -> Floats:
-        """For a log. A chance may be an estimate, so each arm gets just one at each context."""
-        rule, view, _ = self._look(contexts, None, None, np.random.default_rng(0))
-        cells = credit.places + (0 if contexts.constant else credit.rows * len(view))
+    def _probabilities_now(self, feedback: Feedback) -> Floats:
+        """For a log. A probability may be an estimate, so each arm gets one at each context."""
+        contexts, arms = feedback.contexts, feedback.arms
+        cells = arms + (0 if contexts.constant else feedback.rows * len(self.model.arms))
         _, first, inverse = np.unique(cells, return_index=True, return_inverse=True)
-        chances = _choosing.chances_of(rule, view.take(first), credit.places[first], self._floor)
-        return chances[inverse]
+        chooser = self.chooser(Request(contexts.take(first)), np.random.default_rng(0))
+        return chooser.probabilities_of(arms[first])[inverse]
 
-    def _learn_one(self, contexts: Contexts, y: Any, arm: Any) -> bool:
-        """A short way for one plain number. Whatever is unusual, errors too, takes the long one."""
-        model, latest = self._model, self._thread.latest
-        if type(y) in (list, np.ndarray) and getattr(y, "ndim", 1) == 1 and len(y) == 1:
-            y = y[0]
-        if type(y) not in _PLAIN_NUMBERS or getattr(self._policy, "_importance", None):
-            return False
-        if type(arm) in (str, int) and arm in model.arms:
-            place = model.roster.place[arm]
-        elif arm is Unnamed.LATEST and latest and latest.roster is model._roster:
-            if latest.slates.size != 1:
-                return False
-            place = latest.slates.item()
-        else:
-            return False
-        if contexts.rows != 1 or not model.learn_one(place, contexts, y):
-            return False
-        model.columns = contexts.columns
-        return True
+    def _state(self) -> dict[str, Any]:
+        return {**vars(self), "thread": self.thread.latest}
 
-    def _bind(self, contexts: Contexts) -> None:
-        if contexts.rows:
-            self._model.columns = contexts.columns
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = object.__new__(type(self))
+        with self.lock:
+            twin.__setstate__(deepcopy(self._state(), memo))
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle reads this after the lock is released, so it gets copies made under the lock."""
+        with self.lock:
+            snapshot = Snapshot(self.model.learners())
+            return {**self._state(), "model": copy(self.model), "snapshot": snapshot}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, thread=_ThisThread(), _forks=-1)  # as if forked
+        self.thread.latest = state["thread"]
+        if snapshot := vars(self).pop("snapshot", None):
+            snapshot.restore()
 
 
-def _align(contexts: Contexts, credit: Credit) -> Contexts:
-    """The context of each reward."""
-    rows = credit.rows
-    if not contexts.constant:
-        _checks.same_length(int(rows[-1]) + 1 if len(rows) else 0, "y", X=contexts.rows)
-    return contexts if len(rows) == contexts.rows else contexts.take(rows)
+def choose_to_learn(chooser: Chooser) -> tuple[Ints, Floats | None]:
+    """Slates, with their probabilities if the policy will weight their outcomes by them."""
+    if hasattr(chooser.policy, "importance_weights"):
+        return chooser.decide()
+    return chooser.choose(), None
+
+
+def learn(
+    policy: Policy,
+    source: Source,
+    feedback: Feedback,
+    find_probabilities: Callable[[Feedback], Floats] | None = None,
+) -> None:
+    """The one route to learning. The last argument serves feedback that has no probabilities."""
+    importance, undo = None, Undo()
+    if hasattr(policy, "importance_weights") and (
+        weigh := declared_method(policy, "importance_weights", 1)
+    ):
+        probabilities = feedback.probabilities
+        if probabilities is None and find_probabilities:
+            probabilities = find_probabilities(feedback)
+        weights = checks.column("importance_weights", weigh(probabilities))
+        checks.same_length(len(feedback.arms), "y", importance_weights=len(weights))
+        importance = checks.within("importance_weights", weights, 0)
+    try:
+        source.learn(undo, feedback, importance)
+    except BaseException:
+        undo.roll_back()
+        raise

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from bayesarms._types import Floats
+from bayesarms.core.types import Floats
 from bayesarms.evaluation._result import Estimate, Evaluation
 from bayesarms.evaluation._targets import listed
 

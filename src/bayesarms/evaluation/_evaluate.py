@@ -1,35 +1,36 @@
 """Check a log, and weigh its rows against a target policy."""
 
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from tqdm import tqdm
 
-from bayesarms import _checks
-from bayesarms._contexts import count_rows
-from bayesarms._types import LARGEST, Floats, Ints
+from bayesarms.agents import BaseAgent
+from bayesarms.core import checks, count_rows, labels
+from bayesarms.core.types import LARGEST, Available, Floats, Ints, Numbers, Table, Tokens
 from bayesarms.evaluation._estimators import Weighted, reward_range
-from bayesarms.evaluation._models import Models
+from bayesarms.evaluation._models import Models, Regressor
 from bayesarms.evaluation._result import Evaluation
-from bayesarms.evaluation._targets import read_target
+from bayesarms.evaluation._targets import ROUNDING, read_target
 
 FOLDS = 3
 
 
 def evaluate(
-    target: Any,
+    target: BaseAgent[Any] | Numbers | Table,
     *,
-    arm: Any,
-    reward: Any,
-    probability: Any,
-    X: Any = None,
-    arms: Any = None,
-    available: Any = None,
-    reward_model: Any = None,
+    arm: Tokens[Hashable],
+    reward: Numbers,
+    probability: Numbers,
+    X: Table | None = None,
+    arms: Iterable[Hashable] | None = None,
+    available: Available[Hashable] | None = None,
+    reward_model: Regressor | None = None,
     level: float = 0.95,
 ) -> Evaluation:
-    """Estimate what a policy would earn a decision, from the log of another.
+    """Estimate what a policy would earn per decision, from the log of another.
 
     Args:
         target: An agent, which is left untouched and must not have learned from this log. Or
@@ -37,7 +38,7 @@ def evaluate(
             mapping's keys name the arms.
         arm: The arm served in each row. One that the target lacks gets no weight.
         reward: What each row earned. Reward functions are not applied to it.
-        probability: The chance with which each row's arm was drawn, or one number for all.
+        probability: The probability with which each row's arm was drawn, or one number for all.
         X: The rows' contexts, for a contextual agent and for the reward model.
         arms: The tokens of a bare matrix's columns. Without them, `arm` holds column numbers.
         available: The arms that an agent may choose, as for `pull`.
@@ -45,21 +46,30 @@ def evaluate(
             cross-fitted. By default a ridge regression, or without X each arm's mean.
         level: The confidence level of the intervals.
 
+    Returns:
+        Three estimates with their intervals, and whether the log can support them.
+
+    Raises:
+        ValueError: If the log is empty, its columns do not line up, a probability is not in
+            (0, 1], or none of its arms is the target's.
+
     >>> log = {"arm": ["A", "B"] * 500, "reward": [0, 1, 0, 0] * 250, "probability": 0.5}
     >>> result = evaluate({"A": 0.2, "B": 0.8}, **log)
     >>> round(result.snipw.value, 3), result.reliable
     (0.4, True)
     """
-    level = _checks.level("level", level)
-    by_row = target if getattr(target, "ndim", 1) == 2 else None
-    _checks.aligned(reward=reward, arm=arm, probability=probability, X=X, target=by_row)
+    level = checks.level("level", level)
     logged, y, propensity = _read_log(arm, reward, probability)
     if X is not None:
-        _checks.same_length(len(y), "reward", X=count_rows(X))
+        checks.same_length(len(y), "reward", X=count_rows(X))
         X = sparse.csr_array(X) if sparse.issparse(X) else X
     policy = read_target(target, X, arms, available, len(y))
-    places = policy.places(logged)
-    models = Models(places, y, len(policy.tokens))
+    indices = policy.indices(logged)
+    tables: dict[str, Any] = {"target": target, "available": available}
+    by_row = {name: table for name, table in tables.items() if getattr(table, "ndim", 1) == 2}
+    columns = {"reward": reward, "arm": arm, "probability": probability, "X": X, **by_row}
+    labels.check_aligned(set(policy.tokens), **columns)
+    models = Models(indices, y, len(policy.tokens))
     fit, limits = models.choose(reward_model, X, policy.features), reward_range(y)
 
     weight, robust, shares = np.empty(len(y)), np.empty(len(y)), np.zeros(len(policy.tokens))
@@ -68,15 +78,19 @@ def evaluate(
         for i, fold in enumerate(folds):
             predict = fit(np.concatenate(folds[:i] + folds[i + 1 :]))
             for rows in policy.chunks(np.sort(fold)):
-                chances, predicted, at = policy.chances(rows), predict(rows), places[rows]
+                probabilities, predicted, at = (
+                    policy.probabilities(rows),
+                    predict(rows),
+                    indices[rows],
+                )
                 predicted = predicted.clip(*limits)
-                weight[rows] = (at >= 0) * _pick(chances, at) / propensity[rows]
+                weight[rows] = (at >= 0) * _pick(probabilities, at) / propensity[rows]
                 errors = y[rows] - _pick(predicted, at)
-                robust[rows] = np.vecdot(chances, predicted) + weight[rows] * errors
-                shares += chances.mean(axis=0) * len(rows) / len(y)
+                robust[rows] = np.vecdot(probabilities, predicted) + weight[rows] * errors
+                shares += probabilities.mean(axis=0) * len(rows) / len(y)
                 progress.update(len(rows))
 
-    absent = np.setdiff1d(np.flatnonzero(shares), places).tolist()
+    absent = np.setdiff1d(np.flatnonzero(shares), indices).tolist()
     unseen = {policy.tokens[place]: float(shares[place]) for place in absent}
     means = models.means(np.arange(len(y)))
     noise = float(shares @ (means - shares @ means) ** 2) / policy.runs
@@ -84,20 +98,20 @@ def evaluate(
 
 
 def _read_log(arm: Any, reward: Any, probability: Any) -> tuple[list[Any], Floats, Floats]:
-    y = _checks.within("reward", _checks.column("reward", reward))
+    y = checks.within("reward", checks.column("reward", reward))
     if not len(y):
         raise ValueError("The log is empty: reward has no rows")
-    logged = _checks.tokens("arm", arm) if _checks.is_column(arm) else [arm] * len(y)
-    given = _checks.array(probability)
-    given = _checks.column("probability", given) if given.ndim else np.broadcast_to(given, len(y))
-    _checks.same_length(len(y), "reward", arm=len(logged), probability=len(given))
-    propensity = _checks.floats(given)
-    if not (valid := (propensity >= 1 / LARGEST) & (propensity <= 1)).all():
+    logged = checks.tokens("arm", arm) if checks.is_column(arm) else [arm] * len(y)
+    given = checks.array(probability)
+    given = checks.column("probability", given) if given.ndim else np.broadcast_to(given, len(y))
+    checks.same_length(len(y), "reward", arm=len(logged), probability=len(given))
+    propensity = checks.floats(given)
+    if not (valid := (propensity >= 1 / LARGEST) & (propensity <= 1 + ROUNDING)).all():
         row = int(valid.argmin())
         raise ValueError(f"probability must be in (0, 1], but row {row} is {given.item(row)!r}")
-    return logged, y, propensity
+    return logged, y, np.minimum(propensity, 1)
 
 
-def _pick(table: Floats, places: Ints) -> Floats:
+def _pick(table: Floats, indices: Ints) -> Floats:
     """Each row's entry at its place, from a table of shape (1 or rows, arms)."""
-    return np.take_along_axis(table, places[:, None], axis=1)[:, 0]
+    return np.take_along_axis(table, indices[:, None], axis=1)[:, 0]

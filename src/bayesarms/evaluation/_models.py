@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
@@ -10,10 +10,8 @@ from sklearn.base import clone, is_classifier
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
-from bayesarms import _checks
-from bayesarms._contexts import take_rows
-from bayesarms._types import Floats, Ints, Matrix
-from bayesarms.posteriors._base import group_rows
+from bayesarms.core import checks, group_rows, take_rows
+from bayesarms.core.types import Floats, Ints, Matrix
 
 Predict = Callable[[Ints], Floats]
 """Every arm's predicted reward at some rows of the log, of shape (1 or rows, arms)."""
@@ -25,11 +23,18 @@ MOST_ROWS = 100_000
 """No fit takes more rows than this."""
 
 
-class Models:
-    """A model for each arm. `places` has -1 for a logged arm that needs none."""
+class Regressor(Protocol):
+    """A scikit-learn regressor."""
 
-    def __init__(self, places: Ints, y: Floats, arms: int) -> None:
-        self.places, self.y, self.arms = places, y, arms
+    def fit(self, X: Any, y: Any, /) -> Any: ...
+    def predict(self, X: Any, /) -> Any: ...
+
+
+class Models:
+    """A model for each arm. `indices` has -1 for a logged arm that needs none."""
+
+    def __init__(self, indices: Ints, y: Floats, arms: int) -> None:
+        self.indices, self.y, self.arms = indices, y, arms
 
     def choose(
         self, regressor: Any, X: Any, as_numbers: Callable[[Any], Matrix]
@@ -49,7 +54,7 @@ class Models:
 
     def means(self, rows: Ints) -> Floats:
         """Each arm's mean, with one more row at the mean of all for the sake of unseen arms."""
-        cells, y = self.places[rows] + 1, self.y[rows]
+        cells, y = self.indices[rows] + 1, self.y[rows]
         counts, totals = (np.bincount(cells, w, self.arms + 1)[1:] for w in (None, y))
         return np.asarray((totals + y.sum() / max(len(y), 1)) / (counts + 1))
 
@@ -60,7 +65,7 @@ class Models:
     def _ridges(self, X: Matrix, training: Ints) -> Predict:
         """All arms are predicted by one product, which matters when there are thousands."""
         intercepts, slopes = self.means(training), np.zeros((X.shape[1], self.arms))
-        for place, rows in self._lessons(training):
+        for place, rows in self._rows_by_arm(training):
             scaler = StandardScaler(with_mean=False)
             # This penalty expects the features together to explain about a sixth of the variance.
             ridge = Ridge(alpha=5.0 * X.shape[1]).fit(scaler.fit_transform(X[rows]), self.y[rows])
@@ -71,21 +76,21 @@ class Models:
         means = self.means(training)
         fitted = {
             place: clone(regressor).fit(take_rows(X, rows), self.y[rows])
-            for place, rows in self._lessons(training)
+            for place, rows in self._rows_by_arm(training)
         }
 
         def predict(rows: Ints) -> Floats:
             part, result = take_rows(X, rows), np.tile(means, (len(rows), 1))
             for place, model in fitted.items():
                 name = "reward_model's prediction"
-                values = _checks.column(name, model.predict(part))
-                result[:, place] = _checks.within(name, values, rows=rows)
+                values = checks.column(name, model.predict(part))
+                result[:, place] = checks.within(name, values, rows=rows)
             return result
 
         return predict
 
-    def _lessons(self, training: Ints) -> Iterator[tuple[int, Ints]]:
+    def _rows_by_arm(self, training: Ints) -> Iterator[tuple[int, Ints]]:
         """Each arm that has enough rows, and those rows. `training` is in random order."""
-        for place, index in group_rows(self.places[training]):
+        for place, index in group_rows(self.indices[training]):
             if place >= 0 and len(index) >= LEAST_ROWS:
                 yield place, training[index[:MOST_ROWS]]

@@ -3,7 +3,7 @@
 from dataclasses import astuple, dataclass
 from html import escape
 
-from bayesarms import _tables
+from bayesarms.core import display
 
 
 @dataclass(frozen=True)
@@ -41,15 +41,15 @@ class Evaluation:
         return not self.reasons
 
     def __repr__(self) -> str:
-        return "\n".join([_tables.as_text(*self._table()), *self._notes()])
+        return "\n".join([display.as_text(*self._table()), *self._notes()])
 
     def _repr_html_(self) -> str:
         notes = escape("\n".join(self._notes()))
-        return f"{_tables.as_html(*self._table())}<pre>{notes}</pre>"
+        return f"{display.as_html(*self._table())}<pre>{notes}</pre>"
 
     def _table(self) -> tuple[list[str], list[list[str]]]:
         named = {"ipw": self.ipw, "snipw": self.snipw, "dr": self.dr}
-        rows = [[name, *_tables.interval_as_text(*astuple(e))] for name, e in named.items()]
+        rows = [[name, *display.interval_as_text(*astuple(e))] for name, e in named.items()]
         return ["estimator", "value", "lower", "upper"], rows
 
     def _notes(self) -> list[str]:

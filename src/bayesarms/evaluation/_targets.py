@@ -2,22 +2,30 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from bayesarms import _checks
-from bayesarms._contexts import as_frame, as_matrix, take_rows
-from bayesarms._types import Floats, Ints, Matrix
-from bayesarms.agents import Agent
-from bayesarms.agents._engine import Engine
-from bayesarms.policies import _choosing
+from bayesarms.agents import BaseAgent, engine_of
+from bayesarms.core import (
+    as_frame,
+    as_matrix,
+    checks,
+    labels,
+    match_columns,
+    read_contexts,
+    take_rows,
+)
+from bayesarms.core.types import Floats, Ints, Matrix
 
 _CELLS = 2**20
 """How many pairs of row and arm are held at a time."""
+
+ROUNDING = 1e-6
+"""How far above 1 a probability may be, as after a sum in single precision."""
 
 _DRAWS = 2**25
 """About a second's worth of posterior draws."""
@@ -32,13 +40,13 @@ class Target(ABC):
     """If one estimate of the probabilities serves all rows: how many runs of the policy made it."""
 
     @abstractmethod
-    def chances(self, rows: Ints) -> Floats:
+    def probabilities(self, rows: Ints) -> Floats:
         """The arms' probabilities at these rows of the log, of shape (1 or rows, arms)."""
 
     def features(self, X: Any) -> Matrix:
         """X as numbers for the default reward model, or None if it must do without."""
         try:
-            return None if X is None else as_matrix(X, "X")
+            return None if X is None else read_contexts(X, None).matrix
         except ValueError as error:
             raise ValueError(f"{error}, or pass a reward_model that reads X as it is") from None
 
@@ -46,22 +54,22 @@ class Target(ABC):
         step = _CELLS // len(self.tokens) or 1
         return (rows[start : start + step] for start in range(0, len(rows), step))
 
-    def places(self, logged: list[Any]) -> Ints:
+    def indices(self, logged: list[Any]) -> Ints:
         """Each logged arm's place among the tokens, or -1 if the target lacks it."""
         place = {token: i for i, token in enumerate(self.tokens)}
         try:
-            places = np.fromiter((place.get(token, -1) for token in logged), np.intp, len(logged))
+            indices = np.fromiter((place.get(token, -1) for token in logged), np.intp, len(logged))
         except TypeError as error:
             raise ValueError(f"arm must hold one token a row, but has an {error}") from None
-        for row in np.flatnonzero(places < 0):
+        for row in np.flatnonzero(indices < 0):
             if _is_missing(logged[row]):
                 raise ValueError(f"arm is missing in row {row}: it is {logged[row]!r}")
-        if (places < 0).all():
+        if (indices < 0).all():
             raise ValueError(
                 f"No arm in the log is one of the target's: row 0 has {logged[0]!r}, and the "
                 f"target has {listed(self.tokens)}"
             )
-        return places
+        return indices
 
 
 class AgentTarget(Target):
@@ -71,39 +79,40 @@ class AgentTarget(Target):
     shows in the intervals like any other.
     """
 
-    def __init__(self, agent: Engine[Any], X: Any, available: Any, rows: int) -> None:
-        if X is None and not isinstance(agent, Agent):
+    def __init__(self, agent: BaseAgent[Any], X: Any, available: Any, rows: int) -> None:
+        self.engine = engine = engine_of(agent)
+        if X is None and engine.contextual:
             raise ValueError(f"A {type(agent).__name__} needs the log's contexts: pass X")
-        self.agent, self.fixed = agent, None
-        with agent._model.guard.lock:
-            request = rows if isinstance(agent, Agent) else X
-            self.rule, self.view, _ = agent._look(
-                request, None, available, np.random.default_rng(0)
-            )
-        view, size = self.view, self.rule.samples_needed or 1
-        self.tokens = [arm.action_token for arm in view]
-        affordable = _DRAWS // (view.source.cost(view.contexts) * size)
-        if view.contexts.constant and (view._available is None or view._available.shape[1] == 1):
-            self.replicates = int(np.clip(affordable, 64, max(40_000, 10 * rows)))
-            self.fixed = self.chances(np.array([0]))
-            self.runs = math.inf if self.rule._closed_form(view, 1) else self.replicates
-        else:
-            self.replicates = int(np.clip(affordable // rows, 16 // size or 1, 200))
+        self.rng, self.fixed = np.random.default_rng(0), None
+        with engine.lock:
+            self.request = engine.request(X if engine.contextual else rows, None, available)
+            self.roster, (contexts, candidates, _) = engine.model.roster, self.request
+            self.tokens, size = self.roster.tokens, engine.policy.samples_needed or 1
+            affordable = _DRAWS // (engine.model.cost(contexts, len(self.tokens)) * size)
+            if contexts.constant and getattr(candidates, "ndim", 1) == 1:
+                self.replicates = int(np.clip(affordable, 64, max(40_000, 10 * rows)))
+                self.fixed = self.probabilities(np.array([0]))
+                exact = engine.chooser(self.request, self.rng).is_exact()
+                self.runs = math.inf if exact else self.replicates
+            else:
+                self.replicates = int(np.clip(affordable // rows, 16 // size or 1, 200))
 
-    def chances(self, rows: Ints) -> Floats:
+    def probabilities(self, rows: Ints) -> Floats:
         if self.fixed is not None:
             return self.fixed
-        with self.agent._model.guard.lock:
-            part, floor = self.view.take(rows), self.agent.min_probability
-            return _choosing.probabilities(self.rule, part, 1, floor, self.replicates)[:, 0]
+        with self.engine.lock:
+            if self.engine.model.roster is not self.roster:
+                raise ValueError("The target's arms changed while it was being evaluated")
+            chooser = self.engine.chooser(self.request.take(rows), self.rng)
+            return chooser.probabilities(self.replicates)[:, 0]
 
     def features(self, X: Any) -> Matrix:
-        contexts = self.view.contexts
+        contexts = self.request.contexts.features
         if contexts.constant:
             return super().features(X)
         if contexts.matrix is None:
-            with suppress(ValueError):  # contexts that only the user's featurizer can read
-                return as_matrix(X, "X")
+            with suppress(ValueError):  # contexts that only the user's own code can read
+                return as_matrix(contexts.raw, "X")
         return contexts.matrix
 
 
@@ -115,22 +124,22 @@ class TableTarget(Target):
         height, width = self.table.shape
         if names is not None and arms is not None:
             raise ValueError("arms is for a target with no labels, and this one names its arms")
-        names = names if arms is None else _checks.tokens("arms", arms)
+        names = names if arms is None else checks.tokens("arms", arms)
         self.numbered, self.tokens = names is None, list(range(width)) if names is None else names
         if not len(set(self.tokens)) == len(self.tokens) == width:
             raise ValueError(
                 f"The target's {width} columns need a different arm each, got {listed(self.tokens)}"
             )
         if height != 1:
-            _checks.same_length(rows, "reward", target=height)
+            checks.same_length(rows, "reward", target=height)
         for chunk in self.chunks(np.arange(height)):
             self._check(chunk)
 
-    def chances(self, rows: Ints) -> Floats:
+    def probabilities(self, rows: Ints) -> Floats:
         part = self.table if self.table.shape[0] == 1 else take_rows(self.table, rows)
-        return _checks.floats(part.toarray() if sparse.issparse(part) else _checks.array(part))
+        return checks.floats(part.toarray() if sparse.issparse(part) else checks.array(part))
 
-    def places(self, logged: list[Any]) -> Ints:
+    def indices(self, logged: list[Any]) -> Ints:
         if self.numbered:  # ids that count from 1 would otherwise be off by one in silence
             known = set(self.tokens)
             for row, token in enumerate(logged):
@@ -139,26 +148,26 @@ class TableTarget(Target):
                         f"Row {row} of arm is {token!r}, which is not a column number of the "
                         f"target (0 to {len(known) - 1}). Name its columns with arms="
                     )
-        return super().places(logged)
+        return super().indices(logged)
 
     def _check(self, rows: Ints) -> None:
-        chances = self.chances(rows)
-        if not (valid := (chances >= 0) & (chances <= 1 + 1e-9)).all():
+        table = self.probabilities(rows)
+        if not (valid := (table >= 0) & (table <= 1 + ROUNDING)).all():
             row, place = np.argwhere(~valid)[0]
             raise ValueError(
-                f"target must hold probabilities, but row {rows[row]} has {chances[row, place]} "
+                f"target must hold probabilities, but row {rows[row]} has {table[row, place]} "
                 f"for arm {self.tokens[place]!r}"
             )
-        if (wrong := np.abs(chances.sum(axis=1) - 1) > 1e-4).any():
+        if (wrong := np.abs(table.sum(axis=1) - 1) > 1e-4).any():
             row = wrong.argmax()
             raise ValueError(
                 f"Each row of target must sum to 1, but row {rows[row]} sums to "
-                f"{chances[row].sum():g}"
+                f"{table[row].sum():g}"
             )
 
 
 def read_target(target: Any, X: Any, arms: Any, available: Any, rows: int) -> Target:
-    if isinstance(target, Engine):
+    if isinstance(target, BaseAgent):
         if arms is not None:
             raise ValueError("arms names the columns of a matrix; an agent knows its own")
         return AgentTarget(target, X, available, rows)
@@ -180,17 +189,18 @@ def _is_missing(token: Any) -> bool:
 
 def _named_table(target: Any) -> tuple[list[Any] | None, Any]:
     """The arms that a table names, if it does, and its rows."""
-    names, table = None, target
+    names: Any = None
+    table = target
     if (frame := as_frame(target)) is not None:
         names = list(frame.columns)
     elif sparse.issparse(target):
         table = sparse.csr_array(target)
-    elif hasattr(target, "keys"):  # a dict, or a pandas Series
-        names = _checks.tokens("target", target.keys())
-        table = _checks.array(list(target.values()) if isinstance(target, Mapping) else target)
-        table = np.atleast_2d(table.T)
-    elif (table := _checks.array(target)).ndim == 1:
-        table = table[None]
+    elif record := labels.read_record(target):
+        names, table = record[0], np.atleast_2d(checks.array(record[1]).T)
+    else:
+        rows, columns = match_columns(target, None, "target", as_lists=True)
+        names, table = columns and list(columns.names or ()), checks.array(rows)
+        table = table[None] if table.ndim == 1 else table
     if len(table.shape) != 2 or not table.shape[1]:
         raise ValueError(
             "target must be an agent, or action probabilities of shape (rows, arms) or (arms,), "

@@ -1,31 +1,46 @@
-"""Learners: thin scikit-learn estimators over the posteriors. Import them from `bayesarms`."""
+"""Learners, one file for each family, and the stacks in which agents keep their evidence."""
 
-from typing import Any
-
-from bayesarms.learners._base import BuiltinLearner
+from bayesarms.learners._adapter import Adapter, stackable, stackable_of, state_methods
+from bayesarms.learners._base import StackedLearner, resume_stream, stream_of
+from bayesarms.learners._copying import Snapshot, check_mergeable, merge_learners, without_evidence
 from bayesarms.learners._counting import BetaBernoulli, DirichletCategorical, GammaPoisson
-from bayesarms.learners._custom import Custom
-from bayesarms.learners._regressors import (
-    BayesianGLM,
-    NormalInverseGammaRegressor,
-    NormalRegressor,
+from bayesarms.learners._gathering import (
+    check_arrays,
+    check_evidence,
+    copy_to_stack,
+    find_evidence,
+    gather,
 )
-from bayesarms.learners._stack import Member
+from bayesarms.learners._regressors import BayesianGLM, NormalInverseGammaRegressor, NormalRegressor
+from bayesarms.learners._stack import Evidence, Key, Stack, Stackable, check_outcomes, seat_of
 
 __all__ = [
+    "Adapter",
     "BayesianGLM",
     "BetaBernoulli",
     "DirichletCategorical",
+    "Evidence",
     "GammaPoisson",
+    "Key",
     "NormalInverseGammaRegressor",
     "NormalRegressor",
+    "Snapshot",
+    "Stack",
+    "Stackable",
+    "StackedLearner",
+    "check_arrays",
+    "check_evidence",
+    "check_mergeable",
+    "check_outcomes",
+    "copy_to_stack",
+    "find_evidence",
+    "gather",
+    "merge_learners",
+    "resume_stream",
+    "seat_of",
+    "stackable",
+    "stackable_of",
+    "state_methods",
+    "stream_of",
+    "without_evidence",
 ]
-
-_BUILTIN: dict[str, type[BuiltinLearner]] = {name: globals()[name] for name in __all__}
-
-
-def _as_member(learner: Any) -> Member:
-    """A subclass may override anything, so it goes the way of a user's learner."""
-    builtin = _BUILTIN.get(type(learner).__name__) is type(learner)
-    member: Member = learner if builtin else Custom(learner)
-    return member

@@ -1,121 +1,280 @@
-"""The scikit-learn face of a posterior."""
+"""The `Learner` protocol, whole, for any family that can be stacked."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
-from bayesarms import _checks
-from bayesarms._contexts import Columns, Contexts, NoContexts, count_rows, read_contexts
-from bayesarms._types import Floats, Seed
-from bayesarms.learners._stack import Member, Stack, gather, snapshot
+from bayesarms.core import (
+    Columns,
+    Contexts,
+    NoContexts,
+    Undo,
+    checks,
+    count_rows,
+    labels,
+    read_contexts,
+)
+from bayesarms.core.types import Floats, Numbers, Outcomes, Seed, Table
+from bayesarms.learners._estimator import BaseEstimator
+from bayesarms.learners._gathering import check_arrays, check_evidence, copy_to_stack, stack_of
+from bayesarms.learners._stack import Evidence, Stack, Stackable, check_outcomes, seat_of
+from bayesarms.posteriors import Marginals
 
 
-class BuiltinLearner(Member, BaseEstimator):  # type: ignore[misc]
-    """Parameters are the prior: setting one later keeps the evidence and changes the prior."""
+class StackedLearner(Stackable, BaseEstimator):
+    """A scikit-learn estimator whose evidence is a row of a stack.
+
+    Its parameters are the prior: setting one later changes the prior and keeps the evidence.
+    """
 
     random_state: Seed
     _rng: np.random.Generator | None = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Forget all evidence, then learn these rows."""
-        with self._locked():
-            self._learn(X, y, sample_weight, keep=False)
+    def fit(self, X: Table, y: Outcomes, sample_weight: Numbers | None = None) -> Self:
+        """Forget all evidence, then learn these rows as `partial_fit` does.
+
+        Args:
+            X: The features, of shape (rows, features).
+            y: The outcomes, of shape (rows,).
+            sample_weight: How many times each row was seen: one number, or one per row.
+
+        Returns:
+            This learner.
+
+        Raises:
+            ValueError: If the input is refused. The old evidence then stays.
+        """
+        seat = seat_of(self)
+        with seat.locked(), Undo() as undo:
+            contexts, outcomes, weights = self._read_rows(X, y, sample_weight, None)
+            stack = None
+            if contexts.rows:
+                stack = Stack([self], contexts.columns if self.reads_features else None)
+                stack.update(undo, np.zeros(len(weights), int), contexts, outcomes, weights)
+            seat.move(stack)
         return self
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Add these rows to the evidence. A weight of w means "seen w times"."""
-        with self._locked():
-            self._learn(X, y, sample_weight, keep=True)
+    def partial_fit(self, X: Table, y: Outcomes, sample_weight: Numbers | None = None) -> Self:
+        """Add some rows to the evidence.
+
+        Args:
+            X: The features, of shape (rows, features). A frame's columns are matched by name.
+            y: The outcomes, of shape (rows,).
+            sample_weight: How many times each row was seen: one number, or one per row.
+
+        Returns:
+            This learner.
+
+        Raises:
+            ValueError: If an outcome is out of range, X does not fit the features seen before,
+                or the lengths differ. Nothing is then learned.
+        """
+        with seat_of(self).locked(), Undo() as undo:
+            contexts, outcomes, weights = self._read_rows(X, y, sample_weight, self._columns())
+            if contexts.rows:
+                stack, row = stack_of(self, contexts.columns)
+                stack.update(undo, np.full(contexts.rows, row), contexts, outcomes, weights)
         return self
 
-    def predict(self, X: Any) -> Floats:
-        """The posterior mean of the outcome at each row."""
-        with self._locked():
-            contexts = self._read(X, self._columns())
-            if not contexts.rows:
-                return np.empty(0)
-            mean = self._alone(contexts.columns).posterior.at(contexts.matrix).mean()[0]
-        return np.broadcast_to(mean, (contexts.rows, *mean.shape[1:])).copy()
+    def predict(self, X: Table) -> Floats:
+        """The posterior mean of the outcome.
 
-    def sample(self, X: Any, size: int = 1) -> Floats:
-        """Posterior draws of the mean outcome, of shape (size, rows)."""
-        size = _checks.integer("size", size)
-        with self._locked():
+        Args:
+            X: The features, of shape (rows, features).
+
+        Returns:
+            An array of shape (rows,).
+
+        Raises:
+            ValueError: If X does not fit the features seen before.
+        """
+        return self._describe(X, lambda marginals: marginals.mean())
+
+    def moments(self, X: Table) -> tuple[Floats, Floats]:
+        """The posterior mean and standard deviation of the mean outcome.
+
+        Args:
+            X: The features, as for `predict`.
+
+        Returns:
+            Two arrays of shape (rows,).
+        """
+        with seat_of(self).locked():
+            mean = self._describe(X, lambda marginals: marginals.mean())
+            return mean, self._describe(X, lambda marginals: marginals.deviation())
+
+    def quantiles(self, X: Table, level: float) -> Floats:
+        """The posterior quantiles of the mean outcome.
+
+        Args:
+            X: The features, as for `predict`.
+            level: A probability, strictly between 0 and 1.
+
+        Returns:
+            An array of shape (rows,).
+        """
+        level = checks.level("level", level)
+        return self._describe(X, lambda marginals: marginals.quantile(level))
+
+    def sample(self, X: Table, size: int = 1) -> Floats:
+        """Draw from the posterior of the mean outcome. `random_state` seeds the draws.
+
+        Args:
+            X: The features, as for `predict`. A regressor's rows share each draw of its weights.
+            size: How many draws.
+
+        Returns:
+            An array of shape (size, rows).
+        """
+        size = checks.integer("size", size)
+        with seat_of(self).locked():
             contexts = self._read(X, self._columns())
             if not contexts.rows:
                 return np.empty((size, 0))
             if self._rng is None or self.random_state is None:
                 self._rng = np.random.default_rng(self.random_state)
-            stack = self._alone(contexts.columns)
-            return self._draw(stack, contexts, size, self._rng).swapaxes(0, 1)
+            stack, row = self._stack(contexts.columns)
+            if self.reads_features:
+                features = contexts.raw if self.accepts_frames else contexts.matrix
+                marginals = stack.posterior.at_pairs(features, row, rows=1)
+                return np.transpose(marginals.sample(self._rng, 1, size)[:, 0])
+            marginals = stack.at(contexts, slice(row, row + 1))
+            return marginals.sample(self._rng, contexts.rows, size)[0].swapaxes(0, 1)
 
     def decay(self, *, decay_rate: float, steps: float = 1) -> Self:
-        """Multiply the evidence by `decay_rate ** steps`. The prior stays."""
-        factor = _checks.decay_factor(decay_rate, steps)
-        with self._locked():
-            if self._learned():
-                gather([self], self._columns()).decay(factor)
+        """Multiply the evidence by `decay_rate ** steps`. The prior stays.
+
+        Args:
+            decay_rate: The share of the evidence that one step keeps, from 0 to 1.
+            steps: How many steps have passed.
+
+        Returns:
+            This learner.
+        """
+        factor, seat = checks.decay_factor(decay_rate, steps), seat_of(self)
+        with seat.locked():
+            if evidence := seat.learned():
+                stack = copy_to_stack([self], evidence.columns)
+                stack.decay(Undo(), factor)
+                seat.move(stack)
         return self
 
-    def _learn(self, X: Any, y: Any, sample_weight: Any, keep: bool) -> None:
-        self._kind()
-        contexts = self._read(X, self._columns() if keep else None)
-        if y is None:
-            raise ValueError("A learner requires y to be passed, but the target y is None")
-        _checks.aligned(y=y, X=X, sample_weight=sample_weight)
-        outcomes = self._encode(_checks.column("y", y))
-        _checks.same_length(len(outcomes), "y", X=contexts.rows)
-        weight = _checks.weights(sample_weight, len(outcomes))
-        if not contexts.rows:
-            if not keep:
-                self._move(None)
-            return
-        if not keep:
-            self._move(Stack([self], contexts.columns if self._reads_features else None))
-        stack = self._current(contexts.columns)
-        stack.update(np.full(contexts.rows, self._row), contexts.features(), outcomes, weight)
+    def merge(self, other: Self) -> Self:
+        """Add another learner's evidence. Its prior is not added.
 
-    def _draw(
-        self, stack: Stack, contexts: Contexts, size: int, rng: np.random.Generator
-    ) -> Floats:
-        """Draws of shape (rows, size) from a stack of one."""
-        return np.asarray(stack.posterior.at(contexts.matrix).sample(rng, contexts.rows, size)[0])
+        Args:
+            other: A learner of the same kind, which stays as it is.
+
+        Returns:
+            This learner.
+
+        Raises:
+            ValueError: If its evidence is of another kind of model, or about other features.
+        """
+        theirs = self._read_state(other.get_state())
+        with seat_of(self).locked(), Undo() as undo:
+            if theirs is not None:
+                mine = seat_of(self).learned()
+                columns = mine.columns if mine else theirs.columns
+                check_evidence(theirs, self, columns)
+                stack, row = stack_of(self, columns)
+                stack.checkpoint(undo, slice(row, row + 1))
+                stack.merge(np.array([row]), theirs)
+        return self
+
+    def get_state(self) -> dict[str, Any]:
+        """All that it has learned, without the prior.
+
+        Returns:
+            Plain data for `set_state`, which later learning does not change.
+        """
+        seat = seat_of(self)
+        with seat.locked():
+            if (evidence := seat.learned()) is None:
+                return {}
+            columns = evidence.columns and tuple(evidence.columns)
+            arrays = evidence.take([seat.row]).arrays
+            return {"key": evidence.key, "columns": columns, "arrays": arrays}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Replace all that it has learned. The prior stays.
+
+        Args:
+            state: What `get_state` gave, on a learner of the same kind.
+
+        Raises:
+            ValueError: If it came from another kind of model.
+        """
+        evidence = self._read_state(state)
+        with seat_of(self).locked():
+            seat_of(self).move(evidence)
+
+    def _read_state(self, state: dict[str, Any]) -> Evidence | None:
+        if not state:
+            return None
+        columns = state["columns"] and Columns(*state["columns"])
+        evidence = Evidence(state["key"], columns, state["arrays"]).take([0])
+        check_evidence(evidence, self, None)
+        check_arrays(evidence, self, rows=1)
+        return evidence
 
     def _read(self, X: Any, expected: Columns | None) -> Contexts:
-        if self._reads_features:
-            return read_contexts(X, expected)
+        if self.reads_features:
+            return read_contexts(X, expected, numeric=not self.accepts_frames)
         return NoContexts(count_rows(X))
 
+    def _read_rows(
+        self, X: Any, y: Any, sample_weight: Any, expected: Columns | None
+    ) -> tuple[Contexts, Floats, Floats]:
+        self.stack_key()
+        contexts = self._read(X, expected)
+        if y is None:
+            raise ValueError("A learner requires y to be passed, but the target y is None")
+        labels.check_aligned(y=y, X=X, sample_weight=sample_weight)
+        outcomes = check_outcomes(self, checks.column("y", y))
+        checks.same_length(len(outcomes), "y", X=contexts.rows)
+        return contexts, outcomes, checks.weights(sample_weight, len(outcomes))
+
+    def _describe(self, X: Any, statistic: Callable[[Marginals], Floats]) -> Floats:
+        with seat_of(self).locked():
+            contexts = self._read(X, self._columns())
+            if not contexts.rows:
+                return np.empty(0)
+            stack, row = self._stack(contexts.columns)
+            values = statistic(stack.at(contexts, slice(row, row + 1)))[0]
+            return np.broadcast_to(values, (contexts.rows, *values.shape[1:])).copy()
+
     def _columns(self) -> Columns | None:
-        return self._record.columns if self._record else None
+        evidence = seat_of(self).evidence
+        return evidence.columns if evidence else None
 
-    def _current(self, columns: Columns | None) -> Stack:
-        """The stack that holds this learner's row."""
-        record = self._record
-        fits = record is not None and (record.columns == columns or not self._reads_features)
-        if isinstance(record, Stack) and fits and not record.stale:
-            return record
-        return gather([self], columns)
-
-    def _alone(self, columns: Columns | None) -> Stack:
-        """A stack of just this learner, for reading. The learner stays where it is."""
-        record = self._record
-        if record is not None and len(record.evidence["count"]) == 1:
-            return self._current(record.columns or columns)
-        return snapshot([self], columns)
+    def _stack(self, columns: Columns | None = None) -> tuple[Stack, int]:
+        """A stack to read this learner from, and its row. A new learner stays free of `columns`."""
+        if seat_of(self).evidence is None:
+            return Stack([self], columns), 0
+        return stack_of(self, self._columns())
 
     def __setattr__(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
-        if name == "random_state" and self._rng is not None:
-            del self._rng
-        elif self._record is not None and not name.startswith(("_", "random_state")):
-            self._record.stale = True
+        if name == "random_state":
+            vars(self).pop("_rng", None)
+        elif self._seat and self._seat.evidence and not name.startswith("_"):
+            self._seat.evidence.stale = True  # the prior has changed
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.requires_fit = False
         tags.target_tags.required = True
         tags.input_tags.sparse = True
-        tags.no_validation = not self._reads_features
+        tags.no_validation = not self.reads_features
         return tags
+
+
+def stream_of(learner: StackedLearner) -> np.random.Generator | None:
+    """The stream that a seeded learner's `sample` has begun, if it has."""
+    return None if learner.random_state is None else learner._rng
+
+
+def resume_stream(learner: StackedLearner, stream: np.random.Generator) -> None:
+    learner._rng = stream

@@ -1,34 +1,32 @@
 """Learners that count outcomes and take no notice of the values in X."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bayesarms import _checks
-from bayesarms._types import LARGEST, Floats, Ints, Seed
-from bayesarms.learners._base import BuiltinLearner
-from bayesarms.posteriors._base import Posterior
-from bayesarms.posteriors._beta import Beta
-from bayesarms.posteriors._dirichlet import Dirichlet
-from bayesarms.posteriors._gamma import Gamma
+from bayesarms.core import Columns, checks
+from bayesarms.core.types import LARGEST, Floats, Ints, Seed
+from bayesarms.learners._base import StackedLearner
+from bayesarms.learners._stack import Key, seat_of
+from bayesarms.posteriors import Beta, Dirichlet, Gamma, Posterior, fit_beta, fit_gamma
 
 
-class _Counting(BuiltinLearner):
+class _Counting(StackedLearner):
     """A learner whose posterior parameters are its prior's plus counts."""
 
-    _reads_features = False
+    reads_features = False
+    independent_rows = True
+    _nonnegative = ("outcomes", "events_exposure")
 
     def _parameters(self) -> list[float]:
-        with self._locked():
-            posterior: Any = self._alone(None).posterior
-            return list((posterior.prior[0] + posterior.counts[0]).tolist())
+        with seat_of(self).locked():
+            stack, row = self._stack()
+            posterior: Any = stack.posterior
+            return list((posterior.prior[row] + posterior.counts[row]).tolist())
 
 
 class _AlphaBeta(_Counting):
-    _family: ClassVar[type[Beta | Gamma]]
-
     def __init__(self, alpha: float = 1.0, beta: float = 1.0, *, random_state: Seed = None) -> None:
         self.alpha = alpha
         self.beta = beta
@@ -44,50 +42,97 @@ class _AlphaBeta(_Counting):
         """The posterior's beta."""
         return self._parameters()[1]
 
-    def _kind(self) -> Hashable:
-        _checks.positive("alpha", self.alpha)
-        _checks.positive("beta", self.beta)
-        return (type(self).__name__,)
+    def _checked_key(self, name: str) -> Key:
+        checks.positive("alpha", self.alpha)
+        checks.positive("beta", self.beta)
+        return (name,)
 
-    def _posterior(self, members: Sequence[Self], width: int) -> Posterior:
-        prior = np.array([[m.alpha for m in members], [m.beta for m in members]], dtype=float)
-        return self._family(prior.T.copy())
+
+def _priors(learners: Sequence[_AlphaBeta]) -> Floats:
+    return np.array([(learner.alpha, learner.beta) for learner in learners], dtype=float)
+
+
+def _named(alpha: float, beta: float) -> dict[str, Any]:
+    return {"alpha": alpha, "beta": beta}
 
 
 class BetaBernoulli(_AlphaBeta):
-    """A rate of clicks or conversions, with a Beta(alpha, beta) prior. Outcomes lie in [0, 1].
+    """A rate of clicks or conversions, with a Beta prior. Outcomes lie in [0, 1].
+
+    Args:
+        alpha: How many successes the prior is worth.
+        beta: How many failures.
+        random_state: Seeds `sample`. An agent draws from its own stream instead.
+
+    Raises:
+        ValueError: At first use, if `alpha` or `beta` is not positive.
 
     >>> learner = BetaBernoulli().fit([[1]] * 3, [1, 0, 0])
     >>> learner.alpha_, learner.beta_
     (2.0, 3.0)
     """
 
-    _family = Beta
-    _range = (0.0, 1.0)
+    outcome_range = (0.0, 1.0)
+
+    def stack_key(self) -> Key:
+        return self._checked_key("BetaBernoulli")
+
+    def make_posterior(self, learners: Sequence[Self], columns: Columns | None) -> Posterior:
+        return Beta(_priors(learners))
+
+    def evidence_shapes(self, columns: Columns | None) -> dict[str, tuple[int, ...]]:
+        return {"outcomes": (2,)}
+
+    def fitted_prior(self, posterior: Any, rows: Ints) -> dict[str, Any] | None:
+        return _named(*fit_beta(posterior.counts[rows])) if len(rows) > 1 else None
 
 
 class GammaPoisson(_AlphaBeta):
-    """A rate of events, with a Gamma prior of shape alpha and rate beta. Outcomes are counts.
+    """A rate of events, with a Gamma prior. Outcomes are counts, 0 or more.
+
+    Args:
+        alpha: The prior's shape: how many events it is worth.
+        beta: Its rate: in how many observations.
+        random_state: Seeds `sample`. An agent draws from its own stream instead.
+
+    Raises:
+        ValueError: At first use, if `alpha` or `beta` is not positive.
 
     >>> GammaPoisson().fit([[1]] * 2, [3, 5]).predict([[1]])
     array([3.])
     """
 
-    _family = Gamma
-    _range = (0.0, LARGEST)
+    outcome_range = (0.0, LARGEST)
+
+    def stack_key(self) -> Key:
+        return self._checked_key("GammaPoisson")
+
+    def make_posterior(self, learners: Sequence[Self], columns: Columns | None) -> Posterior:
+        return Gamma(_priors(learners))
+
+    def evidence_shapes(self, columns: Columns | None) -> dict[str, tuple[int, ...]]:
+        return {"events_exposure": (2,)}
+
+    def fitted_prior(self, posterior: Any, rows: Ints) -> dict[str, Any] | None:
+        return _named(*fit_gamma(posterior.counts[rows])) if len(rows) > 1 else None
 
 
 class DirichletCategorical(_Counting):
-    """The shares of several classes. `alphas` maps each class to its prior count.
+    """The shares of several classes. Outcomes are the classes' labels.
 
     Draws and predictions have a last axis of classes, in the order of `alphas`. An arm with this
-    learner needs a reward function that prices them.
+    learner needs a reward function that says what they are worth.
+
+    Args:
+        alphas: Each class, and how many sightings of it the prior is worth.
+        random_state: Seeds `sample`. An agent draws from its own stream instead.
+
+    Raises:
+        ValueError: At first use, if there are fewer than two classes or a count is not positive.
 
     >>> DirichletCategorical({"none": 1, "click": 1, "buy": 1}).fit([[1]], ["buy"]).alphas_
     {'none': 1.0, 'click': 1.0, 'buy': 2.0}
     """
-
-    _range = None
 
     def __init__(self, alphas: Mapping[Any, float], *, random_state: Seed = None) -> None:
         self.alphas = alphas
@@ -98,26 +143,22 @@ class DirichletCategorical(_Counting):
         """The posterior count of each class."""
         return dict(zip(self.alphas, self._parameters(), strict=True))
 
-    def _kind(self) -> Hashable:
+    @property
+    def outcome_classes(self) -> Sequence[Hashable]:  # type: ignore[override]
+        """The keys of `alphas`."""
+        return tuple(self.alphas)
+
+    def stack_key(self) -> Key:
         if not isinstance(self.alphas, Mapping) or len(self.alphas) < 2:
             raise ValueError(f"alphas must be a dict of two or more classes, got {self.alphas!r}")
         for label, alpha in self.alphas.items():
-            _checks.positive(f"alphas[{label!r}]", alpha)
+            checks.positive(f"alphas[{label!r}]", alpha)
             if isinstance(label, tuple):
                 raise ValueError(f"alphas has the class {label!r}, which would read as a row of y")
-        return (type(self).__name__, *self.alphas)
+        return "DirichletCategorical", *self.alphas
 
-    def _posterior(self, members: Sequence[Self], width: int) -> Posterior:
-        return Dirichlet(np.array([list(m.alphas.values()) for m in members], dtype=float))
+    def make_posterior(self, learners: Sequence[Self], columns: Columns | None) -> Posterior:
+        return Dirichlet(np.array([[*learner.alphas.values()] for learner in learners], float))
 
-    def _encode(self, y: NDArray[Any], rows: Ints | None = None) -> Floats:
-        classes = {label: i for i, label in enumerate(self.alphas)}
-        one_hot = np.zeros((len(y), len(classes)))
-        for i, label in enumerate(y.tolist()):
-            if not isinstance(label, Hashable) or label not in classes:
-                raise ValueError(
-                    f"y for DirichletCategorical must be one of {list(classes)}, "
-                    f"but row {i if rows is None else rows[i]} is {label!r}"
-                )
-            one_hot[i, classes[label]] = 1
-        return one_hot
+    def evidence_shapes(self, columns: Columns | None) -> dict[str, tuple[int, ...]]:
+        return {"outcomes": (len(self.alphas),)}

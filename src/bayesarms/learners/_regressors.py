@@ -1,22 +1,25 @@
 """Bayesian linear and generalised linear regression."""
 
-from collections.abc import Hashable, Sequence
-from typing import Any, Literal, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from sklearn.base import RegressorMixin
+from numpy.typing import NDArray
 
-from bayesarms import _checks
-from bayesarms._contexts import Contexts
-from bayesarms._types import LARGEST, Floats, Seed
-from bayesarms.learners._base import BuiltinLearner
-from bayesarms.learners._stack import Stack
-from bayesarms.posteriors._designs import Explicit, touched
-from bayesarms.posteriors._diagonal import Diagonal
-from bayesarms.posteriors._full import Full
-from bayesarms.posteriors._gaussian import Gaussian, GaussianPrior
-from bayesarms.posteriors._links import LINKS, Link
+from bayesarms.core import Columns, checks, labels
+from bayesarms.core.types import LARGEST, Floats, Ints, Matrix, Numbers, Seed
+from bayesarms.learners._base import StackedLearner
+from bayesarms.learners._estimator import RegressorMixin
+from bayesarms.learners._stack import Key, seat_of
+from bayesarms.posteriors import (
+    LINKS,
+    DiagonalCovariance,
+    FullCovariance,
+    Gaussian,
+    GaussianPrior,
+    Link,
+    fit_normal,
+)
 
 Covariance = Literal["full", "diagonal"]
 
@@ -24,15 +27,20 @@ MOST_FULL_WEIGHTS = 5_000
 MOST_BYTES = 4 * 2**30
 
 
-class Regressor(RegressorMixin, BuiltinLearner):  # type: ignore[misc]
+class Regressor(RegressorMixin, StackedLearner):
     """A learner whose mean outcome follows a linear function of X."""
 
     fit_intercept: bool
     covariance: Covariance = "full"
+    mu: Numbers
+
+    _nonnegative = ("weight", "squares")
+    _precision: ClassVar[str] = "alpha"
+    """The name of the parameter that is the weights' prior precision."""
 
     @property
     def coef_(self) -> Floats:
-        """The posterior mean of the weights."""
+        """The posterior mean of the weights, of shape (features,)."""
         return self._weights()[int(self.fit_intercept) :]
 
     @property
@@ -42,57 +50,114 @@ class Regressor(RegressorMixin, BuiltinLearner):  # type: ignore[misc]
         return float(weights[0]) if self.fit_intercept else 0.0
 
     @property
+    def coef_covariance_(self) -> Matrix:
+        """The posterior covariance of `coef_`, of shape (features, features).
+
+        With `covariance="diagonal"` it is a sparse array. With unknown noise it is infinite until
+        `a_` is above 1.
+        """
+        with seat_of(self).locked():
+            posterior, row = self._fitted()
+            first = int(self.fit_intercept)
+            covariance = posterior.covariance(row)[first:, first:]
+            if (noise := posterior.noise(slice(row, row + 1))) is None:
+                return covariance
+            a, b = (value.item() for value in noise)
+            return covariance * b / (a - 1) if a > 1 else np.full_like(covariance, np.inf)
+
+    @property
     def n_features_in_(self) -> int:
+        """How many features it has seen."""
         if (columns := self._columns()) is None:
             raise AttributeError(f"This {type(self).__name__} has not seen any features yet")
         return columns.width
 
     @property
     def feature_names_in_(self) -> NDArray[Any]:
+        """Their names, if they came in a frame."""
         if (columns := self._columns()) is None or columns.names is None:
             raise AttributeError(f"This {type(self).__name__} has not seen a frame")
         return np.fromiter(columns.names, dtype=object)
 
-    def _prior(self, members: Sequence[Self], weights: int) -> GaussianPrior:
-        raise NotImplementedError
-
-    def _link(self) -> Link | None:
-        return None
-
-    def _kind(self) -> Hashable:
+    def stack_key(self) -> Key:
         if self.covariance not in ("full", "diagonal"):
             raise ValueError(f"covariance must be 'full' or 'diagonal', got {self.covariance!r}")
         if self.fit_intercept not in (True, False):
             raise ValueError(f"fit_intercept must be True or False, got {self.fit_intercept!r}")
-        intercept = "intercept" if self.fit_intercept else "no intercept"
-        return type(self).__name__, self.covariance, intercept
+        for name, low in (("mu", -LARGEST), (self._precision, 1 / LARGEST)):
+            if _is_scalar(value := getattr(self, name)):
+                checks.number(name, value, low)
+            else:
+                checks.within(name, _entries(name, value), low)
+        return self.covariance, "intercept" if self.fit_intercept else "no intercept"
 
-    def _posterior(self, members: Sequence[Self], width: int) -> Gaussian:
-        weights, full = width + int(self.fit_intercept), self.covariance == "full"
-        size = len(members) * 16 * weights * (weights if full else 1)
+    def make_posterior(self, learners: Sequence[Self], columns: Columns | None) -> Gaussian:
+        assert columns is not None
+        self.check_columns(columns, len(learners))
+        mean, precision = (_stacked(name, learners, columns) for name in ("mu", self._precision))
+        prior = GaussianPrior(mean, precision, *self._noise_prior(learners))
+        family = FullCovariance if self.covariance == "full" else DiagonalCovariance
+        return family(prior, bool(self.fit_intercept), self._link())
+
+    def evidence_shapes(self, columns: Columns | None) -> dict[str, tuple[int, ...]]:
+        if columns is None:
+            raise ValueError("a regressor's evidence has no columns")
+        weights = columns.width + int(self.fit_intercept)
+        if self.covariance == "full":
+            return {"triangle": (weights + 1, weights + 1), "weight": ()}
+        return {"squares": (weights,), "products": (weights,)}
+
+    def prior_width(self) -> int | None:
+        for name in ("mu", self._precision):
+            if not _is_scalar(value := getattr(self, name)) and len(_entries(name, value)) > 1:
+                return len(_entries(name, value)) - int(self.fit_intercept)
+        return None
+
+    def check_columns(self, columns: Columns, learners: int) -> None:
+        for name in ("mu", self._precision):
+            self._per_weight(name, columns)
+        weights, full = columns.width + int(self.fit_intercept), self.covariance == "full"
+        size = learners * 16 * weights * (weights if full else 1)
         if size > MOST_BYTES or (full and weights > MOST_FULL_WEIGHTS):
             advice = "NormalRegressor or BayesianGLM with covariance='diagonal'"
             raise ValueError(
-                f"A {self.covariance} covariance of {weights:,} features for {len(members):,} "
+                f"A {self.covariance} covariance of {weights:,} features for {learners:,} "
                 f"model(s) needs {size / 2**30:,.1f} GiB. The limits are 4 GiB and, for a full "
                 f"one, {MOST_FULL_WEIGHTS:,} features. Use {advice if full else 'fewer features'}"
             )
-        family = Full if full else Diagonal
-        return family(self._prior(members, weights), bool(self.fit_intercept), self._link())
+
+    def _noise_prior(self, learners: Sequence[Self]) -> tuple[Floats, Floats | None]:
+        """The `beta` and `noise` of a `GaussianPrior`."""
+        return np.ones(len(learners)), None
+
+    def _link(self) -> Link | None:
+        return None
+
+    def _per_weight(self, name: str, columns: Columns) -> Floats:
+        """A parameter as one number, or one per weight. Labels are matched with the columns."""
+        value, weights = getattr(self, name), columns.width + int(self.fit_intercept)
+        if _is_scalar(value):
+            return np.array([value], dtype=float)
+        if len(entries := _entries(name, value)) not in (1, weights):
+            raise ValueError(
+                f"{name} has {len(entries)} entries, but the model has {weights} weights"
+            )
+        if (record := labels.read_record(value)) and columns.names:
+            intercept = [key for key in record[0] if key not in columns.names][: self.fit_intercept]
+            entries = checks.array(labels.by_column(name, value, [*intercept, *columns.names]))
+        return checks.floats(entries)
+
+    def _fitted(self) -> tuple[Gaussian, int]:
+        """The posterior that holds this learner's weights, and its row there."""
+        self.n_features_in_  # noqa: B018 (raises if there are no weights yet)
+        stack, row = self._stack()
+        assert isinstance(stack.posterior, Gaussian)
+        return stack.posterior, row
 
     def _weights(self) -> Floats:
-        with self._locked():
-            self.n_features_in_  # noqa: B018 (raises if there are no weights yet)
-            posterior: Any = self._current(self._columns()).posterior
-            return np.array(posterior.weights(self._row, slice(None)))
-
-    def _draw(
-        self, stack: Stack, contexts: Contexts, size: int, rng: np.random.Generator
-    ) -> Floats:
-        """The rows of one draw share its weights."""
-        assert isinstance(stack.posterior, Gaussian)
-        design = Explicit(*touched(contexts.matrix), rows=1)
-        return stack.posterior.jointly(design).sample(rng, 1, size)[:, 0]
+        with seat_of(self).locked():
+            posterior, row = self._fitted()
+            return np.array(posterior.weights(row, slice(None)))
 
 
 class NormalRegressor(Regressor):
@@ -101,10 +166,13 @@ class NormalRegressor(Regressor):
     Args:
         alpha: The prior precision of each weight.
         beta: The precision of the noise: one over its variance.
-        mu: The prior mean of the weights: one number, or one a weight.
+        mu: The prior mean of the weights: one number, one per weight, or a dict by column.
         fit_intercept: Add a first, constant feature, with the same prior as the others.
         covariance: `"diagonal"` drops the correlations between weights, to serve wide sparse X.
         random_state: Seeds `sample`. An agent draws from its own stream instead.
+
+    Raises:
+        ValueError: At first use, if a parameter is out of range or does not fit the features.
 
     >>> NormalRegressor().fit([[1.0], [2.0]], [2.0, 5.0]).coef_
     array([2.])
@@ -115,7 +183,7 @@ class NormalRegressor(Regressor):
         alpha: float = 1.0,
         beta: float = 1.0,
         *,
-        mu: ArrayLike = 0.0,
+        mu: Numbers = 0.0,
         fit_intercept: bool = False,
         covariance: Covariance = "full",
         random_state: Seed = None,
@@ -127,41 +195,48 @@ class NormalRegressor(Regressor):
         self.covariance = covariance
         self.random_state = random_state
 
-    def _kind(self) -> Hashable:
-        _checks.positive("alpha", self.alpha)
-        _checks.positive("beta", self.beta)
-        _check_each("mu", self.mu, -LARGEST)
-        return super()._kind()
+    def stack_key(self) -> Key:
+        checks.positive("alpha", self.alpha)
+        checks.positive("beta", self.beta)
+        return "NormalRegressor", *super().stack_key()
 
-    def _prior(self, members: Sequence[Self], weights: int) -> GaussianPrior:
-        return GaussianPrior(
-            _per_weight("mu", members, weights),
-            _per_weight("alpha", members, weights),
-            np.array([m.beta for m in members], dtype=float),
-            None,
-        )
+    def fitted_prior(self, posterior: Any, rows: Ints) -> dict[str, Any] | None:
+        if self.covariance != "full":
+            return super().fitted_prior(posterior, rows)
+        if len(rows) < 2:
+            return None
+        mean, precision, _ = fit_normal(posterior, rows)
+        return {"mu": mean, "fit_intercept": posterior.intercept, "alpha": precision[0]}
+
+    def _noise_prior(self, learners: Sequence[Self]) -> tuple[Floats, None]:
+        return np.array([learner.beta for learner in learners], dtype=float), None
 
 
 class NormalInverseGammaRegressor(Regressor):
     """Linear regression that also learns the noise variance, sigma^2.
 
     Args:
-        mu: The prior mean of the weights: one number, or one a weight.
-        lam: The prior precision of the weights, in units of 1 / sigma^2: one, or one a weight.
+        mu: The prior mean of the weights: one number, one per weight, or a dict by column.
+        lam: The weights' prior precision, in units of 1 / sigma^2, given as `mu` is.
         a: The shape of sigma^2's inverse-gamma prior: half the observations that it is worth.
         b: Its scale. b / a is a prior guess of sigma^2.
         fit_intercept: Add a first, constant feature, with the same prior as the others.
         random_state: Seeds `sample`. An agent draws from its own stream instead.
 
+    Raises:
+        ValueError: At first use, if a parameter is out of range or does not fit the features.
+
     >>> NormalInverseGammaRegressor(a=1.0).fit([[1.0], [1.0]], [1.0, 2.0]).a_
     2.0
     """
 
+    _precision = "lam"
+
     def __init__(
         self,
         *,
-        mu: ArrayLike = 0.0,
-        lam: ArrayLike = 1.0,
+        mu: Numbers = 0.0,
+        lam: Numbers = 1.0,
         a: float = 0.1,
         b: float = 0.1,
         fit_intercept: bool = False,
@@ -184,28 +259,29 @@ class NormalInverseGammaRegressor(Regressor):
         """The scale of sigma^2's posterior."""
         return self._noise()[1]
 
+    def stack_key(self) -> Key:
+        checks.positive("a", self.a)
+        checks.positive("b", self.b)
+        return "NormalInverseGammaRegressor", *super().stack_key()
+
+    def fitted_prior(self, posterior: Any, rows: Ints) -> dict[str, Any] | None:
+        if len(rows) < 2:
+            return None
+        mean, precision, variance = fit_normal(posterior, rows)
+        weights = {"mu": mean, "fit_intercept": posterior.intercept, "lam": precision}
+        return weights | {"a": 1.0, "b": variance}
+
+    def _noise_prior(self, learners: Sequence[Self]) -> tuple[Floats, Floats]:
+        noise = np.array([(learner.a, learner.b) for learner in learners], dtype=float)
+        return np.ones(len(learners)), noise
+
     def _noise(self) -> tuple[float, float]:
-        with self._locked():
-            if not self._learned():
+        with seat_of(self).locked():
+            if not seat_of(self).learned():
                 return float(self.a), float(self.b)
-            posterior: Any = self._current(self._columns()).posterior
-            a, b = posterior.noise()
-            return float(a[self._row, 0]), float(b[self._row, 0])
-
-    def _kind(self) -> Hashable:
-        _check_each("mu", self.mu, -LARGEST)
-        _check_each("lam", self.lam, 1 / LARGEST)
-        _checks.positive("a", self.a)
-        _checks.positive("b", self.b)
-        return super()._kind()
-
-    def _prior(self, members: Sequence[Self], weights: int) -> GaussianPrior:
-        return GaussianPrior(
-            _per_weight("mu", members, weights),
-            _per_weight("lam", members, weights),
-            np.ones(len(members)),
-            np.array([(m.a, m.b) for m in members], dtype=float),
-        )
+            posterior, row = self._fitted()
+            a, b = np.ravel(posterior.noise(slice(row, row + 1)) or ()).tolist()
+            return a, b
 
 
 class BayesianGLM(Regressor):
@@ -214,12 +290,15 @@ class BayesianGLM(Regressor):
     One row is a rank-one update. A batch is fitted jointly, so its order makes no difference.
 
     Args:
-        alpha: The prior precision of the weights: one number, or one a weight.
+        alpha: The prior precision of the weights, given as `mu` is.
         link: `"logit"` for outcomes in [0, 1], `"log"` for counts.
-        mu: The prior mean of the weights: one number, or one a weight.
+        mu: The prior mean of the weights: one number, one per weight, or a dict by column.
         fit_intercept: Add a first, constant feature, with the same prior as the others.
         covariance: `"diagonal"` drops the correlations between weights, to serve wide sparse X.
         random_state: Seeds `sample`. An agent draws from its own stream instead.
+
+    Raises:
+        ValueError: At first use, if a parameter is out of range or does not fit the features.
 
     >>> glm = BayesianGLM(alpha=0.01).fit([[1], [1]], [1, 0], sample_weight=[25, 975])
     >>> glm.predict([[1]]).round(3)
@@ -228,10 +307,10 @@ class BayesianGLM(Regressor):
 
     def __init__(
         self,
-        alpha: ArrayLike = 1.0,
+        alpha: Numbers = 1.0,
         *,
         link: Literal["logit", "log"] = "logit",
-        mu: ArrayLike = 0.0,
+        mu: Numbers = 0.0,
         fit_intercept: bool = False,
         covariance: Covariance = "full",
         random_state: Seed = None,
@@ -244,37 +323,34 @@ class BayesianGLM(Regressor):
         self.random_state = random_state
 
     @property
-    def _range(self) -> tuple[float, float]:  # type: ignore[override]
+    def outcome_range(self) -> tuple[float, float]:  # type: ignore[override]
+        """From 0 to 1 under the logit link, and any count under the log link."""
         return 0.0, (1.0 if self.link == "logit" else LARGEST)
+
+    def stack_key(self) -> Key:
+        if self.link not in ("logit", "log"):
+            raise ValueError(f"link must be 'logit' or 'log', got {self.link!r}")
+        return "BayesianGLM", *super().stack_key(), self.link
 
     def _link(self) -> Link:
         return LINKS[self.link]
 
-    def _kind(self) -> Hashable:
-        _check_each("alpha", self.alpha, 1 / LARGEST)
-        _check_each("mu", self.mu, -LARGEST)
-        if self.link not in ("logit", "log"):
-            raise ValueError(f"link must be 'logit' or 'log', got {self.link!r}")
-        return super()._kind(), self.link
 
-    def _prior(self, members: Sequence[Self], weights: int) -> GaussianPrior:
-        mean, precision = (_per_weight(name, members, weights) for name in ("mu", "alpha"))
-        return GaussianPrior(mean, precision, np.ones(len(members)), None)
+def _is_scalar(value: Any) -> bool:
+    return type(value) is float or not (
+        checks.is_column(value) or isinstance(value, tuple | Mapping)
+    )
 
 
-def _check_each(name: str, value: Any, low: float) -> None:
-    if _checks.is_column(value) or isinstance(value, tuple):
-        _checks.within(name, _checks.column(name, value), low)
-    else:
-        _checks.number(name, value, low)
+def _entries(name: str, value: Any) -> NDArray[Any]:
+    record = labels.read_record(value)
+    return checks.column(name, value if record is None else record[1])
 
 
-def _per_weight(name: str, members: Sequence[Regressor], weights: int) -> Floats:
-    """A parameter as an array of shape (members, weights), which takes no room if it is scalar."""
-    values = [np.asarray(getattr(m, name), dtype=float).reshape(-1) for m in members]
-    lengths = {len(value) for value in values}
-    if wrong := lengths - {1, weights}:
-        raise ValueError(f"{name} has {wrong.pop()} entries, but the model has {weights} weights")
-    if len(lengths) > 1:
+def _stacked(name: str, learners: Sequence[Regressor], columns: Columns) -> Floats:
+    """A parameter as an array of shape (learners, weights), which takes no room if it is scalar."""
+    weights = columns.width + int(learners[0].fit_intercept)
+    values = [learner._per_weight(name, columns) for learner in learners]
+    if len({len(value) for value in values}) > 1:
         values = [np.broadcast_to(value, weights) for value in values]
-    return np.broadcast_to(values, (len(members), weights))
+    return np.broadcast_to(values, (len(learners), weights))

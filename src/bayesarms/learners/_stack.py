@@ -1,183 +1,221 @@
-"""Keep many learners' evidence in one set of arrays, each learner a live view of its row.
+"""Keep many learners' evidence in one set of arrays, with each learner a live view of its row.
 
-A learner points at a row of some `Record`. An agent gathers its learners into a `Stack`, which
-marks the records they leave as stale; so does any change of a prior. Whoever finds its stack
-stale gathers again. Evidence therefore has one home at a time, however many agents share it.
+A learner's `Seat` points at a row of some `Evidence`. An agent gathers its learners into a
+`Stack`, which marks the evidence that they leave as stale; so does any change of a prior. Whoever
+finds its stack stale gathers again. Evidence thus has one home, however many agents share it.
 """
 
 from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Self
+from copy import copy
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesarms import _checks
-from bayesarms._contexts import Columns
-from bayesarms._locks import Guard
-from bayesarms._types import LARGEST, Floats, Ints, Matrix
-from bayesarms.posteriors._base import Evidence, Posterior
+from bayesarms.core import Columns, Contexts, Guard, Undo, checks
+from bayesarms.core.types import ALL, CELLS, LARGEST, Floats, Ints, Selection
+from bayesarms.posteriors import Marginals, Posterior
+
+Key = tuple[Hashable, ...]
 
 
-class Record:
-    """Rows of evidence, with what is needed to read it: the kind of model and its columns.
+class Stackable:
+    """What a learner says of itself so that many like it can be drawn from in one NumPy call."""
 
-    Besides the posterior's own arrays, `count` and `total` tally the weights and outcomes seen.
+    reads_features = True
+    """Whether the values in X matter to it."""
+
+    accepts_frames = False
+    """Whether it takes X as the user gave it, rather than as numbers."""
+
+    outcome_range: tuple[float, float] = (-LARGEST, LARGEST)
+    """The least and the greatest outcome."""
+
+    outcome_classes: Sequence[Hashable] | None = None
+    """The outcomes, if they are labels rather than numbers."""
+
+    _nonnegative: ClassVar[tuple[str, ...]] = ()
+    """The arrays of evidence in which a negative number means a damaged file."""
+
+    _seat: "Seat | None" = None
+
+    def stack_key(self) -> Key:
+        """Check the parameters. Learners with equal keys, a name first, can share a stack."""
+        raise NotImplementedError
+
+    def make_posterior(self, learners: Sequence[Self], columns: Columns | None) -> Posterior:
+        """The priors of these learners, whose key is this one's, with no evidence."""
+        raise NotImplementedError
+
+    def evidence_shapes(self, columns: Columns | None) -> dict[str, tuple[int, ...]]:
+        """One learner's arrays of evidence. Their names and shapes are part of the file format."""
+        return {}
+
+    def prior_width(self) -> int | None:
+        """How many features the prior is written for, if it says."""
+        return None
+
+    def check_columns(self, columns: Columns, learners: int) -> None:
+        """Refuse features that the prior does not fit, or too many for this many learners."""
+
+    def fitted_prior(self, posterior: Any, rows: Ints) -> dict[str, Any] | None:
+        """The parameters that best explain these rows of a stack; None if there are too few."""
+        raise TypeError(
+            "fit_prior needs BetaBernoulli, GammaPoisson, NormalInverseGammaRegressor or "
+            f"NormalRegressor with a full covariance, not {self!r}"
+        )
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _seat=copy(self._seat))
+        return twin
+
+
+class Evidence:
+    """Sufficient statistics, one row per learner, with the key and columns that they are about.
+
+    Besides the posterior's own arrays, `count` and `total` sum the weights and outcomes seen.
+    Read the arrays through `take`, since a stack may have rows that it has yet to fold into them.
     """
 
     stale = True
+    """Whether the learners must be gathered again before this is drawn from."""
 
-    def __init__(self, kind: Hashable, columns: Columns | None, evidence: Evidence) -> None:
-        self.kind, self.columns, self.evidence = kind, columns, evidence
+    def __init__(self, key: Key, columns: Columns | None, arrays: dict[str, Floats]) -> None:
+        self.key, self.columns, self.arrays, self.count = key, columns, arrays, arrays["count"]
 
-    def take(self, rows: Sequence[int] | Ints) -> "Record":
+    def take(self, rows: Sequence[int] | Ints) -> "Evidence":
         index = np.asarray(rows)
-        return Record(self.kind, self.columns, {k: v[index] for k, v in self.evidence.items()})
+        return Evidence(self.key, self.columns, {k: v[index] for k, v in self.arrays.items()})
 
 
-class Stack(Record):
-    """A record that is ready for use: its evidence is that of a posterior."""
+class Stack(Evidence):
+    """Evidence that is ready for use: that of one posterior over learners with the same key."""
 
-    def __init__(self, members: "Sequence[Member]", columns: Columns | None) -> None:
-        first = members[0]
-        self.posterior = first._posterior(members, columns.width if columns else 0)
-        self.count: Floats = np.zeros(len(members))
-        self.total: Floats = np.zeros((len(members), *self.posterior.outcome_shape))
-        evidence = {**self.posterior.evidence, "count": self.count, "total": self.total}
-        super().__init__(first._kind(), columns, evidence)
+    def __init__(self, learners: Sequence[Stackable], columns: Columns | None) -> None:
+        first = learners[0]
+        key, classes = first.stack_key(), first.outcome_classes
+        self.reads_features, self.accepts_frames = first.reads_features, first.accepts_frames
+        self.posterior = first.make_posterior(learners, columns)
+        self.total: Floats = np.zeros((len(learners), len(classes)) if classes else len(learners))
+        arrays = {"count": np.zeros(len(learners)), "total": self.total, **self.posterior.evidence}
+        super().__init__(key, columns, arrays)
         self.stale = False
+        # Copying a small stack whole is quicker than finding the rows that an update touches.
+        self._small = 0 < sum(array.size for array in self.posterior.evidence.values()) <= CELLS
+
+    def take(self, rows: Sequence[int] | Ints) -> Evidence:
+        self.posterior.flush()
+        return super().take(rows)
+
+    def at(self, contexts: Contexts, rows: Selection) -> Marginals:
+        features = contexts.features
+        as_given = self.accepts_frames and not features.constant
+        return self.posterior.at(features.raw if as_given else features.matrix, rows)
 
     def update(
-        self, rows: Ints, X: Matrix, y: Floats, weight: Floats, importance: Floats | None = None
+        self,
+        undo: Undo,
+        rows: Ints,
+        contexts: Contexts,
+        y: Floats,
+        weights: Floats,
+        importance: Floats | None = None,
     ) -> None:
-        """Learn checked rows. Importance multiplies the evidence but not the tallies."""
-        emphasis = weight if importance is None else weight * importance
-        if emphasis.all():
-            self.posterior.update(rows, X, y, emphasis)
-        elif len(seen := np.flatnonzero(emphasis)):
-            X = None if X is None else X[seen]
-            self.posterior.update(rows[seen], X, y[seen], emphasis[seen])
-        np.add.at(self.count, rows, weight)
-        np.add.at(self.total, rows, (weight * y.T).T)
+        """Learn checked outcomes. Importance multiplies the evidence, but not the tallies."""
+        posterior, X = self.posterior, self._input(contexts) if self.reads_features else None
+        emphasis = weights if importance is None else weights * importance
+        if y.shape == (1,) and (weight := emphasis.item()):  # one row needs no arrays
+            row, outcome, times = rows.item(), y.item(), weights.item()
+            undo.add(self.count, row, times)
+            undo.add(self.total, row, times * outcome)
+            posterior.update_one(undo, row, X, outcome, weight)
+            return
+        seen = ALL if emphasis.all() else np.flatnonzero(emphasis)
+        if X is not None and not isinstance(seen, slice):
+            X = self._input(contexts.take(seen))
+        self.checkpoint(undo, ALL if self._small else np.unique(rows), X)
+        np.add.at(self.count, rows, weights)
+        np.add.at(self.total, rows, (weights * y.T).T)
+        if emphasis.any():
+            posterior.update(rows[seen], X, y[seen], emphasis[seen])
 
-    def update_one(self, row: int, X: Matrix, y: float) -> None:
-        self.posterior.update_one(row, X, y)
-        self.count[row] += 1
-        self.total[row] += y
-
-    def decay(self, factor: float) -> None:
-        self.posterior.decay(factor)
+    def decay(self, undo: Undo, factor: float) -> None:
+        self.checkpoint(undo, ALL)
         self.count *= factor
         self.total *= factor
+        self.posterior.decay(factor)
 
-    def merge(self, rows: Ints, record: Record) -> None:
-        self.posterior.merge(rows, record.evidence)
-        self.count[rows] += record.evidence["count"]
-        self.total[rows] += record.evidence["total"]
+    def merge(self, rows: Ints, evidence: Evidence) -> None:
+        self.posterior.merge(rows, evidence.arrays)
+        self.count[rows] += evidence.count
+        self.total[rows] += evidence.arrays["total"]
+
+    def checkpoint(self, undo: Undo, rows: Selection, X: Any = None) -> None:
+        undo.keep(self.count, rows)
+        undo.keep(self.total, rows)
+        self.posterior.checkpoint(undo, rows, X)
+
+    def _input(self, contexts: Contexts) -> Any:
+        """What the posterior learns from, with a row for each row."""
+        features = contexts.features
+        return features.raw if self.accepts_frames or features.constant else features.matrix
 
 
-class Member:
-    """Something that can be a row of a stack: a built-in learner, or the wrapper of a user's."""
+class Seat:
+    """Where a learner's evidence is kept, and what it shares with the agents that use it."""
 
-    _record: Record | None = None
-    _row = 0
-    _guard: Guard | None = None
-    _reads_features = True
-    _range: tuple[float, float] | None = (-LARGEST, LARGEST)
-    """The outcomes accepted, or None if they are not all numbers."""
+    evidence: Evidence | None = None
+    row = 0
+    guard: Guard | None = None
+    layout: Any = None
+    """For the learner of a shared model, what each of its weights stands for."""
 
-    def _kind(self) -> Hashable:
-        """Check the parameters. Members of equal kind can share a stack and each other's rows."""
-        raise NotImplementedError
+    def learned(self) -> Evidence | None:
+        """The evidence, if the learner's own row holds any."""
+        evidence = self.evidence
+        return evidence if evidence and evidence.count[self.row] > 0 else None
 
-    def _posterior(self, members: Sequence[Self], width: int) -> Posterior:
-        """The stacked priors of members of this one's kind."""
-        raise NotImplementedError
+    def learned_columns(self) -> Columns | None:
+        return evidence.columns if (evidence := self.learned()) else None
 
-    def _encode(self, y: NDArray[Any], rows: Ints | None = None) -> Floats:
-        """Check outcomes, and put them in the form that the posterior takes."""
-        assert self._range is not None
-        return _checks.within(f"y for {type(self).__name__}", y, *self._range, rows=rows)
+    def move(self, evidence: Evidence | None, row: int = 0) -> None:
+        if self.evidence is not None:
+            self.evidence.stale = True
+        self.evidence, self.row = evidence, row
 
-    def _learned(self) -> Record | None:
-        """The record that holds this member's evidence, if it has any."""
-        record = self._record
-        return record if record and record.evidence["count"][self._row] > 0 else None
-
-    def _move(self, record: Record | None, row: int = 0) -> None:
-        if self._record is not None:
-            self._record.stale = True
-        self._record, self._row = record, row
-
-    def _locked(self) -> AbstractContextManager[Any]:
-        return self._guard.lock if self._guard else nullcontext()
+    def locked(self) -> AbstractContextManager[Any]:
+        return self.guard.lock if self.guard else nullcontext()
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy takes its own row, not the whole stack."""
-        with self._locked():
-            state = dict(self.__dict__)
-            if self._record is not None:
-                state.update(_record=self._record.take([self._row]), _row=0)
-        return state
+        with self.locked():
+            own = self.evidence and self.evidence.take([self.row])
+            return {**vars(self), "evidence": own, "row": 0}
 
 
-def snapshot(members: Sequence[Member], columns: Columns | None, widen: bool = False) -> Stack:
-    """A new stack with a copy of these members' evidence. They stay where they are."""
-    members[0]._kind()
-    moves = sources(members)
-    for record in moves:
-        check_fit(record, members[0], columns, widen)
-    stack = Stack(members, columns)
-    for record, (rows, their_rows) in moves.items():
-        stack.merge(np.array(rows), record.take(their_rows))
-    return stack
+def seat_of(learner: Stackable) -> Seat:
+    seat = learner._seat
+    if seat is None:
+        seat = learner._seat = Seat()
+    return seat
 
 
-def gather(members: Sequence[Member], columns: Columns | None, widen: bool = False) -> Stack:
-    """The stack of these members of one kind, in this order.
-
-    With `widen`, evidence about fewer columns is taken to be about the first ones.
-    """
-    columns = columns if members[0]._reads_features else None
-    current = members[0]._record
-    if (
-        isinstance(current, Stack)
-        and not current.stale
-        and current.columns == columns
-        and len(current.count) == len(members)
-        and all(m._record is current and m._row == row for row, m in enumerate(members))
-    ):
-        return current
-    stack = snapshot(members, columns, widen)
-    for row, member in enumerate(members):
-        member._move(stack, row)
-    return stack
-
-
-def sources(members: Sequence[Member]) -> dict[Record, tuple[list[int], list[int]]]:
-    """For each record with evidence of some members: their positions, and their rows in it."""
-    found: dict[Record, tuple[list[int], list[int]]] = {}
-    for position, member in enumerate(members):
-        if record := member._learned():
-            positions, rows = found.setdefault(record, ([], []))
-            positions.append(position)
-            rows.append(member._row)
-    return found
-
-
-def check_fit(record: Record, member: Member, columns: Columns | None, widen: bool = False) -> None:
-    """Refuse evidence that means something else under this member and these columns."""
-    if record.kind != member._kind():
-        raise ValueError(
-            f"Evidence gathered by {record.kind} does not fit {member._kind()}. "
-            "To change the kind of model, fit it anew"
-        )
-    old = record.columns
-    if old is None or columns is None:
-        return
-    if old.width > columns.width or (old.width < columns.width and not widen):
-        raise ValueError(f"X has {columns.width} features, but the learner has seen {old.width}")
-    if old.names and columns.names and old.names != columns.names:
-        raise ValueError(
-            f"Evidence about the columns {list(old.names)} does not fit {list(columns.names)}"
-        )
+def check_outcomes(learner: Stackable, y: NDArray[Any], rows: Ints | None = None) -> Floats:
+    """Outcomes as the learner's posterior takes them: numbers, or one-hot rows for classes."""
+    if (classes := learner.outcome_classes) is None:
+        low, high = learner.outcome_range
+        if y.shape == (1,) and y.dtype == float and low <= y.item() <= high:
+            return y
+        return checks.within(f"y for {learner.stack_key()[0]}", y, low, high, rows)
+    column = {label: i for i, label in enumerate(classes)}
+    one_hot = np.zeros((len(y), len(column)))
+    for i, label in enumerate(y.tolist()):
+        if not isinstance(label, Hashable) or label not in column:
+            raise ValueError(
+                f"y for {learner.stack_key()[0]} must be one of {list(column)}, "
+                f"but row {i if rows is None else rows[i]} is {label!r}"
+            )
+        one_hot[i, column[label]] = 1
+    return one_hot

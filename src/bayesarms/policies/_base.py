@@ -1,122 +1,93 @@
-"""What a policy is, and what the built-in ones share."""
+"""The base class of policies that rank arms by a score."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, ClassVar, Protocol, overload
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, overload
 
 import numpy as np
 
-from bayesarms import _checks
-from bayesarms._arms import Arm
-from bayesarms._types import Floats, Ints, Token
-from bayesarms._views import ArmView, Drawn, Live, Loose
-from bayesarms.policies._ranking import tie_shares, top
-
-Shares = Callable[[int], Floats]
-"""Each arm's chance of being in a given slot, of shape (arms, 1 or rows)."""
+from bayesarms.core import Arm, checks, count_draws
+from bayesarms.core.types import Floats, Numbers, Token
+from bayesarms.models import ArmView, view_of
+from bayesarms.policies._ranking import top
 
 
-class Policy(Protocol):
-    """All that an agent needs of a policy."""
+class ScoringPolicy(ABC):
+    """A policy that scores the arms. The highest scores win, and ties break at random.
 
-    @property
-    def samples_needed(self) -> int:
-        """How many posterior draws `select` wants for each arm and row. It may be 0."""
+    Subclass it and write `scores`. It may have any optional member of `Policy`.
 
-    def select(
-        self, samples: Any, arms: Any, rng: np.random.Generator, top_k: Any = None, /
-    ) -> Sequence[Any]:
-        """One `Arm` a row, or with `top_k` one ranked list of that many a row.
+    Attributes:
+        samples_needed: How many posterior draws `scores` gets for each arm and row.
 
-        `samples` has shape (arms, rows, samples_needed), and `arms` is an `ArmView`.
+    >>> from bayesarms import Agent, Arm, BetaBernoulli
+    >>> class Optimistic(ScoringPolicy):
+    ...     def scores(self, samples, arms, rng):
+    ...         return np.maximum(samples[:, :, 0], arms.means)
+    >>> arms = [Arm("A", learner=BetaBernoulli(1, 99)), Arm("B", learner=BetaBernoulli(99, 1))]
+    >>> Agent(arms, Optimistic()).pull(top_k=2)
+    [['B', 'A']]
+    """
+
+    samples_needed: int = 1
+
+    @abstractmethod
+    def scores(self, samples: Floats, arms: ArmView[Any], rng: np.random.Generator) -> Floats:
+        """Score every arm in every row.
+
+        Args:
+            samples: Posterior draws after reward functions, of shape (arms, rows, draws).
+            arms: The available arms, with their means, deviations and counts.
+            rng: The agent's random stream. Use no other.
+
+        Returns:
+            An array of shape (arms, rows). Infinities are allowed, and NaN is not.
         """
-
-
-class Rule:
-    """A built-in policy: it scores the arms, and the highest scores win."""
-
-    _checked: ClassVar[dict[str, Callable[[str, Any], Any]]] = {}
-    """The check of each parameter, run whenever it is set."""
-
-    @property
-    def samples_needed(self) -> int:
-        """How many posterior draws `select` wants for each arm and row."""
-        return getattr(self, "samples", None) or 0
 
     @overload
     def select(
-        self, samples: Any, arms: Sequence[Arm[Token]], rng: np.random.Generator, top_k: None = None
+        self,
+        samples: Numbers,
+        arms: Sequence[Arm[Token]],
+        rng: np.random.Generator,
+        top_k: None = None,
     ) -> list[Arm[Token]]: ...
     @overload
     def select(
-        self, samples: Any, arms: Sequence[Arm[Token]], rng: np.random.Generator, top_k: int
+        self, samples: Numbers, arms: Sequence[Arm[Token]], rng: np.random.Generator, top_k: int
     ) -> list[list[Arm[Token]]]: ...
     def select(
         self,
-        samples: Any,
+        samples: Numbers,
         arms: Sequence[Arm[Token]],
         rng: np.random.Generator,
         top_k: int | None = None,
     ) -> list[Any]:
-        """One arm a row, or one ranked list a row. `samples` has shape (arms, rows, draws)."""
-        view = _view(samples, arms, rng)
-        k = 1 if top_k is None else min(_checks.integer("top_k", top_k), len(view))
-        slates = explore(self._rank(view, rng, k), view, self._exploration(view), rng).tolist()
-        if top_k is None:
-            return [arms[place] for (place,) in slates]
-        return [[arms[place] for place in slate] for slate in slates]
+        """Choose the arms with the highest scores.
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        check = self._checked.get(name)
-        super().__setattr__(name, check(name, value) if check else value)
+        Args:
+            samples: Draws of shape (arms, rows, draws). If they are not the agent's own, they
+                stand for the posterior, and means and deviations are taken from them.
+            arms: The arms, as an `ArmView` or a list.
+            rng: The random stream.
+            top_k: The length of each slate, if slates are wanted.
 
-    def _scores(self, view: ArmView[Any], rng: np.random.Generator) -> Floats:
-        raise NotImplementedError
+        Returns:
+            One `Arm` per row of `samples`, or with `top_k` one ranked list of them per row.
 
-    def _rank(self, view: ArmView[Any], rng: np.random.Generator, k: int) -> Ints:
-        return top(self._scores(view, rng), view._available, k, rng)
-
-    def _exploration(self, view: ArmView[Any]) -> float:
-        """The chance that a row ignores the scores, and takes a slate at random."""
-        return 0.0
-
-    def _closed_form(self, view: Live[Any], k: int) -> bool:
-        """Whether `_lottery` knows the chances; here, whether the scores are free of chance."""
-        return False
-
-    def _lottery(self, view: Live[Any], rng: np.random.Generator, k: int) -> tuple[Ints, Shares]:
-        """Slates as from `_rank`, and the chances that they were drawn with."""
-        scores = self._scores(view, rng)
-        return top(scores, view._available, k, rng), partial(tie_shares, scores, view._available)
-
-    _importance: Callable[[Floats], Floats] | None = None
-    """How much a reward counts, given the chance of its arm, if not just once."""
-
-
-def explore(
-    slates: Ints, view: ArmView[Any], chance: float | Floats, rng: np.random.Generator
-) -> Ints:
-    """Replace each row's slate by a random one, with this chance."""
-    rows = np.flatnonzero(rng.random(len(slates)) < chance)
-    if len(rows):
-        available = view._available
-        if available is not None and available.shape[1] > 1:
-            available = available[:, rows]
-        slates[rows] = top(rng.random((len(view), len(rows))), available, slates.shape[1], rng)
-    return slates
-
-
-def _view(samples: Any, arms: Sequence[Arm[Token]], rng: np.random.Generator) -> ArmView[Token]:
-    if isinstance(arms, Drawn) and samples is arms._samples:
-        return arms
-    draws = np.asarray(samples, dtype=float)
-    if draws.ndim != 3 or len(draws) != len(arms) or not len(arms):
-        raise ValueError(
-            f"samples must have shape (arms, rows, draws) with one or more arms, "
-            f"got {draws.shape} for {len(arms)} arms"
-        )
-    if (bad := np.isnan(draws).any(axis=(1, 2))).any():
-        raise ValueError(f"The samples of arm {arms[int(bad.argmax())].action_token!r} hold NaN")
-    if isinstance(arms, Drawn):
-        return Drawn(arms, draws, arms._find_whole, arms._places, trusted=True)
-    return Drawn(arms, draws, Loose(arms, draws.shape[1], rng), trusted=True)
+        Raises:
+            ValueError: If the samples or the scores have the wrong shape, or hold NaN.
+        """
+        draws, view = view_of(samples, arms, rng)
+        if not draws.shape[2] and (size := count_draws(self, view)):  # the caller drew none
+            draws = view.draw(size)
+        slots = 1 if top_k is None else min(checks.integer("top_k", top_k), len(draws))
+        scores = np.asarray(self.scores(draws, view, rng), dtype=float)
+        if scores.shape != draws.shape[:2]:
+            raise ValueError(
+                f"{type(self).__name__}.scores must return shape (arms, rows) = "
+                f"{draws.shape[:2]}, got {scores.shape}"
+            )
+        slates = top(scores, slots, rng)
+        chosen: list[Any] = view.take(slates[:, 0] if top_k is None else slates)
+        return chosen

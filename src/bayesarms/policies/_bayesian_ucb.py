@@ -6,29 +6,42 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bayesarms import _checks
-from bayesarms._beliefs import UNTRIED
-from bayesarms._types import Floats
-from bayesarms._views import ArmView, Live
-from bayesarms.policies._base import Rule
-from bayesarms.policies._ranking import HUGE
+from bayesarms.core import checks
+from bayesarms.core.types import Floats
+from bayesarms.models import UNTRIED, ArmView
+from bayesarms.policies._parameters import CheckedPolicy
+from bayesarms.policies._ranking import slot_probabilities
 
 
 @dataclass
-class BayesianUCB(Rule):
+class BayesianUCB(CheckedPolicy):
     """Try every arm, then pick the highest posterior mean + c standard deviations.
 
     Args:
         c: How many deviations. More explores more.
+
+    Raises:
+        ValueError: If a parameter is out of range.
+
+    >>> from bayesarms import Agent, Arm, BetaBernoulli
+    >>> agent = Agent([Arm(t, learner=BetaBernoulli()) for t in "AB"], BayesianUCB())
+    >>> agent.update_counts(["A", "B"], successes=[600, 2], trials=[1000, 5])
+    >>> agent.pull()
+    ['B']
     """
 
     c: float = 2.0
 
-    _checked: ClassVar = {"c": partial(_checks.number, low=0)}
+    _checks: ClassVar = {"c": partial(checks.number, low=0)}
 
-    def _scores(self, view: ArmView[Any], rng: np.random.Generator) -> Floats:
-        bounds = view.means + self.c * view.deviations if self.c else view.means
-        return np.where(view.counts < UNTRIED, np.inf, np.minimum(bounds, HUGE))
+    anonymous = True
 
-    def _closed_form(self, view: Live[Any], k: int) -> bool:
-        return view.source.exact
+    def scores(self, samples: Floats, arms: ArmView[Any], rng: np.random.Generator) -> Floats:
+        return self._bounds(arms)
+
+    def probabilities(self, samples: Floats, arms: ArmView[Any], slot: int) -> Floats | None:
+        return slot_probabilities(self._bounds(arms), slot) if arms.exact_moments else None
+
+    def _bounds(self, arms: ArmView[Any]) -> Floats:
+        bounds = arms.means + self.c * arms.deviations if self.c else arms.means
+        return np.where(arms.counts < UNTRIED, np.inf, np.minimum(bounds, np.finfo(float).max))

@@ -6,21 +6,30 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bayesarms import _checks
-from bayesarms._types import Floats
-from bayesarms._views import ArmView, Live
-from bayesarms.policies._base import Rule
+from bayesarms.core import checks
+from bayesarms.core.types import Floats
+from bayesarms.models import ArmView
+from bayesarms.policies._parameters import CheckedPolicy
+from bayesarms.policies._ranking import slot_probabilities
 
 
 @dataclass
-class EpsilonGreedy(Rule):
-    """Pick at random with chance epsilon, and otherwise the highest posterior mean.
+class EpsilonGreedy(CheckedPolicy):
+    """Pick at random with probability epsilon, and otherwise the highest posterior mean.
 
     Args:
-        epsilon: The chance of a random choice, or a function of the round t that gives it.
+        epsilon: The probability of a random choice, or a function of the round t that gives it.
         samples: How many draws estimate a mean that has no closed form.
         initial_value: If given, pick the highest observed average instead, with an untried arm
             counting as this value. A high one makes every arm be tried.
+
+    Raises:
+        ValueError: If a parameter is out of range.
+
+    >>> from bayesarms import Agent, Arm, BetaBernoulli
+    >>> arms = [Arm("new", learner=BetaBernoulli()), Arm("old", learner=BetaBernoulli(60, 40))]
+    >>> Agent(arms, EpsilonGreedy(0.2)).action_probabilities()
+    array([[0.1, 0.9]])
     """
 
     epsilon: float | Callable[[int], float] = 0.1
@@ -28,22 +37,37 @@ class EpsilonGreedy(Rule):
     _: KW_ONLY
     initial_value: float | None = None
 
-    _checked: ClassVar = {
-        "epsilon": lambda name, value: value if callable(value) else _checks.fraction(name, value),
-        "samples": _checks.integer,
-        "initial_value": _checks.optional(_checks.number),
+    _checks: ClassVar = {
+        "epsilon": lambda name, value: value if callable(value) else checks.fraction(name, value),
+        "samples": checks.integer,
+        "initial_value": checks.optional(checks.number),
     }
 
-    def _scores(self, view: ArmView[Any], rng: np.random.Generator) -> Floats:
-        if self.initial_value is None:
-            return view._means(self.samples)
-        averages = view.averages
-        return np.where(np.isnan(averages), self.initial_value, averages)
+    anonymous = True
 
-    def _exploration(self, view: ArmView[Any]) -> float:
+    def scores(self, samples: Floats, arms: ArmView[Any], rng: np.random.Generator) -> Floats:
+        scores = self._values(samples, arms)
+        explores = rng.random(scores.shape[1]) < self.exploration(arms)
+        if count := np.count_nonzero(explores):
+            scores[:, explores] = rng.random((len(scores), count))
+        return scores
+
+    def probabilities(self, samples: Floats, arms: ArmView[Any], slot: int) -> Floats | None:
+        if self.draws_needed(arms):
+            return None
+        epsilon, greedy = self.exploration(arms), self._values(samples, arms)
+        return (1 - epsilon) * slot_probabilities(greedy, slot) + epsilon / len(arms)
+
+    def draws_needed(self, arms: ArmView[Any]) -> int:
+        return 0 if self.initial_value is not None or arms.exact_moments else self.samples
+
+    def exploration(self, arms: ArmView[Any]) -> float:
         if callable(self.epsilon):  # a schedule such as 10 / t starts above 1
-            return min(_checks.number("epsilon(t)", self.epsilon(view.round), 0), 1.0)
+            return min(checks.number("epsilon(t)", self.epsilon(arms.round), 0), 1.0)
         return self.epsilon
 
-    def _closed_form(self, view: Live[Any], k: int) -> bool:
-        return self.initial_value is not None or view.source.exact
+    def _values(self, samples: Floats, arms: ArmView[Any]) -> Floats:
+        if self.initial_value is None:
+            return arms.means_from(samples)
+        averages = arms.averages
+        return np.where(np.isnan(averages), self.initial_value, averages)

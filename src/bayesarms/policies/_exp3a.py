@@ -6,15 +6,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bayesarms import _checks
-from bayesarms._types import Floats, Ints
-from bayesarms._views import ArmView, Live
-from bayesarms.policies._base import Rule, Shares
-from bayesarms.policies._ranking import masked, top, uniform
+from bayesarms.core import checks
+from bayesarms.core.types import Floats
+from bayesarms.models import ArmView
+from bayesarms.policies._parameters import CheckedPolicy
 
 
 @dataclass
-class EXP3A(Rule):
+class EXP3A(CheckedPolicy):
     """Draw from p = (1 - gamma) softmax(eta * mean) + gamma / K, and reweight what is learned.
 
     A reward counts 1 / (p + ix_gamma) times, with p as it was at the decision, or for a log, as
@@ -27,6 +26,14 @@ class EXP3A(Rule):
             as often, so click rates need an eta in the hundreds.
         ix_gamma: Bounds the weights; None means eta / 2. Less learns faster but is easier to fool.
         samples: How many draws estimate a mean that has no closed form.
+
+    Raises:
+        ValueError: If a parameter is out of range.
+
+    >>> from bayesarms import Agent, Arm, BetaBernoulli
+    >>> arms = [Arm("new", learner=BetaBernoulli()), Arm("old", learner=BetaBernoulli(60, 40))]
+    >>> Agent(arms, EXP3A(eta=10)).action_probabilities().round(2)
+    array([[0.27, 0.73]])
     """
 
     gamma: float = 0.0
@@ -34,39 +41,35 @@ class EXP3A(Rule):
     ix_gamma: float | None = None
     samples: int = 100
 
-    _checked: ClassVar = {
-        "gamma": _checks.fraction,
-        "eta": _checks.positive,
-        "ix_gamma": _checks.optional(partial(_checks.number, low=0)),
-        "samples": _checks.integer,
+    _checks: ClassVar = {
+        "gamma": checks.fraction,
+        "eta": checks.positive,
+        "ix_gamma": checks.optional(partial(checks.number, low=0)),
+        "samples": checks.integer,
     }
 
-    def _scores(self, view: ArmView[Any], rng: np.random.Generator) -> Floats:
-        return _race(self._log_chances(view), rng)
+    anonymous = True
 
-    def _closed_form(self, view: Live[Any], k: int) -> bool:
-        return k == 1
+    def scores(self, samples: Floats, arms: ArmView[Any], rng: np.random.Generator) -> Floats:
+        # With Gumbel noise on their logarithms, the arms' order is a draw without replacement.
+        logs = self._log_probabilities(samples, arms)
+        return logs + rng.gumbel(size=logs.shape)
 
-    def _lottery(self, view: Live[Any], rng: np.random.Generator, k: int) -> tuple[Ints, Shares]:
-        logs = self._log_chances(view)
-        return top(_race(logs, rng), view._available, k, rng), lambda slot: np.exp(logs)
+    def probabilities(self, samples: Floats, arms: ArmView[Any], slot: int) -> Floats | None:
+        return None if slot else np.exp(self._log_probabilities(samples, arms))
 
-    def _importance(self, chances: Floats) -> Floats:
+    def importance_weights(self, probabilities: Floats) -> Floats:
         offset = self.eta / 2 if self.ix_gamma is None else self.ix_gamma
-        return np.asarray(1 / np.maximum(chances + offset, 1e-12))
+        return np.asarray(1 / np.maximum(probabilities + offset, 1e-12))
 
-    def _log_chances(self, view: ArmView[Any]) -> Floats:
-        """In logs, so that arms whose chances round to 0 still fill a slate in order."""
-        logits = masked(self.eta * view._means(self.samples), view._available)
-        logits = logits - logits.max(axis=0)
+    def draws_needed(self, arms: ArmView[Any]) -> int:
+        return 0 if arms.exact_moments else self.samples
+
+    def _log_probabilities(self, samples: Floats, arms: ArmView[Any]) -> Floats:
+        """In logs, so that arms whose probabilities round to 0 still fill a slate in order."""
+        logits = self.eta * arms.means_from(samples)
+        logits -= logits.max(axis=0)
         logs = logits - np.log(np.exp(logits).sum(axis=0))
         if not self.gamma:
             return np.asarray(logs)
-        mixed = (1 - self.gamma) * np.exp(logs) + self.gamma * uniform(len(view), view._available)
-        with np.errstate(divide="ignore"):
-            return np.asarray(np.log(mixed))
-
-
-def _race(logs: Floats, rng: np.random.Generator) -> Floats:
-    """Scores whose order is that of draws without replacement: the Gumbel trick."""
-    return logs + rng.gumbel(size=logs.shape)
+        return np.asarray(np.log((1 - self.gamma) * np.exp(logs) + self.gamma / len(arms)))

@@ -6,15 +6,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bayesarms import _checks
-from bayesarms._types import Bools, Floats, Ints
-from bayesarms._views import ArmView
-from bayesarms.policies._base import Rule
-from bayesarms.policies._ranking import masked
+from bayesarms.core import checks
+from bayesarms.core.types import Floats, Ints
+from bayesarms.models import ArmView
+from bayesarms.policies._parameters import CheckedPolicy
+from bayesarms.policies._ranking import top
 
 
 @dataclass
-class InformationDirectedSampling(Rule):
+class InformationDirectedSampling(CheckedPolicy):
     """Draw from the mix of arms with the least squared regret per unit of information.
 
     An arm's information is how much its mean varies with which arm is best. Under a shared model
@@ -22,30 +22,38 @@ class InformationDirectedSampling(Rule):
 
     Args:
         samples: How many joint draws estimate the regrets and the information.
+
+    Raises:
+        ValueError: If a parameter is out of range.
+
+    >>> from bayesarms import Agent, Arm, BetaBernoulli
+    >>> arms = [Arm("A", learner=BetaBernoulli(1, 99)), Arm("B", learner=BetaBernoulli(99, 1))]
+    >>> Agent(arms, InformationDirectedSampling()).pull()
+    ['B']
     """
 
     samples: int = 1000
 
-    _checked: ClassVar = {"samples": partial(_checks.integer, least=2)}
+    _checks: ClassVar = {"samples": partial(checks.integer, least=2)}
 
-    def _scores(self, view: ArmView[Any], rng: np.random.Generator) -> Floats:
-        draws = view._draw(self.samples)
-        scores = draws.mean(axis=2)
-        regret, information = regret_and_information(draws, view._available)
-        first, second, chance = best_mix(regret, information, rng)
-        picks = np.where(rng.random(len(chance)) < chance, second, first)
+    anonymous = True
+
+    def scores(self, samples: Floats, arms: ArmView[Any], rng: np.random.Generator) -> Floats:
+        scores = samples.mean(axis=2)
+        first, second, probability = best_mix(*regret_and_information(samples, rng), rng)
+        picks = np.where(rng.random(len(probability)) < probability, second, first)
         scores[picks, np.arange(len(picks))] = np.inf
         return np.asarray(scores)
 
 
-def regret_and_information(draws: Floats, available: Bools | None) -> tuple[Floats, Floats]:
-    """Each of shape (arms, rows). An unavailable arm has infinite regret."""
+def regret_and_information(draws: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Each of shape (arms, rows)."""
     arms, rows, size = draws.shape
     means = draws.mean(axis=2)
-    offered = masked(draws, None if available is None else available[:, :, None])
-    regret = offered.max(axis=0).mean(axis=1) - masked(means, available)
+    regret = draws.max(axis=0).mean(axis=1) - means
+    best = top(draws.reshape(arms, -1), 1, rng).reshape(rows, size)  # ties go at random
     # Draws fall into cells by their row and their best arm; only cells that occur are kept.
-    cells = (offered.argmax(axis=0) + arms * np.arange(rows)[:, None]).ravel()
+    cells = (best + arms * np.arange(rows)[:, None]).ravel()
     order = np.argsort(cells, kind="stable")
     occurring, starts, counts = np.unique(cells[order], return_index=True, return_counts=True)
     centred = (draws - means[:, :, None]).reshape(arms, -1)
@@ -57,21 +65,21 @@ def regret_and_information(draws: Floats, available: Bools | None) -> tuple[Floa
 def best_mix(
     regret: Floats, information: Floats, rng: np.random.Generator
 ) -> tuple[Ints, Ints, Floats]:
-    """Two arms for each row, and the chance of the second. No mix of more does better."""
+    """Two arms for each row, and the probability of the second. No mix of more does better."""
     row = np.arange(regret.shape[1])
     # Only an arm that teaches more than every arm of less regret can be in the mix.
     order = np.lexsort((rng.random(regret.shape), regret), axis=0)
-    gains = np.where(np.isfinite(regret), information, -1.0)[order, row]
+    gains = information[order, row]
     useful = np.ones(gains.shape, dtype=bool)
     useful[1:] = gains[1:] > np.maximum.accumulate(gains, axis=0)[:-1]
     kept = np.argsort(~useful, axis=0, kind="stable")[: useful.sum(axis=0).max()]
-    places = order[np.where(useful[kept, row], kept, 0), row]
+    kept_arms = order[np.where(useful[kept, row], kept, 0), row]
 
-    i, j = np.triu_indices(len(places))
-    cost, gain = regret[places, row], information[places, row]
+    i, j = np.triu_indices(len(kept_arms))
+    cost, gain = regret[kept_arms, row], information[kept_arms, row]
     more_cost, more_gain = cost[j] - cost[i], gain[j] - gain[i]
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        chance = np.nan_to_num(cost[i] / more_cost - 2 * gain[i] / more_gain).clip(0, 1)
-        ratio = (cost[i] + chance * more_cost) ** 2 / (gain[i] + chance * more_gain)
+        probability = np.nan_to_num(cost[i] / more_cost - 2 * gain[i] / more_gain).clip(0, 1)
+        ratio = (cost[i] + probability * more_cost) ** 2 / (gain[i] + probability * more_gain)
     best = np.where(np.isnan(ratio), 0, ratio).argmin(axis=0)  # 0 / 0: a sure winner
-    return places[i[best], row], places[j[best], row], chance[best, row]
+    return kept_arms[i[best], row], kept_arms[j[best], row], probability[best, row]

@@ -1,47 +1,36 @@
-"""Turn scores into slates, with ties broken at random.
+"""Turn scores of shape (arms, rows) into slates, with ties broken at random."""
 
-Scores and masks have shape (arms, rows). Slates have shape (rows, k) and hold the arms' places,
-best first, then -1 where a row has run out of available arms.
-"""
+import math
 
 import numpy as np
 
-from bayesarms._types import Bools, Floats, Ints
-
-HUGE = float(np.finfo(float).max)
+from bayesarms.core.types import Floats, Ints
 
 
-def masked(scores: Floats, available: Bools | None) -> Floats:
-    """Scores with the unavailable arms, and those alone, at minus infinity."""
-    return scores if available is None else np.where(available, np.maximum(scores, -HUGE), -np.inf)
-
-
-def top(scores: Floats, available: Bools | None, k: int, rng: np.random.Generator) -> Ints:
-    scores = masked(scores, available)
+def top(scores: Floats, slots: int, rng: np.random.Generator) -> Ints:
+    """The positions of each row's highest scores, best first, of shape (rows, slots)."""
     arms, rows = scores.shape
-    if k == 1:
+    if slots == 1:
         first: Ints = scores.argmax(0)[:, None]
-        best = scores.item(first.item()) if rows == 1 else scores.max(0)
-        if np.count_nonzero(scores == best) == rows:  # no ties
+        if rows == 1:  # argmax finds NaN first, and from the other end it finds any tie
+            at = first.item()
+            if not math.isnan(scores.item(at)) and scores[::-1].argmax() == arms - 1 - at:
+                return first
+        elif (
+            np.count_nonzero(scores == (best := scores.max(0))) == rows and not np.isnan(best).any()
+        ):
             return first
+    if np.isnan(scores).any():
+        raise ValueError("A policy's scores must not hold NaN")
     # The arms of each row are shuffled first, so no tied arm has an advantage.
     order = rng.permuted(np.tile(np.arange(arms), (rows, 1)), axis=1)
     row = np.arange(rows)[:, None]
-    order = order[row, np.argpartition(-scores[order, row], k - 1, axis=1)[:, :k]]
+    order = order[row, np.argpartition(-scores[order, row], slots - 1, axis=1)[:, :slots]]
     slates: Ints = order[row, np.argsort(-scores[order, row], axis=1)]
-    if available is not None:
-        slates[scores[slates, row] == -np.inf] = -1
     return slates
 
 
-def tie_shares(scores: Floats, available: Bools | None, slot: int) -> Floats:
-    """Each arm's chance of being in this slot of `top`."""
-    scores = masked(scores, available)
+def slot_probabilities(scores: Floats, slot: int) -> Floats:
+    """Each arm's probability of being in this slot of `top`."""
     tied = scores == -np.partition(-scores, slot, axis=0)[slot]
-    shares = tied / tied.sum(axis=0)
-    return np.asarray(shares if available is None else shares * available)
-
-
-def uniform(arms: int, available: Bools | None) -> Floats:
-    """Equal chances for the available arms."""
-    return np.full((arms, 1), 1 / arms) if available is None else available / available.sum(axis=0)
+    return np.asarray(tied / tied.sum(axis=0))

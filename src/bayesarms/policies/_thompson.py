@@ -5,20 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from bayesarms._types import Floats
-from bayesarms._views import ArmView
-from bayesarms.policies._base import Rule
+from bayesarms.core.types import Floats
+from bayesarms.models import ArmView
+from bayesarms.policies._base import ScoringPolicy
 
 
 @dataclass
-class ThompsonSampling(Rule):
+class ThompsonSampling(ScoringPolicy):
     """Take one posterior draw for each arm, and pick the highest.
 
     Each arm is played as often as it is likely to be the best, so batches and late rewards still
     get a spread of arms.
+
+    >>> from bayesarms import Agent, Arm, BetaBernoulli
+    >>> arms = [Arm("A", learner=BetaBernoulli(2, 1)), Arm("B", learner=BetaBernoulli(1, 1))]
+    >>> Agent(arms, ThompsonSampling()).action_probabilities().round(1)
+    array([[0.7, 0.3]])
     """
 
-    samples_needed = 1
+    anonymous = True
 
-    def _scores(self, view: ArmView[Any], rng: np.random.Generator) -> Floats:
-        return view._draw(1)[:, :, 0]
+    def scores(self, samples: Floats, arms: ArmView[Any], rng: np.random.Generator) -> Floats:
+        return samples[:, :, 0]

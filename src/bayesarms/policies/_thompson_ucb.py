@@ -5,11 +5,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bayesarms import _checks
-from bayesarms._types import Floats
-from bayesarms._views import ArmView
-from bayesarms.policies._base import Rule
-from bayesarms.policies._ranking import masked
+from bayesarms.core import checks
+from bayesarms.core.types import Floats
+from bayesarms.models import ArmView
+from bayesarms.policies._parameters import CheckedPolicy
 
 WIDENING = 0.3
 """How much a radius grows each time the busiest arm gets e times as far ahead in outcomes.
@@ -19,7 +18,7 @@ Without it, a good arm that starts badly can wait thousands of rounds for anothe
 
 
 @dataclass
-class ThompsonUCB(Rule):
+class ThompsonUCB(CheckedPolicy):
     """Estimate the best reward from posterior draws, and pick the arm likeliest to reach it.
 
     That is the arm whose mean falls short of it by the fewest deviations. It wastes fewer pulls
@@ -27,19 +26,24 @@ class ThompsonUCB(Rule):
 
     Args:
         samples: How many draws estimate the best reward. Fewer explore more.
+
+    Raises:
+        ValueError: If a parameter is out of range.
+
+    >>> from bayesarms import Agent, Arm, BetaBernoulli
+    >>> arms = [Arm("new", learner=BetaBernoulli()), Arm("old", learner=BetaBernoulli(60, 40))]
+    >>> Agent(arms, ThompsonUCB(samples=1000)).pull()
+    ['new']
     """
 
     samples: int = 32
 
-    _checked: ClassVar = {"samples": _checks.integer}
+    _checks: ClassVar = {"samples": checks.integer}
 
-    def _scores(self, view: ArmView[Any], rng: np.random.Generator) -> Floats:
-        available = view._available
-        draws = masked(
-            view._draw(self.samples), None if available is None else available[..., None]
-        )
-        shortfall = draws.max(axis=0).mean(axis=1) - view.means
-        seen = view.counts + 1
-        behind = np.log(np.maximum(masked(seen, available).max(axis=0) / seen, 1))
-        radius = view.deviations * (1 + WIDENING * behind)
+    anonymous = True
+
+    def scores(self, samples: Floats, arms: ArmView[Any], rng: np.random.Generator) -> Floats:
+        shortfall = samples.max(axis=0).mean(axis=1) - arms.means
+        seen = arms.counts + 1
+        radius = arms.deviations * (1 + WIDENING * np.log(seen.max(axis=0) / seen))
         return np.asarray(-shortfall / np.maximum(radius, 1e-150))

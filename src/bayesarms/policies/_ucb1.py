@@ -6,23 +6,36 @@ from typing import Any
 
 import numpy as np
 
-from bayesarms._beliefs import UNTRIED
-from bayesarms._types import Floats
-from bayesarms._views import ArmView, Live
-from bayesarms.policies._base import Rule
+from bayesarms.core.types import Floats
+from bayesarms.models import UNTRIED, ArmView
+from bayesarms.policies._base import ScoringPolicy
+from bayesarms.policies._ranking import slot_probabilities
 
 
 @dataclass
-class UCB1(Rule):
+class UCB1(ScoringPolicy):
     """Try every arm, then pick the highest average + sqrt(2 ln t / pulls).
 
     It uses no prior and no context, and its bonus is made for rewards between 0 and 1.
+
+    >>> from bayesarms import Agent, Arm, BetaBernoulli
+    >>> agent = Agent([Arm(t, learner=BetaBernoulli()) for t in "AB"], UCB1())
+    >>> agent.update(1, arm="A")
+    >>> agent.pull()
+    ['B']
     """
 
-    def _scores(self, view: ArmView[Any], rng: np.random.Generator) -> Floats:
-        counts = view.counts
-        bonus = np.sqrt(2 * math.log(view.round) / np.maximum(counts, UNTRIED))
-        return np.where(counts < UNTRIED, np.inf, view.averages + bonus)
+    samples_needed = 0
+    anonymous = True
 
-    def _closed_form(self, view: Live[Any], k: int) -> bool:
-        return True
+    def scores(self, samples: Floats, arms: ArmView[Any], rng: np.random.Generator) -> Floats:
+        return _bounds(arms)
+
+    def probabilities(self, samples: Floats, arms: ArmView[Any], slot: int) -> Floats:
+        return slot_probabilities(_bounds(arms), slot)
+
+
+def _bounds(arms: ArmView[Any]) -> Floats:
+    counts = arms.counts
+    bonus = np.sqrt(2 * math.log(arms.round) / np.maximum(counts, UNTRIED))
+    return np.where(counts < UNTRIED, np.inf, arms.averages + bonus)

@@ -1,14 +1,11 @@
 """What every family of posteriors offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import ClassVar
 
 import numpy as np
 
-from bayesarms._types import Floats, Ints, Matrix
-
-Evidence = dict[str, Floats]
+from bayesarms.core import Undo
+from bayesarms.core.types import Floats, Ints, Matrix, Selection
 
 
 class Marginals(ABC):
@@ -17,8 +14,11 @@ class Marginals(ABC):
     Statistics have shape (arms, rows), or (arms, 1) where the context makes no difference.
     """
 
-    exact = True
-    """Whether the mean, deviation and quantiles have closed forms."""
+    exact_moments = True
+    """Whether `mean` and `deviation` have closed forms for every arm."""
+
+    exact_quantiles = True
+    """Whether `quantile` has."""
 
     @abstractmethod
     def sample(self, rng: np.random.Generator, rows: int, size: int) -> Floats:
@@ -31,41 +31,52 @@ class Marginals(ABC):
         raise NotImplementedError
 
     def quantile(self, level: float | Floats) -> Floats:
+        """At one level, or at levels of shape (levels, 1, 1), which adds a leading axis."""
         raise NotImplementedError
 
 
 class Posterior(ABC):
-    """A stack of independent posteriors, each a prior plus evidence, along a leading arm axis."""
+    """The posteriors of several arms, each a prior plus evidence, along a leading arm axis."""
 
-    evidence: Evidence
-    outcome_shape: tuple[int, ...] = ()
-    exact: ClassVar[bool] = True
+    evidence: dict[str, Floats]
+    """All that has been learned. It is what is saved, merged, decayed and rolled back."""
+
+    independent = True
+    """Whether an arm's posterior owes nothing to the evidence of the others."""
 
     @abstractmethod
-    def at(self, X: Matrix) -> Marginals:
-        """The posteriors of the mean outcome at the rows of X."""
+    def at(self, X: Matrix, arms: Selection) -> Marginals:
+        """These arms' posteriors of the mean outcome, at the rows of X."""
+
+    def at_pairs(self, X: Matrix, arm: int, rows: int) -> Marginals:
+        """One regression that serves many arms: X has all the arms of a row, then of the next.
+
+        The arms of a row share one draw of the model.
+        """
+        raise NotImplementedError
 
     @abstractmethod
     def update(self, arms: Ints, X: Matrix, y: Floats, weight: Floats) -> None:
         """Learn that arms[i] gave y[i] at X[i], weight[i] > 0 times."""
 
-    def update_one(self, arm: int, X: Matrix, y: float) -> None:
-        """`update` for one row seen once, which a family may do without building arrays."""
-        self.update(np.array([arm]), X, np.array([y]), np.ones(1))
+    def update_one(self, undo: Undo, arm: int, X: Matrix, y: float, weight: float) -> None:
+        """`checkpoint` and `update` for a single row, which a family may do without arrays."""
+        self.checkpoint(undo, slice(arm, arm + 1), X)
+        self.update(np.array([arm]), X, np.array([y]), np.array([weight]))
 
     def decay(self, factor: float) -> None:
         for array in self.evidence.values():
             array *= factor
 
-    def merge(self, arms: Ints, evidence: Evidence) -> None:
+    def merge(self, arms: Ints, evidence: dict[str, Floats]) -> None:
         """Add evidence, one row for each of these distinct arms."""
         for name, array in self.evidence.items():
             array[arms] += evidence[name]
 
+    def flush(self) -> None:  # noqa: B027
+        """Bring `evidence` up to date, if `update_one` has put off some of its work."""
 
-def group_rows(labels: Ints) -> Iterator[tuple[int, Ints]]:
-    """Each distinct label, with the rows that carry it."""
-    order = np.argsort(labels, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
-        if len(rows):
-            yield int(labels[rows[0]]), rows
+    def checkpoint(self, undo: Undo, arms: Selection, X: Matrix = None) -> None:
+        """Keep whatever a change to these arms may touch: an update at X, or else any change."""
+        for array in self.evidence.values():
+            undo.keep(array, arms)

@@ -1,9 +1,12 @@
 """Beta posteriors of a rate between 0 and 1."""
 
+from itertools import starmap
+
 import numpy as np
 from scipy.special import betaincinv
 
-from bayesarms._types import Floats, Ints, Matrix
+from bayesarms.core import Undo
+from bayesarms.core.types import ALL, Floats, Ints, Matrix, Selection
 from bayesarms.posteriors._base import Marginals, Posterior
 
 FEW = 16
@@ -11,40 +14,44 @@ FEW = 16
 
 
 class Beta(Posterior):
-    """Beta(alpha + successes, beta + failures). The prior has a row (alpha, beta) an arm."""
+    """Beta(alpha + successes, beta + failures). The prior has a row (alpha, beta) for each arm."""
 
     def __init__(self, prior: Floats) -> None:
         self.prior = prior
         self.counts = np.zeros_like(prior)
         self.evidence = {"outcomes": self.counts}
-        self.moderate = bool(prior.min() >= 0.5)  # Gamma draws of a tiny shape round to 0
+        self.may_tie = bool(prior.min() < 0.5)  # draws with a tiny shape round to 0 or 1
 
-    def at(self, X: Matrix) -> "BetaMarginals":
-        shapes = self.prior + self.counts
-        return BetaMarginals(shapes[:, :1], shapes[:, 1:])
+    def parameters(self, arms: Selection) -> Floats:
+        """A row (alpha, beta) for each of these arms."""
+        if isinstance(arms, slice):
+            return self.prior + self.counts if arms is ALL else self.prior[arms] + self.counts[arms]
+        return self.prior.take(arms, axis=0) + self.counts.take(arms, axis=0)
 
-    def winner(self, rng: np.random.Generator) -> int | None:
-        """The arm with the highest of one draw each, or None if rounding gets in the way."""
-        if not self.moderate:
-            return None
-        shapes = self.prior + self.counts
-        if len(shapes) <= FEW:
-            beta = rng.beta
-            draws = [beta(a, b) for a, b in shapes.tolist()]
+    def at(self, X: Matrix, arms: Selection) -> "BetaMarginals":
+        parameters = self.parameters(arms)
+        return BetaMarginals(parameters[:, :1], parameters[:, 1:])
+
+    def winner(self, rng: np.random.Generator, arms: Selection) -> int:
+        """The position among these arms of the highest of one draw each, unless `may_tie`."""
+        parameters = self.parameters(arms)
+        if len(parameters) <= FEW:
+            draws = list(starmap(rng.beta, parameters.tolist()))
             best = max(draws)
-            return draws.index(best) if draws.count(best) == 1 else None
-        gammas = rng.standard_gamma(shapes)  # a Beta draw is the first's share of their sum
+            if draws.count(best) == 1:
+                return draws.index(best)
+        gammas = rng.standard_gamma(parameters)  # a Beta draw is the first's share of their sum
         return int((gammas[:, 0] / gammas[:, 1]).argmax())
 
     def update(self, arms: Ints, X: Matrix, y: Floats, weight: Floats) -> None:
         np.add.at(self.counts[:, 0], arms, weight * y)
         np.add.at(self.counts[:, 1], arms, weight * (1 - y))
 
-    def update_one(self, arm: int, X: Matrix, y: float) -> None:
+    def update_one(self, undo: Undo, arm: int, X: Matrix, y: float, weight: float) -> None:
         if y:
-            self.counts[arm, 0] += y
+            undo.add(self.counts, (arm, 0), weight * y)
         if y != 1:
-            self.counts[arm, 1] += 1 - y
+            undo.add(self.counts, (arm, 1), weight * (1 - y))
 
 
 class BetaMarginals(Marginals):

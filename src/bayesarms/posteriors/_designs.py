@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 from scipy import sparse
 
-from bayesarms._types import Floats, Ints, Matrix
+from bayesarms.core.types import Floats, Ints, Matrix
 
 
 class Design(Protocol):

@@ -5,50 +5,65 @@ of the exact posterior precision. Evidence is what that adds to each weight's pr
 its precision times mean, in units of the noise precision.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
-from bayesarms._types import Floats, Ints, Matrix
-from bayesarms.posteriors._base import Evidence
+from bayesarms.core import Undo
+from bayesarms.core.types import Floats, Ints, Matrix, Selection
 from bayesarms.posteriors._designs import Design, touched
 from bayesarms.posteriors._gaussian import Gaussian, GaussianPrior
 from bayesarms.posteriors._glm import Problem
 from bayesarms.posteriors._links import Link
 
 
-class Diagonal(Gaussian):
+class DiagonalCovariance(Gaussian):
     def __init__(self, prior: GaussianPrior, intercept: bool, link: Link | None) -> None:
         super().__init__(prior, intercept, link)
         self.squares, self.products = np.zeros(prior.mean.shape), np.zeros(prior.mean.shape)
         self.evidence = {"squares": self.squares, "products": self.products}
 
-    def merge(self, arms: Ints, evidence: Evidence) -> None:
+    def merge(self, arms: Ints, evidence: dict[str, Floats]) -> None:
         """Evidence with fewer weights than this posterior says nothing of the last ones."""
         for name, array in self.evidence.items():
             array[arms, : evidence[name].shape[1]] += evidence[name]
 
+    def checkpoint(self, undo: Undo, arms: Selection, X: Matrix = None) -> None:
+        index: Any = arms
+        if sparse.issparse(X):
+            columns = np.unique(X.indices)
+            index = _cells(arms, np.append(0, columns + 1) if self.intercept else columns)
+        for array in self.evidence.values():
+            undo.keep(array, index)
+
     def weights(self, arm: int, columns: Ints | slice) -> Floats:
         return self._moments(arm, columns)[0]
 
-    def weight_errors(self, columns: Ints, rng: np.random.Generator, count: int) -> Floats:
-        deviation = np.sqrt(self._moments(0, columns)[1])
+    def covariance(self, arm: int) -> Matrix:
+        return sparse.diags_array(self._moments(arm, slice(None))[1], format="csr")
+
+    def weight_errors(
+        self, arm: int, columns: Ints, rng: np.random.Generator, count: int
+    ) -> Floats:
+        deviation = np.sqrt(self._moments(arm, columns)[1])
         return deviation[:, None] * rng.standard_normal((len(columns), count))
 
-    def design_variance(self, design: Design) -> Floats:
-        variance = self._moments(0, design.columns)[1]
+    def design_variance(self, arm: int, design: Design) -> Floats:
+        variance = self._moments(arm, design.columns)[1]
         return design.squared().apply(variance[None, :, None])[:, :, 0]
 
-    def _moments(self, arms: int | slice, columns: Ints | slice) -> tuple[Floats, Floats]:
-        prior, beta = self.prior, self.prior.beta[arms, None]
-        precision = prior.precision[arms, columns]
-        variance = 1 / (precision + beta * self.squares[arms, columns])
-        shift = precision * prior.mean[arms, columns] + beta * self.products[arms, columns]
+    def _moments(self, arms: int | Selection, columns: Selection) -> tuple[Floats, Floats]:
+        prior, beta, cells = self.prior, self.prior.beta[arms, None], _cells(arms, columns)
+        precision = prior.precision[cells]
+        variance = 1 / (precision + beta * self.squares[cells])
+        shift = precision * prior.mean[cells] + beta * self.products[cells]
         return shift * variance, variance
 
-    def _predict(self, X: Matrix) -> tuple[Floats, Floats]:
+    def _predict(self, X: Matrix, arms: Selection) -> tuple[Floats, Floats]:
         columns, X = touched(X)
-        mean, variance = self._moments(slice(None), columns)
+        mean, variance = self._moments(arms, columns)
         return (X @ mean.T).T, (X**2 @ variance.T).T
 
     def _problem(self, arm: int, X: Matrix) -> Problem:
@@ -69,6 +84,11 @@ class Diagonal(Gaussian):
         self.squares[arm, columns] += (X**2).T @ weight
         shrinkage = prior.precision[arm, columns] * (mean - prior.mean[arm, columns]) / beta
         self.products[arm, columns] = self.squares[arm, columns] * mean + shrinkage
+
+
+def _cells(arms: int | Selection, columns: Selection) -> Any:
+    """The index of these columns for each of these arms."""
+    return arms[:, None] if isinstance(arms, np.ndarray) else arms, columns
 
 
 def _ridge(X: Matrix, y: Floats, weight: Floats, mean: Floats, variance: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """The prior under which several arms' evidence is most likely, kept loose enough to learn on.
 
 Arms that look identical make the likeliest prior a spike. So a fitted prior is never worth more
-than `STRONGEST` events, nor more than the data can vouch for: K arms of n observations measure
+than `STRONGEST` events, nor more than the data can support: K arms of n observations measure
 the spread between arms only down to about that of a prior worth n sqrt(K) observations.
 """
 
@@ -11,8 +11,8 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import betaln, expit, gammaln, logit
 
-from bayesarms._types import Floats, Ints
-from bayesarms.posteriors._full import Full
+from bayesarms.core.types import LARGEST, Floats, Ints
+from bayesarms.posteriors._full import FullCovariance
 
 STRONGEST = 100.0
 WEAKEST = 0.5
@@ -35,7 +35,7 @@ def fit_beta(counts: Floats) -> tuple[float, float]:
     centre, strength = _maximise(fit, start, counts.sum(axis=1))
     rarer = expit(-abs(centre))
     a, b = shapes(centre, np.clip(strength, WEAKEST / rarer, STRONGEST / rarer))
-    return float(a), float(b)
+    return float(_in_range(a)), float(_in_range(b))
 
 
 def fit_gamma(counts: Floats) -> tuple[float, float]:
@@ -49,14 +49,15 @@ def fit_gamma(counts: Floats) -> tuple[float, float]:
 
     centre, rate = _maximise(fit, np.log((events.sum() + 0.5) / exposure.sum()), exposure)
     shape = np.clip(rate * np.exp(centre), WEAKEST, STRONGEST)
-    return float(shape), float(shape / np.exp(centre))
+    return float(shape), float(_in_range(shape / np.exp(centre)))
 
 
-def fit_normal(posterior: Full, arms: Ints) -> tuple[Floats, Floats, float]:
+def fit_normal(posterior: FullCovariance, arms: Ints) -> tuple[Floats, Floats, float]:
     """The weights' prior mean and precision, and the noise variance, by MacKay's iteration.
 
     Where the noise is known, the weights share one precision and the variance is 1.
     """
+    posterior.flush()
     prior, seen = posterior.prior, posterior.weight[arms].sum()
     known = prior.noise is None
     rows = posterior.triangle[arms] * np.sqrt(prior.beta[arms, None, None])
@@ -66,7 +67,7 @@ def fit_normal(posterior: Full, arms: Ints) -> tuple[Floats, Floats, float]:
     if known:
         each = each.mean() * ones
     used = each > 0
-    most = each * min(STRONGEST, _vouched(posterior.weight[arms]))
+    most = each * min(STRONGEST, _most_supported(posterior.weight[arms]))
     precision = np.where(used, np.minimum(each, most), prior.precision[arms[0]])
     variance = 1.0 if prior.noise is None else prior.noise[arms[0], 1] / prior.noise[arms[0], 0]
     for _ in range(100):
@@ -90,7 +91,11 @@ def fit_normal(posterior: Full, arms: Ints) -> tuple[Floats, Floats, float]:
         precision = np.where(used, np.clip(likeliest, 1e-6 * each, most), last)
         if np.allclose(last, precision, rtol=1e-6, atol=0):
             break
-    return mean, precision, float(variance)
+    return mean.clip(-LARGEST, LARGEST), _in_range(precision), float(_in_range(variance))
+
+
+def _in_range(values: float | Floats) -> Floats:
+    return np.asarray(np.clip(values, 1 / LARGEST, LARGEST))
 
 
 def _solve(matrix: Floats, right: Floats) -> Floats:
@@ -100,7 +105,7 @@ def _solve(matrix: Floats, right: Floats) -> Floats:
     return np.asarray(unit * np.linalg.lstsq(unit[:, None] * matrix * unit, unit * right, 1e-10)[0])
 
 
-def _vouched(observations: Floats) -> float:
+def _most_supported(observations: Floats) -> float:
     return float(observations.mean() * np.sqrt(len(observations)) / 4)
 
 
@@ -108,7 +113,7 @@ def _maximise(
     fit: Callable[[float, float], float], start: float, observations: Floats
 ) -> tuple[float, float]:
     """The best centre and strength."""
-    most = np.log(_vouched(observations))
+    most = np.log(_most_supported(observations))
     best = minimize(
         lambda point: -fit(point[0], np.exp(point[1])),
         [start, most - 1],

@@ -12,18 +12,20 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg.lapack import dtpqrt, dtrtri, dtrtrs
 
-from bayesarms._types import CELLS, Floats, Ints, Matrix
-from bayesarms.posteriors._base import Evidence
+from bayesarms.core import Undo, group_rows
+from bayesarms.core.types import ALL, CELLS, Floats, Ints, Matrix, Selection
 from bayesarms.posteriors._designs import Design
 from bayesarms.posteriors._gaussian import Gaussian, GaussianPrior
 from bayesarms.posteriors._glm import Problem
 from bayesarms.posteriors._links import Link
 
+MOST_WAITING = 256
+
 NARROW = 128
 """Up to this many weights, inverting P after an update costs less than solving at each pull."""
 
 
-class Full(Gaussian):
+class FullCovariance(Gaussian):
     def __init__(self, prior: GaussianPrior, intercept: bool, link: Link | None) -> None:
         super().__init__(prior, intercept, link)
         arms, d = prior.mean.shape
@@ -34,6 +36,7 @@ class Full(Gaussian):
         self.mean, self.a, self.b = np.zeros((arms, d)), np.zeros((arms, 1)), np.zeros((arms, 1))
         self.whiteners = np.zeros((arms, d, d)) if d <= NARROW else None  # each P^-1, transposed
         self.settled = False
+        self.waiting: list[tuple[int, float, Floats]] = []  # (arm, weight, row) not yet in triangle
 
     def update(self, arms: Ints, X: Matrix, y: Floats, weight: Floats) -> None:
         self._settle()
@@ -47,23 +50,40 @@ class Full(Gaussian):
         else:
             super().update(arms, X, y, weight)
 
-    def update_one(self, arm: int, X: Matrix, y: float) -> None:
+    def update_one(self, undo: Undo, arm: int, X: Matrix, y: float, weight: float) -> None:
+        """Choices read only the factor, so the triangle takes such rows later, many at a time."""
         if self.link is not None or not isinstance(X, np.ndarray):
-            super().update_one(arm, X, y)
+            super().update_one(undo, arm, X, y, weight)
             return
         self._settle()
-        row = np.empty((1, self.d + 1))
+        if len(self.waiting) == MOST_WAITING:
+            self.flush()
+        row, scale = np.empty((1, self.d + 1)), weight * self.prior.beta.item(arm)
         row[:, :-1], row[0, -1] = self._with_intercept(X), y
-        self._fold_in(arm, row)
-        self.weight[arm] += 1
+        undo.call(self._forget_since, len(self.waiting))
+        undo.add(self.weight, arm, weight)
+        self.waiting.append((arm, weight, row))
+        _fold(self.factor[arm], row if scale == 1 else row * math.sqrt(scale))
         self._solve(arm)
 
+    def flush(self) -> None:
+        if not (waiting := self.waiting):
+            return
+        arms, weights, rows = (np.array(part) for part in zip(*waiting, strict=True))
+        with Undo() as undo:
+            undo.call(setattr, self, "waiting", waiting)
+            self.waiting = []
+            for arm, at in group_rows(arms):
+                undo.keep(self.triangle, arm)
+                _fold(self.triangle[arm], rows[at, 0] * np.sqrt(weights[at, None]))
+
     def decay(self, factor: float) -> None:
+        self.flush()
         self.triangle *= math.sqrt(factor)
         self.weight *= factor
         self.settled = False
 
-    def merge(self, arms: Ints, evidence: Evidence) -> None:
+    def merge(self, arms: Ints, evidence: dict[str, Floats]) -> None:
         """Evidence with fewer weights than this posterior says nothing of the last ones."""
         theirs = evidence["triangle"]
         kept = np.array([*range(theirs.shape[1] - 1), self.d])
@@ -75,43 +95,69 @@ class Full(Gaussian):
         self.weight[arms] += evidence["weight"]
         self.settled = False
 
-    def noise(self) -> tuple[Floats, Floats] | None:
+    def checkpoint(self, undo: Undo, arms: Selection, X: Matrix = None) -> None:
+        self.flush()
+        undo.call(self._forget_since, 0)
+        super().checkpoint(undo, arms)
+
+    def noise(self, arms: Selection = ALL) -> tuple[Floats, Floats] | None:
         if self.prior.noise is None:
             return None
         self._settle()
-        return self.a, self.b
+        return self.a[arms], self.b[arms]
 
     def weights(self, arm: int, columns: Ints | slice) -> Floats:
         self._settle()
         return self.mean[arm, columns]
 
-    def weight_errors(self, columns: Ints, rng: np.random.Generator, count: int) -> Floats:
+    def covariance(self, arm: int) -> Matrix:
+        root = self._root(arm)
+        return root @ root.T
+
+    def weight_errors(
+        self, arm: int, columns: Ints, rng: np.random.Generator, count: int
+    ) -> Floats:
         self._settle()
         # The signs of a triangle's rows depend on its history; the draws for a seed must not.
-        signs = np.sign(np.diagonal(self.factor[0])[:-1, None])
+        signs = np.sign(np.diagonal(self.factor[arm])[:-1, None])
         normal = rng.standard_normal((self.d, count)) * signs
-        return _divide(self.factor[0], normal)[columns]
+        return _divide(self.factor[arm], normal)[columns]
 
-    def design_variance(self, design: Design) -> Floats:
-        self._settle()
-        root = dtrtri(self.factor[0, :-1, :-1])[0][design.columns]
+    def design_variance(self, arm: int, design: Design) -> Floats:
+        root = self._root(arm)[design.columns]
         parts = (design.apply(root[None, :, i : i + 32]) for i in range(0, self.d, 32))
         return np.asarray(sum(np.einsum("ars,ars->ar", part, part) for part in parts))
 
-    def _predict(self, X: Matrix) -> tuple[Floats, Floats]:
-        self._settle()
-        step = max(64, 2 * CELLS // self.mean.size)
-        if X.shape[0] <= step:
-            variance = self._variance(X)
-        else:
-            starts = range(0, X.shape[0], step)
-            variance = np.hstack([self._variance(X[i : i + step]) for i in starts])
-        return self.mean @ X.T, variance
+    def _forget_since(self, waiting: int) -> None:
+        """Drop the rows that came since so many were waiting. The rest is rebuilt when needed."""
+        del self.waiting[waiting:]
+        self.settled = False
 
-    def _variance(self, X: Matrix) -> Floats:
+    def _root(self, arm: int) -> Floats:
+        """P^-1, whose product with its transpose is the covariance."""
+        self._settle()
+        return np.asarray(dtrtri(self.factor[arm, :-1, :-1])[0])
+
+    def _predict(self, X: Matrix, arms: Selection) -> tuple[Floats, Floats]:
+        self._settle()
+        mean = self.mean[arms]
+        if X.shape[0] <= 64:
+            return X.dot(mean.T).T, self._variance(X, arms)
+        step = max(64, 2 * CELLS // mean.size)
+        blocks = [self._variance(X[i : i + step], arms) for i in range(0, X.shape[0], step)]
+        return mean @ X.T, np.hstack(blocks)
+
+    def _variance(self, X: Matrix, arms: Selection) -> Floats:
         if self.whiteners is None:
-            return np.array([_variance(factor, X) for factor in self.factor])
-        white = (X @ self.whiteners.reshape(-1, self.d).T).reshape(X.shape[0], -1, self.d)
+            listed = range(len(self.factor))[arms] if isinstance(arms, slice) else arms.tolist()
+            return np.array([_variance(self.factor[arm], X) for arm in listed])
+        if isinstance(arms, slice):
+            white = X.dot(self.whiteners[arms].reshape(-1, self.d).T)
+        else:  # picking arms copies their matrices, so it takes as many as stay in the cache
+            step = CELLS // self.d**2
+            copies = (self.whiteners.take(arms[i : i + step], 0) for i in range(0, len(arms), step))
+            white = np.hstack([X.dot(whiteners.reshape(-1, self.d).T) for whiteners in copies])
+        white = white.reshape(X.shape[0], -1, self.d)
         return np.asarray(np.vecdot(white, white).T)
 
     def _problem(self, arm: int, X: Matrix) -> Problem:
@@ -146,6 +192,7 @@ class Full(Gaussian):
         """Rebuild every factor from the prior and the evidence, if that has been changed."""
         if self.settled:
             return
+        self.flush()
         root, diagonal = np.sqrt(self.prior.precision), np.arange(self.d)
         self.factor[:] = 0
         self.factor[:, diagonal, diagonal] = root

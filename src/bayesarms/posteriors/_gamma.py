@@ -3,20 +3,20 @@
 import numpy as np
 from scipy.special import gammaincinv
 
-from bayesarms._types import Floats, Ints, Matrix
+from bayesarms.core.types import Floats, Ints, Matrix, Selection
 from bayesarms.posteriors._base import Marginals, Posterior
 
 
 class Gamma(Posterior):
-    """Gamma(alpha + events, rate beta + exposure). The prior has a row (alpha, beta) an arm."""
+    """Gamma(alpha + events, rate beta + exposure). The prior has a row (alpha, beta) per arm."""
 
     def __init__(self, prior: Floats) -> None:
         self.prior = prior
         self.counts = np.zeros_like(prior)
         self.evidence = {"events_exposure": self.counts}
 
-    def at(self, X: Matrix) -> "GammaMarginals":
-        parameters = self.prior + self.counts
+    def at(self, X: Matrix, arms: Selection) -> "GammaMarginals":
+        parameters = self.prior[arms] + self.counts[arms]
         return GammaMarginals(parameters[:, :1], parameters[:, 1:])
 
     def update(self, arms: Ints, X: Matrix, y: Floats, weight: Floats) -> None:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from bayesarms._types import Floats, Ints, Matrix
-from bayesarms.posteriors._base import Marginals, Posterior, group_rows
-from bayesarms.posteriors._designs import Design, WithIntercept
+from bayesarms.core import group_rows
+from bayesarms.core.types import ALL, Floats, Ints, Matrix, Selection
+from bayesarms.posteriors._base import Marginals, Posterior
+from bayesarms.posteriors._designs import Design, Explicit, WithIntercept, touched
 from bayesarms.posteriors._glm import Problem, pseudo_observations
 from bayesarms.posteriors._links import Link
 from bayesarms.posteriors._predictor import Predictor, perturb
@@ -33,13 +34,16 @@ class Gaussian(Posterior):
     def __init__(self, prior: GaussianPrior, intercept: bool, link: Link | None) -> None:
         self.prior, self.intercept, self.link = prior, intercept, link
 
-    def at(self, X: Matrix) -> Predictor:
-        location, variance = self._predict(self._with_intercept(X))
-        return Predictor(location, np.sqrt(variance), self.noise(), self.link)
+    def at(self, X: Matrix, arms: Selection) -> Predictor:
+        location, variance = self._predict(self._with_intercept(X), arms)
+        return Predictor(location, np.sqrt(variance), self.noise(arms), self.link)
 
-    def jointly(self, design: Design) -> Marginals:
-        """The predictions of a stack of one, when the arms of a row share its weights."""
-        return Joint(self, WithIntercept(design) if self.intercept else design)
+    def at_pairs(self, X: Matrix, arm: int, rows: int) -> Marginals:
+        return self.jointly(Explicit(*touched(X), rows), arm)
+
+    def jointly(self, design: Design, arm: int) -> Marginals:
+        """Several predictions for each row, which all come from one draw of this arm's weights."""
+        return Joint(self, WithIntercept(design) if self.intercept else design, arm)
 
     def update(self, arms: Ints, X: Matrix, y: Floats, weight: Floats) -> None:
         X = self._with_intercept(X)
@@ -50,7 +54,7 @@ class Gaussian(Posterior):
                 batch = (batch[0], *pseudo_observations(self.link, problem, *batch[1:]))
             self._absorb(arm, *batch)
 
-    def noise(self) -> tuple[Floats, Floats] | None:
+    def noise(self, arms: Selection = ALL) -> tuple[Floats, Floats] | None:
         """The posterior (a, b) of sigma^2 as columns, where it is unknown."""
         return None
 
@@ -67,15 +71,21 @@ class Gaussian(Posterior):
         """The posterior mean of these weights."""
 
     @abstractmethod
-    def weight_errors(self, columns: Ints, rng: np.random.Generator, count: int) -> Floats:
-        """Centred draws of these weights of arm 0, of shape (columns, count)."""
+    def covariance(self, arm: int) -> Matrix:
+        """The posterior covariance of the weights, in units of sigma^2."""
 
     @abstractmethod
-    def design_variance(self, design: Design) -> Floats:
-        """The variance of a design's predictions under arm 0's weights."""
+    def weight_errors(
+        self, arm: int, columns: Ints, rng: np.random.Generator, count: int
+    ) -> Floats:
+        """Centred draws of these weights, of shape (columns, count)."""
 
     @abstractmethod
-    def _predict(self, X: Matrix) -> tuple[Floats, Floats]:
+    def design_variance(self, arm: int, design: Design) -> Floats:
+        """The variance of a design's predictions."""
+
+    @abstractmethod
+    def _predict(self, X: Matrix, arms: Selection) -> tuple[Floats, Floats]:
         """The mean and variance of x.weights, each of shape (arms, rows)."""
 
     @abstractmethod
@@ -90,29 +100,30 @@ class Gaussian(Posterior):
 class Joint(Marginals):
     """Predictions that share one draw of the weights within a row."""
 
-    def __init__(self, posterior: Gaussian, design: Design) -> None:
-        self.posterior, self.design = posterior, design
-        self.location = design.apply(posterior.weights(0, design.columns)[None, :, None])[:, :, 0]
+    def __init__(self, posterior: Gaussian, design: Design, arm: int) -> None:
+        self.posterior, self.design, self.arm = posterior, design, arm
+        self.location = design.apply(posterior.weights(arm, design.columns)[None, :, None])[:, :, 0]
+        self.noise = posterior.noise(slice(arm, arm + 1))
         self._predictor: Predictor | None = None
 
     def sample(self, rng: np.random.Generator, rows: int, size: int) -> Floats:
         posterior = self.posterior
-        weights = posterior.weight_errors(self.design.columns, rng, rows * size)
+        weights = posterior.weight_errors(self.arm, self.design.columns, rng, rows * size)
         errors = self.design.apply(weights.reshape(len(weights), rows, size).transpose(1, 0, 2))
-        return perturb(self.location, errors, posterior.noise(), posterior.link, rng)
+        return perturb(self.location, errors, self.noise, posterior.link, rng)
 
     def mean(self) -> Floats:
-        return self.location if self.posterior.link is None else self._apart().mean()
+        return self.location if self.posterior.link is None else self._separately().mean()
 
     def deviation(self) -> Floats:
-        return self._apart().deviation()
+        return self._separately().deviation()
 
     def quantile(self, level: float | Floats) -> Floats:
-        return self._apart().quantile(level)
+        return self._separately().quantile(level)
 
-    def _apart(self) -> Predictor:
+    def _separately(self) -> Predictor:
         if self._predictor is None:
             posterior = self.posterior
-            scale = np.sqrt(posterior.design_variance(self.design))
-            self._predictor = Predictor(self.location, scale, posterior.noise(), posterior.link)
+            scale = np.sqrt(posterior.design_variance(self.arm, self.design))
+            self._predictor = Predictor(self.location, scale, self.noise, posterior.link)
         return self._predictor

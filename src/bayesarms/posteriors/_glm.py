@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesarms._types import Floats, Matrix
+from bayesarms.core.types import Floats, Matrix
 from bayesarms.posteriors._links import Link
 
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(40)

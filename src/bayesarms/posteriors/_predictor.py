@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from bayesarms._types import Floats
+from bayesarms.core.types import Floats
 from bayesarms.posteriors._base import Marginals
 from bayesarms.posteriors._links import Link
 

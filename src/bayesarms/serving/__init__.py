@@ -1,6 +1,6 @@
 """Serve a bandit from many processes, over SQLite or PostgreSQL. It needs the `sql` extra."""
 
-from bayesarms._extras import require
+from bayesarms.core import require
 
 require("sqlalchemy", "sql")
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from bayesarms._extras import require
+from bayesarms.core import require
 
 T = TypeVar("T")
 

@@ -11,11 +11,9 @@ from uuid import UUID
 
 from sqlalchemy import URL
 
-from bayesarms import _checks
-from bayesarms._arms import Arm
-from bayesarms._types import Token
-from bayesarms.agents import Agent, Decision, Summary
-from bayesarms.agents._engine import Engine
+from bayesarms.agents import Agent, BaseAgent, Decision, Summary, engine_of
+from bayesarms.core import Arm, checks
+from bayesarms.core.types import Token
 from bayesarms.serving import _arms
 from bayesarms.serving._database import Database
 from bayesarms.serving._log import Log, read_log
@@ -53,7 +51,7 @@ class DurableAgent(Generic[Token]):
 
     def __init__(
         self,
-        agent: Engine[Token],
+        agent: BaseAgent[Token],
         url: str | URL = "sqlite:///bandits.db",
         *,
         name: str = "default",
@@ -64,11 +62,11 @@ class DurableAgent(Generic[Token]):
         migrate: bool = False,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        if not isinstance(agent, Engine):
+        if not isinstance(agent, BaseAgent):
             raise TypeError(f"agent must be one of bayesarms' three agents, got {agent!r:.80}")
-        self._window = _checks.optional(_period)("reward_window", reward_window)
+        self._window = checks.optional(_period)("reward_window", reward_window)
         self._interval, self._clock = _period("sync_interval", sync_interval, zero=True), clock
-        self._template = Template(agent, _checks.optional(_period)("half_life", half_life))
+        self._template = Template(agent, checks.optional(_period)("half_life", half_life))
         self._contextual = not isinstance(agent, Agent)
         self._store = Store(Database(url), _text("name", name))
         silence = () if reward_window is None else (default_reward,)
@@ -146,7 +144,7 @@ class DurableAgent(Generic[Token]):
         tokens, members = self._template.tokens(row.tokens), self._worker.replica.members
         if not all(token in members for token in tokens):
             members = self._worker.reload().members
-        value = write_reward([members[token] for token in tokens], y)
+        value = write_reward(members, tokens, y)
         if row.reward is None:
             if self._store.reward(id_, value, self._now()):
                 return True
@@ -169,7 +167,9 @@ class DurableAgent(Generic[Token]):
     def summary(self, X: Any = None, *, level: float = 0.95) -> Summary[Token]:
         """Who is winning, after a sync. A contextual agent takes one row of X."""
         self.sync()
-        return self._worker.replica.agent._summary(self._request(X, None), level)
+        engine = engine_of(self._worker.replica.agent)
+        with engine.lock:
+            return engine.summarise(self._request(X, None), level)
 
     def snapshot(self) -> Any:
         """An ordinary agent with all that is known after a sync, to save, evaluate or simulate."""
@@ -182,7 +182,7 @@ class DurableAgent(Generic[Token]):
         """The decisions that have been learned, after a sync; of slates, the arm in one slot."""
         if since is not None and not isinstance(since, datetime):
             raise TypeError(f"since must be a datetime, got {since!r}")
-        slot = _checks.integer("slot", slot, least=0)
+        slot = checks.integer("slot", slot, least=0)
         self.sync()
         batches = self._store.learned(since.timestamp() if since else 0.0)
         return read_log(batches, self._template.reader, slot)
@@ -221,7 +221,7 @@ class DurableAgent(Generic[Token]):
         return f"DurableAgent({agent!r}, {store.database.label!r}, name={store.name!r})"
 
     def _now(self) -> float:
-        return _checks.number("clock()", self._clock(), 0, 1e10)
+        return checks.number("clock()", self._clock(), 0, 1e10)
 
     def _request(self, X: Any, n: int | None) -> Any:
         """What the agent takes first: the contexts, or a number of rows."""
@@ -238,15 +238,15 @@ class DurableAgent(Generic[Token]):
         request = self._request(X, n)
         if not self._contextual:
             if type(request) is int and request == 1:
-                top_k = None if top_k is None else _checks.integer("top_k", top_k)
+                top_k = None if top_k is None else checks.integer("top_k", top_k)
                 return [replica.draw(top_k, available)], [None]
-            chosen = replica.agent._decide(request, top_k, available)
+            chosen = replica.decide(request, top_k, available)
             return chosen, [None] * len(chosen)
         if not (texts := write_rows(X, replica.columns)):
             return [], []
         logged = read_rows(texts)  # decide on just what will be learned from
-        chosen = replica.agent._decide(logged, top_k, available)
-        if replica.agent._model.columns == replica.columns:
+        chosen = replica.decide(logged, top_k, available)
+        if engine_of(replica.agent).model.columns == replica.columns:
             return chosen, texts
         self._worker.change(lambda state: state.bind(logged))
         return self._choose(self._worker.replica, X, n, top_k, available)

@@ -6,18 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from bayesarms._arms import Arm
-from bayesarms._contexts import Columns
-from bayesarms.agents._engine import Engine
-from bayesarms.agents._separate import Separate
-from bayesarms.agents._shared import Shared
-from bayesarms.agents._storage._parts import is_builtin, parameters
-from bayesarms.agents._storage._saving import transformer_of
-from bayesarms.agents._storage._values import NotLentError
+from bayesarms.agents import BaseAgent, engine_of
+from bayesarms.core import Arm, Columns, read_transformed
+from bayesarms.learners import stackable_of
+from bayesarms.models import SeparateModel, SharedModel
 from bayesarms.serving._arms import add, alike
 from bayesarms.serving._rows import read_rows
 from bayesarms.serving._state import State, Template
 from bayesarms.serving._store import Stored
+from bayesarms.storage import NotLentError, is_builtin, parameters
 
 _AFRESH = "To start afresh, use another name"
 
@@ -53,7 +50,12 @@ def _other_width(state: State, context: str | None) -> list[str]:
     if not (state.features and context):
         return []
     try:
-        features = state.count_features(state.agent._read(read_rows([context])), 0)
+        model, X = engine_of(state.agent).model, read_rows([context])
+        if model.transformer is None:
+            features = state.count_features(model.read(X), 0)
+        else:
+            contexts = read_transformed(X, model.columns, model.transformer, None)
+            features = state.count_features(contexts, 0)
     except Exception:  # one old row that a user's code now refuses must not stop a restart
         return []
     return (
@@ -61,16 +63,16 @@ def _other_width(state: State, context: str | None) -> list[str]:
     )
 
 
-def _clashes(state: State, code: Engine[Any]) -> Iterator[str]:
+def _clashes(state: State, code: BaseAgent[Any]) -> Iterator[str]:
     """Differences that would change what the stored evidence means."""
-    old, new = state.agent._model, code._model
+    old, new = engine_of(state.agent).model, engine_of(code).model
     for role, stored, given in _learners(state, code):
-        if stored._member._kind() != given._member._kind() or not alike(
+        if stackable_of(stored).stack_key() != stackable_of(given).stack_key() or not alike(
             stored.learner, given.learner, priors=False
         ):
             yield f"{role} is {stored.learner!r}, not {given.learner!r}"
-    transformer = transformer_of(code)
-    if (transformer is None) != (transformer_of(state.agent) is None):
+    transformer = new.transformer
+    if (transformer is None) != (old.transformer is None):
         yield "it has no transformer" if transformer is not None else "it has a transformer"
     names = getattr(transformer, "feature_names_in_", None)
     columns = new.columns if names is None else Columns(len(names), tuple(names))
@@ -78,18 +80,18 @@ def _clashes(state: State, code: Engine[Any]) -> Iterator[str]:
         named = old.columns.names and columns.names
         if old.columns != columns if named else old.columns.width != columns.width:
             yield f"it has {old.columns}, not {columns}"
-    if isinstance(old, Shared) and isinstance(new, Shared):
-        if old.builtin != new.builtin:
+    if isinstance(old, SharedModel) and isinstance(new, SharedModel):
+        if old.has_layout and not new.has_layout:
             yield "its arm_featurizer is of another kind"
-        for option in ("traits", "names", "interactions", "identity"):
+        for option in ("table_width", "names", "interactions", "identity") * old.has_layout:
             stored, given = getattr(old.layout, option), getattr(new.layout, option)
             if stored != given:
                 yield f"its arm features have {option}={stored!r}, not {given!r}"
 
 
-def _differences(state: State, code: Engine[Any]) -> Iterator[str]:
+def _differences(state: State, code: BaseAgent[Any]) -> Iterator[str]:
     """Differences that `_migrate` can settle with no loss."""
-    old, new = state.agent._model, code._model
+    old, new = engine_of(state.agent).model, engine_of(code).model
     yield from (f"it has no arm {token!r}" for token in new.arms if token not in old.arms)
     yield from (f"it still serves arm {token!r}" for token in _dropped(state, code))
     for role, stored, given in _learners(state, code):
@@ -98,33 +100,34 @@ def _differences(state: State, code: Engine[Any]) -> Iterator[str]:
     yield from (f"arm {token!r} has other features" for token, _ in _new_features(state, code))
 
 
-def _migrate(state: State, code: Engine[Any]) -> None:
+def _migrate(state: State, code: BaseAgent[Any]) -> None:
     """Take the code's arms, priors and features, and keep the evidence."""
+    old, new = engine_of(state.agent).model, engine_of(code).model
     for _, stored, given in _learners(state, code):
         if is_builtin(given.learner):
             stored.learner.set_params(**parameters(given.learner))
-    if isinstance(state.agent._model, Shared):
+    if isinstance(old, SharedModel):
         for token, row in _new_features(state, code):
-            state.agent._model.layout.add(token, row)
+            old.layout.add(token, row)
     state.retired += _dropped(state, code)
-    if isinstance(state.agent._model, Separate) and isinstance(code._model, Separate):
-        state.agent._model.refits = list(code._model.refits)
+    if isinstance(old, SeparateModel) and isinstance(new, SeparateModel):
+        old.fitted_priors = list(new.fitted_priors)
     before = {*state.declared}
-    for token, arm in code._model.arms.items():
-        if token not in state.agent._model.arms or (token not in before and token in state.retired):
+    for token, arm in new.arms.items():
+        if token not in old.arms or (token not in before and token in state.retired):
             add(state, code, arm, None)
-    state.declared = list(code._model.arms)
+    state.declared = list(new.arms)
 
 
-def _dropped(state: State, code: Engine[Any]) -> list[Any]:
-    known = {*code._model.arms, *state.retired}
+def _dropped(state: State, code: BaseAgent[Any]) -> list[Any]:
+    known = {*engine_of(code).model.arms, *state.retired}
     return [token for token in state.declared if token not in known]
 
 
-def _learners(state: State, code: Engine[Any]) -> Iterator[tuple[str, Arm[Any], Arm[Any]]]:
+def _learners(state: State, code: BaseAgent[Any]) -> Iterator[tuple[str, Arm[Any], Arm[Any]]]:
     """The arms that both sides have; for a shared model, one that stands for them all."""
-    old, new = state.agent._model, code._model
-    if isinstance(old, Shared) and isinstance(new, Shared):
+    old, new = engine_of(state.agent).model, engine_of(code).model
+    if isinstance(old, SharedModel) and isinstance(new, SharedModel):
         yield "its learner", Arm(None, learner=old.learner), Arm(None, learner=new.learner)
         return
     for token, arm in new.arms.items():
@@ -132,9 +135,11 @@ def _learners(state: State, code: Engine[Any]) -> Iterator[tuple[str, Arm[Any], 
             yield f"the learner of arm {token!r}", old.arms[token], arm
 
 
-def _new_features(state: State, code: Engine[Any]) -> list[tuple[Any, Any]]:
-    old, new = state.agent._model, code._model
-    if not (isinstance(old, Shared) and isinstance(new, Shared) and new.layout.traits):
+def _new_features(state: State, code: BaseAgent[Any]) -> list[tuple[Any, Any]]:
+    old, new = engine_of(state.agent).model, engine_of(code).model
+    if not (
+        isinstance(old, SharedModel) and isinstance(new, SharedModel) and new.layout.table_width
+    ):
         return []
     rows = ((token, new.layout.catalogue[token]) for token in new.arms if token in old.arms)
     return [(t, row) for t, row in rows if not np.array_equal(old.layout.catalogue[t], row)]

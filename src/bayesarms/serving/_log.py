@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesarms import _checks
-from bayesarms._types import Floats
-from bayesarms.agents._storage._values import Reader
+from bayesarms.core import checks
+from bayesarms.core.types import Floats
 from bayesarms.serving._rewards import read_slots
 from bayesarms.serving._rows import read_rows
 from bayesarms.serving._store import Row
+from bayesarms.storage import Reader
 
 _KEYS = ("arm", "reward", "probability", "X")
 
@@ -64,6 +64,6 @@ def read_log(batches: Iterable[Sequence[Row]], reader: Reader, slot: int) -> Log
                 ids.append(row.id)
                 times.append(row.decided_at)
     X = read_rows(contexts) if contexts and contexts[0] is not None else None
-    if isinstance(X, list) and _checks.is_column(X[0]):
-        X = _checks.array(X)
-    return Log(arm, _checks.array(reward), np.array(probability), X, ids, np.array(times))
+    if isinstance(X, list) and checks.is_column(X[0]):
+        X = checks.array(X)
+    return Log(arm, checks.array(reward), np.array(probability), X, ids, np.array(times))

@@ -1,15 +1,15 @@
 """Check a reward when it arrives, so that learning never meets one that it must refuse."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from bayesarms import _checks
-from bayesarms.agents._storage._values import Reader, Writer
-from bayesarms.learners import DirichletCategorical
-from bayesarms.learners._stack import Member
+from bayesarms.agents import slate_outcomes
+from bayesarms.core import checks
+from bayesarms.learners import Stackable, check_outcomes
 from bayesarms.serving._rows import to_json
 from bayesarms.serving._store import Row
+from bayesarms.storage import Reader, Writer
 
 Reason = Literal["unknown", "invalid", "conflict", "late"]
 
@@ -30,22 +30,20 @@ class RewardError(ValueError):
         return str(self.args[0])
 
 
-def write_reward(members: Sequence[Member], y: Any) -> str:
+def write_reward(members: Mapping[Any, Stackable], slate: Sequence[Any], y: Any) -> str:
     """One outcome for each slot's learner, as text that is the same whenever the outcomes are."""
-    given = _checks.array(y)
     try:
-        if given.size != len(members) or given.squeeze().ndim > 1:
-            raise ValueError(f"y must have shape ({len(members)},), one a slot, got {given.shape}")
-        return to_json([outcome(*pair) for pair in zip(members, given.flat, strict=True)])
+        pairs = zip(slate, slate_outcomes(y, slate, members), strict=True)
+        return to_json([outcome(members[token], value) for token, value in pairs])
     except ValueError as error:
         raise RewardError(str(error), "invalid") from None
 
 
-def outcome(member: Member, y: Any) -> Any:
+def outcome(member: Stackable, y: Any) -> Any:
     """A checked outcome, ready for JSON."""
-    (encoded,) = member._encode(_checks.array(y).reshape(1))
-    if isinstance(member, DirichletCategorical):
-        return Writer().token(list(member.alphas)[encoded.argmax()])
+    (encoded,) = check_outcomes(member, checks.array(y).reshape(1))
+    if classes := member.outcome_classes:
+        return Writer().token(classes[encoded.argmax()])
     return float(encoded) + 0.0  # -0.0 becomes 0.0
 
 

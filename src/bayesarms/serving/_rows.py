@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bayesarms import _checks
-from bayesarms._contexts import Columns, _match_names, as_frame, count_rows
-from bayesarms.agents._storage._values import NotPlainError, Reader, Writer
+from bayesarms.core import Columns, as_frame, checks, count_rows, match_columns
+from bayesarms.storage import NotPlainError, Reader, Writer
 
 MOST_CATEGORIES = 100
 """Every row logs its columns' categories, so a column with more is logged as plain values."""
@@ -29,9 +28,9 @@ def write_rows(X: Any, expected: Columns | None) -> list[str]:
     elif isinstance(X, list | tuple):
         rows = [{"kind": "list", "values": row} for row in X]
     elif as_frame(X) is not None:
-        rows = _frame_rows(_match_names(X, expected)[0])
+        rows = _frame_rows(match_columns(X, expected)[0])
     else:
-        array = _checks.array(X)
+        array = checks.array(X)
         rows = [{"kind": "array", "values": row} for row in array.tolist()]
     try:
         return [to_json({name: _WRITER.value(part) for name, part in row.items()}) for row in rows]
@@ -50,7 +49,7 @@ def read_rows(texts: Sequence[str]) -> Any:
         alike = all(row.get("types") == frame["types"] for row in rows)
         index = [row.get("index") for row in rows]
         return _frame(frame, list(zip(*values, strict=True)), index, alike)
-    return _checks.array(values) if "array" in kinds else values
+    return checks.array(values) if "array" in kinds else values
 
 
 def _sparse_rows(X: Any) -> list[dict[str, Any]]:
@@ -68,7 +67,7 @@ def _sparse(rows: list[dict[str, Any]], width: int) -> Any:
     at = [column for row in rows for column in row.get("at", range(width))]
     values = [value for row in rows for value in row["values"]]
     ends = np.cumsum([0, *(len(row["values"]) for row in rows)])
-    return sparse.csr_array((_checks.array(values), at, ends), shape=(len(rows), width))
+    return sparse.csr_array((checks.array(values), at, ends), shape=(len(rows), width))
 
 
 def _frame_rows(X: Any) -> list[dict[str, Any]]:

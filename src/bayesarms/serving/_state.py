@@ -3,32 +3,26 @@
 import json
 import logging
 from collections.abc import Iterable, Sequence
-from copy import copy
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from bayesarms import _checks
-from bayesarms._contexts import Contexts
-from bayesarms.agents._credit import credit_named
-from bayesarms.agents._engine import Engine
-from bayesarms.agents._shared import Shared
-from bayesarms.agents._storage._loading import labels, restore
-from bayesarms.agents._storage._saving import dump
-from bayesarms.agents._storage._values import Reader, Writer
-from bayesarms.policies import ThompsonSampling
+from bayesarms.agents import BaseAgent, engine_of, named_feedback, twin_of
+from bayesarms.core import Contexts, checks
+from bayesarms.models import SharedModel
 from bayesarms.serving._rewards import read_slots
 from bayesarms.serving._rows import read_rows, to_json
 from bayesarms.serving._store import Row, Stored
+from bayesarms.storage import Reader, Writer, dump, lent_objects, restore
 
 logger = logging.getLogger("bayesarms.serving")
 
 
 @dataclass
 class State:
-    agent: Engine[Any]
+    agent: BaseAgent[Any]
     declared: list[Any]  # the arms of the code, rather than of add_arm
     retired: list[Any]
     aged_at: float  # the time up to which the evidence has been decayed
@@ -36,21 +30,21 @@ class State:
     version: int = 0
 
     def stored(self) -> Stored:
-        bare = copy(self.agent)  # how to choose is up to each worker
-        bare.policy, bare.rng, bare.min_probability = ThompsonSampling(), None, 0.0
+        content = dump(self.agent, choices=False)  # how to choose is up to each worker
         declared, retired = write_tokens(self.declared), write_tokens(self.retired)
-        return Stored(self.version, self.aged_at, self.features, declared, retired, dump(bare))
+        return Stored(self.version, self.aged_at, self.features, declared, retired, content)
 
     def bind(self, X: Any) -> None:
         """Fix the columns of X for every worker."""
-        self.agent._bind(self.agent._read(X))
+        engine = engine_of(self.agent)
+        engine.bind(engine.read(X))
 
     def count_features(self, contexts: Contexts, place: int) -> int:
         """The width of the first context, after any transformer or featurizer function."""
-        model = self.agent._model
-        if isinstance(model, Shared) and not model.builtin:
-            return int(model.pairs(contexts.take(np.array([0])), np.array([place])).shape[1])
-        return 0 if contexts.matrix is None else int(contexts.matrix.shape[1])
+        model, matrix = engine_of(self.agent).model, contexts.features.matrix
+        if isinstance(model, SharedModel) and not model.has_layout:
+            matrix = model.pairs(contexts.take(np.array([0])), np.array([place]))[1].matrix
+        return 0 if matrix is None else int(matrix.shape[1])
 
     def age(self, now: float, half_life: float | None) -> None:
         if now > self.aged_at:
@@ -62,9 +56,9 @@ class State:
 class Template:
     """What the code brings to a stored state: its functions, its policy and its half-life."""
 
-    def __init__(self, agent: Engine[Any], half_life: float | None) -> None:
-        self.agent, self.half_life = copy(agent), half_life
-        self.reader = Reader(tokens=labels(agent))
+    def __init__(self, agent: BaseAgent[Any], half_life: float | None) -> None:
+        self.agent, self.half_life = twin_of(agent), half_life
+        self.reader = Reader(tokens=lent_objects(agent))
 
     def first(self, now: float) -> Stored:
         return State(self.agent, [arm.action_token for arm in self.agent.arms], [], now).stored()
@@ -102,22 +96,22 @@ class Template:
         return stored, failures
 
     def _teach(self, state: State, rows: Sequence[Row]) -> None:
-        agent, (tokens, chances, outcomes) = state.agent, read_slots(rows, self.reader)
+        engine, (tokens, chances, outcomes) = engine_of(state.agent), read_slots(rows, self.reader)
         owner = np.repeat(np.arange(len(rows)), [len(slate) for slate in tokens])
         weight = None
         if self.half_life:  # an outcome is as old as its decision, whenever it is learned
             ages = state.aged_at - np.array([row.decided_at for row in rows])
             weight = 0.5 ** (np.maximum(ages, 0) / self.half_life)[owner]
         X = len(rows) if rows[0].context is None else read_rows([row.context for row in rows])
-        y = _checks.array(list(chain(*outcomes)))
-        credit = credit_named(agent._model.roster, list(chain(*tokens)), y, weight)
-        credit = credit._replace(chances=np.array(list(chain(*chances))))
-        contexts = agent._read(X).take(owner)
-        features = state.count_features(contexts, credit.places[0])
+        y = checks.array(list(chain(*outcomes)))
+        contexts = engine.read(X).take(owner)
+        feedback = named_feedback(engine.model.roster, contexts, y, weight, list(chain(*tokens)))
+        features = state.count_features(contexts, feedback.arms[0])
         if state.features and features != state.features:
             raise ValueError(f"The code makes {features} features, but {state.features} are stored")
         state.features = features
-        agent._learn(credit, contexts)
+        feedback.probabilities = np.array(list(chain(*chances)))
+        engine.learn(feedback)
 
 
 def write_tokens(tokens: Iterable[Any]) -> str:

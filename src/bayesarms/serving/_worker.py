@@ -5,8 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from bayesarms._locks import Guard
-from bayesarms.agents._storage._values import NotLentError
+from bayesarms.core import Guard
 from bayesarms.serving import _arms
 from bayesarms.serving._fitting import fit_code
 from bayesarms.serving._replica import Replica
@@ -14,6 +13,7 @@ from bayesarms.serving._rewards import outcome
 from bayesarms.serving._rows import to_json
 from bayesarms.serving._state import State, Template, logger
 from bayesarms.serving._store import Store, Stored
+from bayesarms.storage import NotLentError
 
 
 class Worker:
@@ -91,7 +91,7 @@ class Worker:
         replica = Replica(self.template, stored)
         if self.template.half_life:
             replica.agent.decay(decay_rate=1.0)  # a user's learner may not know how
-        kinds = {member._kind(): member for member in replica.members.values()}
+        kinds = {member.stack_key(): member for member in replica.members.values()}
         for member in kinds.values() if self.silence else ():
             try:
                 outcome(member, *self.silence)

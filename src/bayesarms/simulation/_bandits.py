@@ -1,15 +1,14 @@
 """Problems to play: each says what every arm is expected to pay, and draws what it does pay."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import repeat
 from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
 
-from bayesarms import _checks
-from bayesarms._contexts import count_rows, take_rows
-from bayesarms._types import LARGEST, Floats, Ints
+from bayesarms.core import as_frame, checks, count_rows, labels, match_columns, take_rows
+from bayesarms.core.types import LARGEST, Floats, Ints, Numbers, Outcomes, Table
 
 
 class Bandit(Protocol):
@@ -26,24 +25,32 @@ class Bandit(Protocol):
 
 
 class _Fixed:
-    """Arms whose means are given: one row for all runs, or one row a run."""
+    """Arms whose means are given: one row for all runs, or one row per run."""
 
     def __init__(self, name: str, means: Any, low: float, high: float) -> None:
-        given = _checks.array(means)
+        record = labels.read_record(means) if as_frame(means) is None else None
+        means, columns = match_columns(means, None, name, as_lists=True)
+        names = record[0] if record else columns and list(columns.names or ())
+        self.tokens = (
+            names
+            if names and (isinstance(means, Mapping) or not labels.is_default(names))
+            else None
+        )
+        given = checks.array(record[1]).T if record else checks.array(means)
         if given.ndim not in (1, 2) or not given.size:
             raise ValueError(f"{name} must have shape (arms,) or (runs, arms), got {given.shape}")
         rows = np.indices(given.shape)[0].ravel()
         self._means = (
-            _checks.within(name, given.ravel(), low, high, rows).reshape(given.shape).copy()
+            checks.within(name, given.ravel(), low, high, rows).reshape(given.shape).copy()
         )
-        self._runs = len(given) if given.ndim == 2 else None
+        self.runs = len(given) if given.ndim == 2 else None
 
     def rounds(self, runs: Ints, rng: np.random.Generator) -> Iterator[tuple[None, Floats]]:
         """The same means at every step."""
         return repeat((None, self._start(runs)))
 
     def _start(self, runs: Ints) -> Floats:
-        means = self._means[runs] if self._runs else np.tile(self._means, (len(runs), 1))
+        means = self._means[runs] if self.runs else np.tile(self._means, (len(runs), 1))
         return np.asfortranarray(means)  # the order in which each run's best is quickly found
 
 
@@ -56,15 +63,15 @@ class BernoulliBandit(_Fixed):
             counts them all.
     """
 
-    def __init__(self, rates: Any, *, trials: int = 1) -> None:
+    def __init__(self, rates: Numbers, *, trials: int = 1) -> None:
         super().__init__("rates", rates, 0, 1)
-        self._trials = _checks.integer("trials", trials)
+        self.trials = checks.integer("trials", trials)
 
     def outcomes(self, means: Floats, rng: np.random.Generator) -> Floats:
         """The share of trials that paid."""
-        if self._trials == 1:
+        if self.trials == 1:
             return (rng.random(len(means)) < means).astype(float)
-        return np.asarray(rng.binomial(self._trials, means) / self._trials)
+        return np.asarray(rng.binomial(self.trials, means) / self.trials)
 
 
 class DriftingBandit(BernoulliBandit):
@@ -75,9 +82,9 @@ class DriftingBandit(BernoulliBandit):
         drift: The standard deviation of one step of the walk.
     """
 
-    def __init__(self, rates: Any, drift: float = 0.01) -> None:
+    def __init__(self, rates: Numbers, drift: float = 0.01) -> None:
         super().__init__(rates)
-        self._drift = _checks.fraction("drift", drift)
+        self._drift = checks.fraction("drift", drift)
 
     def rounds(self, runs: Ints, rng: np.random.Generator) -> Iterator[tuple[None, Floats]]:
         """Rates that move after every step."""
@@ -95,9 +102,9 @@ class GaussianBandit(_Fixed):
         noise: The standard deviation of the noise.
     """
 
-    def __init__(self, means: Any, noise: float = 1.0) -> None:
+    def __init__(self, means: Numbers, noise: float = 1.0) -> None:
         super().__init__("means", means, -LARGEST, LARGEST)
-        self._noise = _checks.number("noise", noise, 0)
+        self._noise = checks.number("noise", noise, 0)
 
     def outcomes(self, means: Floats, rng: np.random.Generator) -> Floats:
         """The means, with noise."""
@@ -105,7 +112,7 @@ class GaussianBandit(_Fixed):
 
 
 class ClassificationBandit:
-    """A labelled table as a contextual bandit: one arm a class, which pays 1 if it is the row's.
+    """A labelled table as a contextual bandit: one arm per class, which pays 1 if it is the row's.
 
     Each run plays the rows in an order of its own, and shuffles them again when they run out.
 
@@ -117,16 +124,17 @@ class ClassificationBandit:
         classes: The classes in sorted order, which is the order of the arms.
     """
 
-    def __init__(self, X: Any, y: Any) -> None:
-        _checks.aligned(y=y, X=X)
-        labels = _checks.column("y", y)
-        _checks.same_length(len(labels), "y", X=count_rows(X))
-        missing = [label is None or label != label for label in labels.tolist()]
+    def __init__(self, X: Table, y: Outcomes) -> None:
+        labels.check_aligned(y=y, X=X)
+        given = checks.column("y", y)
+        checks.same_length(len(given), "y", X=count_rows(X))
+        missing = [label is None or label != label for label in given.tolist()]
         if any(missing) or not missing:
             row = missing.index(True) if missing else 0
             raise ValueError(f"y must give a class for every row, but row {row} has none")
-        classes, self._labels = np.unique(labels, return_inverse=True)
+        classes, self._labels = np.unique(given, return_inverse=True)
         self.classes: list[Any] = classes.tolist()
+        self.tokens = self.classes
         self._X = sparse.csr_array(X) if sparse.issparse(X) else X
 
     def rounds(self, runs: Ints, rng: np.random.Generator) -> Iterator[tuple[Any, Floats]]:

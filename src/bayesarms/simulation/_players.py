@@ -6,16 +6,23 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from bayesarms._beliefs import Group, Source
-from bayesarms._contexts import Columns, Contexts, NoContexts
-from bayesarms._types import CELLS, Floats, Ints
-from bayesarms._views import Live
-from bayesarms.agents import Agent
-from bayesarms.agents._engine import Engine
-from bayesarms.learners._stack import Stack, snapshot
-from bayesarms.policies import _choosing
-from bayesarms.policies._custom import CustomRule, as_rule
-from bayesarms.posteriors._base import Marginals
+from bayesarms.agents import Agent, BaseAgent, Chooser, choose_to_learn, engine_of, learn
+from bayesarms.core import (
+    CHOOSING,
+    Columns,
+    Contexts,
+    Feedback,
+    NoContexts,
+    Request,
+    Roster,
+    Undo,
+    declared,
+    reward_of,
+)
+from bayesarms.core.types import ALL, Floats, Ints, Selection
+from bayesarms.learners import Adapter, check_outcomes, copy_to_stack
+from bayesarms.models import CandidateView, Parts, Source, Tallies
+from bayesarms.posteriors import Marginals
 
 
 class Player(Protocol):
@@ -33,78 +40,93 @@ class Player(Protocol):
         """The estimated and the true worth of each arm at the end, given the last step's."""
 
 
-def can_stack(agent: Engine[Any]) -> bool:
-    """Whether runs can share arrays: built-in parts throughout, one family, and no context."""
-    if type(agent) is not Agent or isinstance(as_rule(agent.policy, False), CustomRule):
+def can_stack(agent: BaseAgent[Any]) -> bool:
+    """Whether runs can share arrays: no context, an anonymous policy, and one stack of learners."""
+    kind, model = type(agent), engine_of(agent).model
+    if any(getattr(kind, name) is not getattr(Agent, name) for name in ("pull", "update", "decay")):
         return False
-    arms = agent.arms
-    plain = all(arm.learner is arm._member and arm.reward_function is None for arm in arms)
-    return plain and len({arm._member._kind() for arm in arms}) == 1
+    first, *others = model.learners()
+    return (
+        declared(agent.policy, "anonymous", *CHOOSING) is True
+        and model.roster.has_reward_function is None
+        and not isinstance(first, Adapter)
+        and all(other.stack_key() == first.stack_key() for other in others)
+        and first.make_posterior([first], Columns(1)).independent
+    )
 
 
 class Stacked:
-    """Runs as rows of stacks, through the agent's own policy and family of posteriors."""
+    """Runs as the rows of one request, which goes through the routes that an agent's does."""
 
-    def __init__(self, agent: Engine[Any], runs: int, rng: np.random.Generator) -> None:
-        self.rule, self.floor, self.rng = as_rule(agent.policy, False), agent.min_probability, rng
-        self.member = agent.arms[0]._member
-        # Each part is small enough that the policy takes all its runs at once.
-        step = CELLS // (len(agent.arms) * (self.rule.samples_needed or 1)) or 1
-        if self.rule._closed_form(Live(_Runs(agent, 1), NoContexts(1), None, rng), 1):
-            step = CELLS // len(agent.arms) or 1
-        starts = range(0, runs, step)
-        self.parts = [(slice(i, i + step), _Runs(agent, min(step, runs - i))) for i in starts]
-        self.runs = runs
+    def __init__(self, agent: BaseAgent[Any], runs: int, rng: np.random.Generator) -> None:
+        self.policy, self.source = deepcopy(agent.policy), _Runs(agent, runs)
+        self.run = np.arange(runs)
+        self.request = Request(Contexts(None, self.run, runs, None))
+        self.chooser = Chooser(self.policy, self.source, agent.min_probability, rng, self.request)
 
     def choose(self, X: Any) -> tuple[Ints, Any]:
-        places, importance = np.empty(self.runs, dtype=np.intp), np.ones(self.runs)
-        for runs, part in self.parts:
-            view: Live[Any] = Live(part, part.contexts, None, self.rng)
-            if self.rule._importance is None:
-                slates = _choosing.choose(self.rule, view, 1, self.floor)
-            else:
-                slates, chances = _choosing.decide(self.rule, view, 1, self.floor)
-                importance[runs] = self.rule._importance(chances[:, 0])
-            places[runs] = slates[:, 0]
-        return places, (places, importance)
+        slates, probabilities = choose_to_learn(self.chooser)
+        return slates[:, 0], (slates[:, 0], None if probabilities is None else probabilities[:, 0])
 
     def learn(self, receipt: Any, y: Floats, trials: int) -> None:
-        (places, importance), y = receipt, self.member._encode(y)
-        for runs, part in self.parts:
-            rows = places[runs] * len(part.index) + part.index
-            part.stack.update(rows, part.ones, y[runs], trials * part.ones[:, 0], importance[runs])
+        (arms, probabilities), weights = receipt, np.full(len(y), float(trials))
+        feedback = Feedback(arms, self.request.contexts, y, weights, self.run, probabilities)
+        learn(self.policy, self.source, feedback)
 
     def decay(self, factor: float) -> None:
-        for _, part in self.parts:
-            part.stack.decay(factor)
+        self.source.stack.decay(Undo(), factor)
 
     def worth(self, X: Any, means: Floats) -> Floats:
         return means
 
     def assess(self, truth: Floats) -> tuple[Floats, Floats]:
-        return np.hstack([part.belief(part.contexts).mean() for _, part in self.parts]).T, truth
+        return CandidateView(
+            self.source, self.request.contexts, ALL, self.chooser.rng
+        ).means.T, truth
 
 
 class _Runs(Source):
-    """Copies of an agent's arms in one stack, arm after arm, shown to a policy with a run a row."""
+    """Copies of an agent's arms in one stack, arm after arm. A row's context is a run number."""
 
-    def __init__(self, agent: Engine[Any], runs: int) -> None:
-        arms = agent.arms
-        super().__init__(arms, [Group(arms, range(len(arms)), exact=True)])
-        self.stack: Stack = snapshot([a._member for a in arms for _ in range(runs)], Columns(1))
-        self.contexts, self.index, self.ones = NoContexts(runs), np.arange(runs), np.ones((runs, 1))
+    def __init__(self, agent: BaseAgent[Any], runs: int) -> None:
+        model = engine_of(agent).model
+        self._roster, learners = model.roster, model.learners()
+        self.stack = copy_to_stack([each for each in learners for _ in range(runs)], Columns(1))
+        self.learner, self.rows = learners[0], np.arange(len(learners) * runs).reshape(-1, runs)
 
-    def marginals(self, contexts: Contexts) -> list[Marginals]:
-        return [_ByRun(self.stack.posterior.at(contexts.matrix), (len(self.arms), contexts.rows))]
+    @property
+    def roster(self) -> Roster:
+        return self._roster
 
-    def tallies(self) -> list[tuple[Floats, Floats]]:
-        shape = (len(self.arms), -1)
-        return [(self.stack.count.reshape(shape), self.stack.total.reshape(shape))]
+    def outcomes(self, contexts: Contexts, arms: Selection) -> Parts:
+        marginals = self.stack.at(NoContexts(1), self._rows(contexts))
+        return [(ALL, _ByRun(marginals, (len(self.rows), contexts.rows)))]
+
+    def tallies(self, contexts: Contexts, arms: Selection) -> Tallies:
+        rows, shape = self._rows(contexts), (len(self.rows), contexts.rows)
+        return [(ALL, self.stack.count[rows].reshape(shape), self.stack.total[rows].reshape(shape))]
+
+    def observations(self, contexts: Contexts) -> float:
+        return float(self.stack.count[self.rows[:, 0]].sum())  # the same in every run
+
+    def learn(self, undo: Undo, feedback: Feedback, importance: Floats | None) -> None:
+        y, rows = (
+            check_outcomes(self.learner, feedback.outcomes),
+            self.rows[feedback.arms, feedback.rows],
+        )
+        self.stack.update(undo, rows, NoContexts(len(y)), y, feedback.weights, importance)
+
+    def _rows(self, contexts: Contexts) -> Selection:
+        """The stack's rows for these runs, arm after arm."""
+        runs = contexts.matrix
+        whole = len(runs) == self.rows.shape[1] and (runs == self.rows[0]).all()
+        return ALL if whole else self.rows[:, runs].ravel()
 
 
 class _ByRun(Marginals):
     def __init__(self, stacked: Marginals, shape: tuple[int, int]) -> None:
         self.stacked, self.shape = stacked, shape
+        self.exact_moments, self.exact_quantiles = stacked.exact_moments, stacked.exact_quantiles
 
     def sample(self, rng: np.random.Generator, rows: int, size: int) -> Floats:
         return self.stacked.sample(rng, 1, size).reshape(*self.shape, size)
@@ -116,51 +138,56 @@ class _ByRun(Marginals):
         return self.stacked.deviation().reshape(self.shape)
 
     def quantile(self, level: float | Floats) -> Floats:
-        return self.stacked.quantile(level).reshape(self.shape)
+        return self.stacked.quantile(level).reshape(*np.shape(level)[:1], *self.shape)
 
 
 class Single:
-    """One run of any agent, through `pull` and `update`."""
+    """One run of any agent, through its own `pull` and `update`."""
 
-    def __init__(self, agent: Engine[Any], runs: int, rng: np.random.Generator) -> None:
+    def __init__(self, agent: BaseAgent[Any], runs: int, rng: np.random.Generator) -> None:
         self.agent: Any = deepcopy(agent)
-        self.agent.rng, self.contextual = rng, not isinstance(agent, Agent)
-        self.priced = [
-            (place, arm)
-            for place, arm in enumerate(self.agent.arms)
-            if arm.reward_function and not hasattr(arm.learner, "alphas")  # it prices classes
+        self.agent.rng, self.engine = rng, engine_of(self.agent)
+        self.with_functions = [  # the function of an arm whose outcomes are classes takes no mean
+            (index, arm)
+            for index, arm in enumerate(self.agent.arms)
+            if arm.reward_function
+            and not self.engine.model.learner_of(arm.action_token).outcome_classes
         ]
-        self.recent: deque[tuple[Any, Floats]] = deque(maxlen=200 if self.contextual else 1)
+        self.recent: deque[tuple[Any, Floats]] = deque(maxlen=200 if self.engine.contextual else 1)
 
     def choose(self, X: Any) -> tuple[Ints, Any]:
         X = self._contexts(X)
         self.agent.pull(X)
-        latest = self.agent._thread.latest
+        latest = self.engine.thread.latest
+        assert latest is not None
         return latest.slates[:, 0], (latest, X)
 
     def learn(self, receipt: Any, y: Floats, trials: int) -> None:
-        self.agent._thread.latest, X = receipt  # a late reward goes to the pull that earned it
-        self.agent.update(*[X] * self.contextual, y, None if trials == 1 else trials)
+        self.engine.thread.latest, X = receipt  # a late reward goes to the pull that earned it
+        self.agent.update(*[X] * self.engine.contextual, y, None if trials == 1 else trials)
 
     def decay(self, factor: float) -> None:
         self.agent.decay(decay_rate=factor)
 
     def worth(self, X: Any, means: Floats) -> Floats:
         X, values = self._contexts(X), means.copy()
-        contexts: Any = self.agent._read(X) if self.priced else None
-        for place, arm in self.priced:
-            values[:, place] = arm._value(means[None, :, place].copy(), contexts)[0]
+        contexts: Any = self.engine.read(X) if self.with_functions else None
+        for index, arm in self.with_functions:
+            values[:, index] = reward_of(arm, means[None, :, index].copy(), contexts)[0]
         self.recent.append((X, values))
         return values
 
     def assess(self, truth: Floats) -> tuple[Floats, Floats]:
         """With contexts, both are averages over the last 200."""
-        views = (self.agent._look(X, None, None, self.agent.rng)[1] for X, _ in self.recent)
-        estimates = np.mean([view.means.T for view in views], axis=0)
-        return estimates, np.mean([values for _, values in self.recent], axis=0)
+        engine = self.engine
+        estimates = [
+            CandidateView(engine.model, engine.read(X), ALL, engine.rng).means.T
+            for X, _ in self.recent
+        ]
+        return np.mean(estimates, axis=0), np.mean([values for _, values in self.recent], axis=0)
 
     def _contexts(self, X: Any) -> Any:
         """What the agent's `pull` takes."""
-        if not self.contextual:
+        if not self.engine.contextual:
             return 1
         return np.ones((1, 1)) if X is None else X

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesarms import _plots, _tables
-from bayesarms._types import Floats
+from bayesarms.core import display
+from bayesarms.core.types import Floats
+from bayesarms.simulation._plot import Curves, plot_simulation
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SimulationResult:
-    """Arrays by agent's name, with a row a run. It prints as a table of the final regret.
+    """Arrays by agent's name, with a row per run. It prints as a table of the final regret.
 
     Attributes:
         regret: The expected reward lost against each step's best arm, summed so far: (runs, steps).
@@ -38,7 +39,7 @@ class SimulationResult:
             return np.asarray(np.take_along_axis(values[name], orders[name], axis=1).mean(axis=0))
 
         curves = [
-            _plots.Curves(
+            Curves(
                 str(name),
                 regret.mean(axis=0),
                 np.nan_to_num(_standard_error(regret)),
@@ -48,15 +49,15 @@ class SimulationResult:
             for name, regret in self.regret.items()
         ]
         first, *others = np.unique(np.vstack(list(orders.values())), axis=0).tolist()
-        ticks = None if others else [str(self._tokens[place]) for place in first]
+        ticks = None if others else [str(self._tokens[index]) for index in first]
         truth = np.mean([by_rank(self.truth, name) for name in self.truth], axis=0)
-        return _plots.simulation(curves, truth, ticks)
+        return plot_simulation(curves, truth, ticks)
 
     def __repr__(self) -> str:
-        return _tables.as_text(*self._table())
+        return display.as_text(*self._table())
 
     def _repr_html_(self) -> str:
-        return _tables.as_html(*self._table())
+        return display.as_html(*self._table())
 
     def _table(self) -> tuple[list[str], list[list[str]]]:
         finals = {str(name): regret[:, -1] for name, regret in self.regret.items()}

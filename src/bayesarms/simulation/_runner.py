@@ -2,16 +2,18 @@
 
 from collections import deque
 from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import islice
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 from tqdm.auto import tqdm
 
-from bayesarms import _checks
-from bayesarms._types import Floats, Ints, Seed
-from bayesarms.agents._engine import Engine
+from bayesarms.agents import BaseAgent
+from bayesarms.core import checks, labels
+from bayesarms.core.types import ALL, Floats, Ints, Seed, Selection
 from bayesarms.simulation._bandits import Bandit
 from bayesarms.simulation._players import Player, Single, Stacked, can_stack
 from bayesarms.simulation._result import SimulationResult
@@ -24,14 +26,15 @@ MOST_CELLS = 500_000_000
 
 class _Task(NamedTuple):
     name: str
-    agent: Engine[Any]
-    player: Callable[[Engine[Any], int, np.random.Generator], Player]
+    agent: BaseAgent[Any]
+    player: Callable[[BaseAgent[Any], int, np.random.Generator], Player]
     runs: Ints
     decay: float
+    order: Selection  # the bandit's arm for each of the agent's
 
 
 def simulate(
-    agents: Mapping[str, Engine[Any]],
+    agents: Mapping[str, BaseAgent[Any]],
     bandit: Bandit,
     steps: int,
     runs: int | None = None,
@@ -42,7 +45,10 @@ def simulate(
     n_jobs: int | None = None,
     progress: bool = True,
 ) -> SimulationResult:
-    """Play copies of each agent against a bandit. Arm i of an agent plays arm i of the bandit.
+    """Play copies of each agent against a bandit.
+
+    Arm i of an agent plays arm i of the bandit, unless the bandit names its arms by the agent's
+    tokens.
 
     Args:
         agents: Templates by name. They stay untouched, and each run starts from their evidence.
@@ -53,7 +59,14 @@ def simulate(
         delay: How many further choices are made before an outcome is learned.
         decay_rate: Decay the evidence by this after each step: one rate, or a rate by name.
         n_jobs: How many joblib workers. The result does not depend on it.
-        progress: Show a bar once the work has taken two seconds.
+        progress: Show a bar once the work has taken two seconds, in a terminal or a notebook.
+
+    Returns:
+        Each agent's regret, pulls and final estimates, with a row per run.
+
+    Raises:
+        ValueError: If an agent's arms are not the bandit's, or agents x runs x steps is over 500
+            million.
 
     >>> from bayesarms import Agent, Arm, BetaBernoulli, ThompsonSampling
     >>> from bayesarms.simulation import BernoulliBandit
@@ -62,23 +75,25 @@ def simulate(
     >>> result.regret["Thompson"].shape
     (20, 100)
     """
-    steps, delay = _checks.integer("steps", steps), _checks.integer("delay", delay, least=0)
+    steps, delay = checks.integer("steps", steps), checks.integer("delay", delay, least=0)
     tasks = _plan(agents, bandit, steps, runs, decay_rate)
-    seed = int(np.random.default_rng(random_seed).integers(2**63))
+    seed = int(checks.generator("random_seed", random_seed).integers(2**63))
     total = steps * sum(len(task.runs) for task in tasks)
     blocks: dict[str, list[tuple[Floats, ...]]] = {name: [] for name in agents}
-    with tqdm(total=total, unit="step", unit_scale=True, delay=2, disable=not progress) as bar:
-        report = bar.update if effective_n_jobs(n_jobs) == 1 else None
-        calls = (delayed(_play)(task, bandit, steps, delay, seed, report) for task in tasks)
-        results = (
-            Parallel(n_jobs, return_as="generator")(calls)
-            if report is None
-            else (f(*a) for f, a, _ in calls)
-        )
-        for block, task in zip(results, tasks, strict=True):
-            blocks[task.name].append(block)
-            if report is None:
-                bar.update(steps * len(task.runs))
+    quiet = None if progress else True  # None leaves the bar out wherever nobody is watching
+    with tqdm(total=total, unit="step", unit_scale=True, delay=2, disable=quiet) as bar:
+        play = partial(_play, bandit=bandit, steps=steps, delay=delay, seed=seed)
+        if (jobs := effective_n_jobs(n_jobs)) == 1:
+            for task in tasks:
+                blocks[task.name].append(play(task, report=bar.update))
+        else:
+            with Parallel(n_jobs) as parallel:  # in batches: not every back end can stream results
+                for start in range(0, len(tasks), 16 * jobs):
+                    batch = tasks[start : start + 16 * jobs]
+                    results = parallel(delayed(play)(task, report=None) for task in batch)
+                    for task, block in zip(batch, results, strict=True):
+                        blocks[task.name].append(block)
+                        bar.update(steps * len(task.runs))
     fields = [{name: np.vstack([b[i] for b in blocks[name]]) for name in blocks} for i in range(4)]
     regret, pulls, estimates, truth = fields
     tokens = [arm.action_token for arm in tasks[0].agent.arms]
@@ -86,14 +101,14 @@ def simulate(
 
 
 def _plan(
-    agents: Mapping[str, Engine[Any]], bandit: Bandit, steps: int, runs: Any, decay_rate: Any
+    agents: Mapping[str, BaseAgent[Any]], bandit: Bandit, steps: int, runs: Any, decay_rate: Any
 ) -> list[_Task]:
     if not isinstance(agents, Mapping) or not agents:
         raise TypeError(f"agents must be a dict from names to agents, got {agents!r}")
     if not all(callable(getattr(bandit, method, None)) for method in ("rounds", "outcomes")):
         raise TypeError(f"bandit must have rounds and outcomes methods, got {bandit!r}")
-    rows = getattr(bandit, "_runs", None)
-    runs = _checks.integer("runs", (rows or 1) if runs is None else runs)
+    rows = getattr(bandit, "runs", None)
+    runs = checks.integer("runs", (rows or 1) if runs is None else runs)
     if rows not in (None, runs):
         raise ValueError(f"runs is {runs}, but the bandit has one row for each of {rows} runs")
     if len(agents) * runs * steps > MOST_CELLS:
@@ -104,37 +119,49 @@ def _plan(
     shape = np.shape(next(iter(bandit.rounds(np.arange(1), np.random.default_rng(0))))[1])
     tasks = []
     for name, agent in agents.items():
-        if not isinstance(agent, Engine):
+        if not isinstance(agent, BaseAgent):
             raise TypeError(f"agents[{name!r}] must be an agent, got {agent!r}")
         if shape != (1, len(agent.arms)):
             raise ValueError(
                 f"Agent {name!r} has {len(agent.arms)} arms, but the bandit's expected outcomes "
                 f"for one run have shape (runs, arms) = {shape}"
             )
-        decay = _checks.fraction("decay_rate", rates.get(name, 1.0))
+        decay = checks.fraction("decay_rate", rates.get(name, 1.0))
+        order = _order(bandit, agent)
         player, size = (Stacked, BLOCK) if can_stack(agent) else (Single, 1)
         blocks = np.split(np.arange(runs), range(size, runs, size))
-        tasks += [_Task(name, agent, player, block, decay) for block in blocks]
+        tasks += [_Task(name, agent, player, block, decay, order) for block in blocks]
     return tasks
+
+
+def _order(bandit: Bandit, agent: BaseAgent[Any]) -> Selection:
+    """By position, unless the bandit's labels are the agent's tokens."""
+    names, tokens = getattr(bandit, "tokens", None), [arm.action_token for arm in agent.arms]
+    shared = set(names or ()) & set(tokens)
+    if names is None or (
+        len(shared) < len(tokens) and all(isinstance(n, Integral) for n in shared)
+    ):
+        return ALL
+    return np.array(labels.order_of("The bandit", names, tokens, "arms"))
 
 
 def _play(
     task: _Task, bandit: Bandit, steps: int, delay: int, seed: int, report: Any
 ) -> tuple[Floats, ...]:
-    """One block's regret, pulls, estimates and truth, each with a row a run."""
+    """One block's regret, pulls, estimates and truth, each with a row per run."""
     world, luck, own = np.random.default_rng([seed, int(task.runs[0])]).spawn(3)
     player, run = task.player(task.agent, len(task.runs), own), np.arange(len(task.runs))
-    trials = getattr(bandit, "_trials", 1)
+    trials = getattr(bandit, "trials", 1)
     regret, pulls = np.empty((steps, len(run))), np.zeros((len(run), len(task.agent.arms)))
     waiting: deque[tuple[Any, Floats]] = deque()
     step = -1
     for step, (X, expected) in enumerate(islice(bandit.rounds(task.runs, world), steps)):
-        means = np.asarray(expected, dtype=float)
-        places, receipt = player.choose(X)
+        means = np.asarray(expected, dtype=float)[:, task.order]
+        indices, receipt = player.choose(X)
         worth = player.worth(X, means)
-        regret[step] = worth.max(axis=1) - worth[run, places]
-        pulls[run, places] += 1
-        waiting.append((receipt, np.asarray(bandit.outcomes(means[run, places], luck))))
+        regret[step] = worth.max(axis=1) - worth[run, indices]
+        pulls[run, indices] += 1
+        waiting.append((receipt, np.asarray(bandit.outcomes(means[run, indices], luck))))
         if len(waiting) > delay:
             player.learn(*waiting.popleft(), trials)
         if task.decay < 1:

@@ -1,0 +1,261 @@
+"""The one route to a choice: draw samples, call `policy.select`, and keep to the floor."""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from bayesarms.core import (
+    CHOOSING,
+    Policy,
+    Request,
+    checks,
+    count_draws,
+    declared,
+    declared_method,
+    group_rows,
+)
+from bayesarms.core.types import ALL, CELLS, Floats, Ints, Selection
+from bayesarms.models import CandidateView, Source
+
+View = CandidateView[Any]
+
+BySlot = Callable[[int], Floats]
+"""Gives each candidate's probability of being in a slot, of shape (candidates, 1 or rows)."""
+
+
+class Chooser:
+    """Runs a policy over a request, a few rows at a time so that memory stays bounded.
+
+    Slates have shape (rows, slots). They hold indices in the roster, best first, and then -1
+    where a row has run out of candidates. `floor` is the least probability of a candidate.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        source: Source,
+        floor: float,
+        rng: np.random.Generator,
+        request: Request,
+    ) -> None:
+        self.policy, self.source, self.floor, self.rng = policy, source, floor, rng
+        self.request, self.rows, self.top_k = request, request.contexts.rows, request.top_k
+
+    def choose(self) -> Ints:
+        """A slate for each row."""
+        contexts, candidates, _ = self.request
+        if self.rows == 1 and (isinstance(candidates, slice) or candidates.ndim == 1):
+            view: View = CandidateView(self.source, contexts, candidates, self.rng)
+            return self._serve(view, self._select(view, view.draw(count_draws(self.policy, view))))
+        slates = np.full((self.rows, self._slots()), -1)
+        for rows, group in self._groups(False):
+            parts = [self._serve(v, self._select(v, v.draw(n))) for v, n in self._chunks(group)]
+            slates[rows, : parts[0].shape[1]] = np.concatenate(parts)
+        return slates
+
+    def decide(self) -> tuple[Ints, Floats]:
+        """The slates, and the probability that each of their arms had of being in its slot."""
+        slates = np.full((self.rows, self._slots()), -1)
+        probabilities = np.zeros(slates.shape)
+        runs = min(max(2**16 // (self.policy.samples_needed or 1), 64), 1000)
+        for rows, view, positions, by_slot in self._lotteries(runs):
+            slates[rows, : positions.shape[1]] = self._serve(view, positions)
+            for slot, served in enumerate(positions.T):
+                table = self._with_floor(view, by_slot(slot))
+                probabilities[rows, slot] = table[served, np.arange(len(served)) % table.shape[1]]
+        if np.count_nonzero(probabilities) < np.count_nonzero(slates >= 0):
+            name = type(self.policy).__name__
+            raise ValueError(f"{name}.select chose an arm that its probabilities rule out")
+        return slates, probabilities
+
+    def probabilities(self, runs: int | None = None) -> Floats:
+        """Each arm's probability of being in each slot, of shape (rows, slots, arms)."""
+        result = np.zeros((self.rows, self._slots(), len(self.source.roster.arms)))
+        every_row = np.arange(self.rows)
+        for rows, view, positions, by_slot in self._lotteries(runs or self._affordable_runs()):
+            arms = view.indices(np.broadcast_to(np.arange(len(view)), (view.rows, len(view))))
+            row = every_row[rows, None]
+            for slot in range(positions.shape[1]):
+                result[row, slot, arms] = self._with_floor(view, by_slot(slot)).T
+        return result
+
+    def probabilities_of(self, arms: Ints) -> Floats:
+        """The probability that each row would get the arm given for it, with all arms available."""
+        result = np.empty(self.rows)
+        for rows, view, _, by_slot in self._lotteries(1000):
+            table = self._with_floor(view, by_slot(0))
+            result[rows] = table[arms[rows], np.arange(view.rows) % table.shape[1]]
+        return result
+
+    def is_exact(self) -> bool:
+        """Whether the probabilities of the first row are the policy's own, not estimates."""
+        return self._knows_probabilities(next(self._groups(False))[1])
+
+    def _select(self, view: View, samples: Floats) -> Ints:
+        """The policy's slates, as positions in the view."""
+        slots, view.samples = self.top_k and min(self.top_k, len(view)), samples
+        chosen = self.policy.select(samples, view, self.rng, slots)
+        try:
+            if not slots:
+                return view.positions(chosen).reshape(view.rows, 1)
+            chosen = list(chosen)
+            positions = view.positions(chain.from_iterable(chosen)).reshape(view.rows, slots)
+            if {*map(len, chosen)} == {slots} and np.diff(np.sort(positions)).all():
+                return positions
+        except (KeyError, TypeError, ValueError):
+            pass
+        wanted = f"a list of {slots} different arms" if slots else "one Arm"
+        raise ValueError(
+            f"{type(self.policy).__name__}.select must return {wanted} for each of its "
+            f"{view.rows} rows, from those it was given, but returned {chosen!r:.200}"
+        )
+
+    def _serve(self, view: View, positions: Ints) -> Ints:
+        """Replace as many slates by random ones as the floor needs, in place, and index them."""
+        if self.floor:
+            rows = np.flatnonzero(self.rng.random(len(positions)) < self._random_share(view))
+            order = self.rng.random((len(rows), len(view))).argsort(axis=1)
+            positions[rows] = order[:, : positions.shape[1]]
+        return view.indices(positions)
+
+    def _with_floor(self, view: View, table: Floats) -> Floats:
+        if not self.floor:
+            return table
+        share = self._random_share(view)
+        return np.asarray(np.minimum((1 - share) * table + share / len(view), 1))
+
+    def _random_share(self, view: View) -> float:
+        """The share of rows to serve at random, beyond those that the policy itself does."""
+        exploration = declared_method(self.policy, "exploration", 1, *CHOOSING)
+        own = checks.fraction("exploration", exploration(view)) if exploration else 0.0
+        wanted = min(self.floor * len(view), 1.0)
+        return (wanted - own) / (1 - own) if wanted > own else 0.0
+
+    def _slots(self) -> int:
+        return min(self.top_k or 1, len(self.source.roster.arms))
+
+    def _groups(self, for_probabilities: bool) -> Iterator[tuple[Selection, View]]:
+        """Rows that one call of `select` may serve, and their view.
+
+        That is rows with the same candidates or, for an anonymous policy, equally many.
+        """
+        contexts, mask, _ = self.request
+        if isinstance(mask, slice) or mask.ndim == 1:
+            if self.rows:
+                yield ALL, CandidateView(self.source, contexts, mask, self.rng)
+            return
+        anonymous = declared(self.policy, "anonymous", *CHOOSING) is True
+        for count, rows in _equally_many(mask):
+            candidates = np.nonzero(mask[rows])[1].reshape(len(rows), count)
+            view: View = CandidateView(self.source, contexts.take(rows), candidates.T, self.rng)
+            share_runs = for_probabilities and contexts.constant
+            if anonymous and not (share_runs and not self._knows_probabilities(view)):
+                yield rows, view
+                continue
+            packed = np.ascontiguousarray(np.packbits(mask[rows], axis=1))
+            patterns = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True)[1]
+            for _, alike in group_rows(patterns):
+                part, same = contexts.take(rows[alike]), candidates[alike[0]]
+                yield rows[alike], CandidateView(self.source, part, same, self.rng)
+
+    def _chunks(self, view: View) -> Iterator[tuple[View, int]]:
+        """The view in pieces, in order, each with the number of draws that its rows need."""
+        # How many draws a policy can skip depends on the arms, so it is asked a piece at a time.
+        first = 1 if hasattr(self.policy, "draws_needed") else self.policy.samples_needed or 1
+        for piece in view.chunks(first):
+            size = count_draws(self.policy, piece)
+            for part in piece.chunks(size or 1):
+                yield part, size
+
+    def _lotteries(self, runs: int) -> Iterator[tuple[Selection, View, Ints, BySlot]]:
+        """Pieces of the request: their rows, view and slates, and the slates' probabilities."""
+        for rows, group in self._groups(True):
+            start = 0
+            for view, positions, by_slot in self._group_lotteries(group, runs):
+                part, start = slice(start, start + view.rows), start + view.rows
+                yield part if isinstance(rows, slice) else rows[part], view, positions, by_slot
+
+    def _group_lotteries(self, group: View, runs: int) -> Iterator[tuple[View, Ints, BySlot]]:
+        """Unless the policy knows its probabilities, it is run many times and one run is served.
+
+        Given those runs, a slate's share of them is exactly the probability that it had. Rows
+        that are alike (no context, the same candidates) share their runs, and get one each.
+        """
+        if group.rows > 1 and group.is_uniform and not self._knows_probabilities(group):
+            slates = self._runs(group.at_rows(np.zeros(1, int)), max(runs, group.rows))
+            by_slot, start = lru_cache(64)(partial(_shares, slates, len(group))), 0
+            for view in group.chunks(1):
+                yield view, slates[0, start : start + view.rows].copy(), by_slot
+                start += view.rows
+            return
+        for view, size in self._chunks(group):
+            if exact := self._exact(view, size):
+                yield view, *exact
+                continue
+            for part in view.chunks(runs * (size or 1)):
+                slates = self._runs(part, runs)
+                yield part, slates[:, 0].copy(), partial(_shares, slates, len(part))
+
+    def _exact(self, view: View, size: int) -> tuple[Ints, BySlot] | None:
+        """Slates and the policy's own probabilities for them, both from the same samples."""
+        if not (method := declared_method(self.policy, "probabilities", 3, *CHOOSING)):
+            return None
+        view.samples = samples = view.draw(size)
+        last = min(self.top_k or 1, len(view)) - 1
+        if (table := method(samples, view, last)) is None:
+            return None
+
+        def by_slot(slot: int) -> Floats:
+            values = np.asarray(table if slot == last else method(samples, view, slot), dtype=float)
+            if values.shape != (len(view), view.rows) or not (
+                values.min() >= 0 and np.abs(values.sum(axis=0) - 1).max() < 1e-6
+            ):
+                raise ValueError(
+                    f"{type(self.policy).__name__}.probabilities must have shape (arms, rows) = "
+                    f"{(len(view), view.rows)}, and each row's must add up to 1"
+                )
+            return values
+
+        return self._select(view, samples), by_slot
+
+    def _knows_probabilities(self, view: View) -> bool:
+        first = view.at_rows(np.zeros(1, int))
+        return self._exact(first, count_draws(self.policy, first)) is not None
+
+    def _runs(self, view: View, count: int) -> Ints:
+        """Independent slates for each row, of shape (rows, count, slots)."""
+        size, parts = count_draws(self.policy, view), []
+        step = view.rows_at_once(view.rows * (size or 1))
+        for start in range(0, count, step):
+            repeated = view.repeated(times := min(step, count - start))
+            parts.append(self._select(repeated, repeated.draw(size)).reshape(view.rows, times, -1))
+        return np.concatenate(parts, axis=1)
+
+    def _affordable_runs(self) -> int:
+        """As many runs of the policy for each row as about a second buys, within limits."""
+        contexts, candidates, _ = self.request
+        size, arms = self.policy.samples_needed or 1, len(self.source.roster.arms)
+        same = isinstance(candidates, slice) or candidates.ndim == 1
+        arms = len(self.source.roster.indices[candidates]) if same else arms
+        distinct = 1 if contexts.constant and same else max(self.rows, 1)
+        affordable = 2**24 // (distinct * self.source.cost(contexts, arms) * size)
+        return min(max(affordable, 64, 1000 // size), 40_000)
+
+
+def _equally_many(mask: Any) -> Iterator[tuple[int, Ints]]:
+    """Each number of candidates that some rows have, with those rows in batches of bounded size."""
+    for count, rows in group_rows(mask.sum(axis=1)):
+        step = 64 * CELLS // mask.shape[1] or 1
+        for start in range(0, len(rows), step):
+            yield count, rows[start : start + step]
+
+
+def _shares(runs: Ints, candidates: int, slot: int) -> Floats:
+    """How often each candidate is in this slot of each row's runs."""
+    rows, count, _ = runs.shape
+    cells = runs[:, :, slot] * rows + np.arange(rows)[:, None]
+    tally = np.bincount(cells.ravel(), minlength=candidates * rows)
+    return np.asarray(tally.reshape(-1, rows) / count)

@@ -1,1 +1,0 @@
-"""Saving and loading. docs/saving.md describes the format."""

@@ -1,0 +1,122 @@
+"""An arm: a token, what its outcomes are worth, and the learner of those outcomes."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from bayesarms.core import checks
+from bayesarms.core._contexts import Contexts
+from bayesarms.core._learner import Learner
+from bayesarms.core.types import Floats, RewardFunction, Token
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Arm(Generic[Token]):
+    """One thing that an agent can choose.
+
+    It is frozen. To change a price, remove the arm and add a new one with the same learner.
+
+    Args:
+        action_token: Any hashable. `pull` returns it.
+        reward_function: Maps draws of the mean outcome, of shape (size, rows), to what they are
+            worth, element by element. If it has a parameter named `X`, it also gets the contexts.
+        learner: Learns this arm's outcomes, and stays a live view of them. The arms of a
+            `SharedModelAgent` have none.
+
+    Raises:
+        TypeError: If the token is not hashable, the function not callable, or the learner lacks
+            `sample` or `partial_fit`.
+
+    >>> from bayesarms import BetaBernoulli
+    >>> Arm("A", learner=BetaBernoulli(alpha=2.0))
+    Arm('A', learner=BetaBernoulli(alpha=2.0))
+    """
+
+    action_token: Token
+    reward_function: RewardFunction | None = None
+    learner: Any = None  # it keeps the methods of its own class, such as `predict`
+
+    _takes_contexts = False
+
+    def __init__(
+        self,
+        action_token: Token,
+        reward_function: RewardFunction | None = None,
+        learner: Learner | None = None,
+    ) -> None:
+        object.__setattr__(self, "action_token", action_token)
+        object.__setattr__(self, "reward_function", reward_function)
+        object.__setattr__(self, "learner", learner)
+        self.__post_init__()
+
+    def __post_init__(self) -> None:
+        try:
+            hash(self.action_token)
+        except TypeError:
+            raise TypeError(f"action_token must be hashable, got {self.action_token!r}") from None
+        if (function := self.reward_function) is not None:
+            if not callable(function):
+                raise TypeError(
+                    f"reward_function must be callable, got {function!r}. "
+                    "Pass a learner by name: Arm(token, learner=...)"
+                )
+            object.__setattr__(self, "_takes_contexts", _has_parameter_X(function))
+        if self.learner is not None:
+            check_learner(self.learner)
+
+    def __repr__(self) -> str:
+        parts = [repr(self.action_token)]
+        if (function := self.reward_function) is not None:
+            parts.append(f"reward_function={getattr(function, '__name__', function)}")
+        if self.learner is not None:
+            parts.append(f"learner={self.learner!r}")
+        return f"Arm({', '.join(parts)})"
+
+
+def check_learner(learner: object) -> None:
+    for method in ("sample", "partial_fit"):
+        if isinstance(learner, type) or not callable(getattr(learner, method, None)):
+            raise TypeError(f"learner must be an object with a {method} method: {learner!r}")
+
+
+def wrapped_learner(arm: Arm[Any], wrap: Callable[[Any], T]) -> T:
+    """`wrap(arm.learner)`, made once. It stays with the arm in every agent, copy and pickle."""
+    if "_wrapped" not in vars(arm):
+        vars(arm)["_wrapped"] = wrap(arm.learner)
+    wrapped: T = vars(arm)["_wrapped"]
+    return wrapped
+
+
+def reward_of(arm: Arm[Any], outcomes: Floats, contexts: Contexts, finite: bool = True) -> Floats:
+    """What outcomes of shape (size, rows), or (size, rows, classes), are worth to an arm."""
+    function, shape = arm.reward_function, outcomes.shape[:2]
+    assert function is not None
+    try:
+        result = function(outcomes, **({"X": contexts.raw} if arm._takes_contexts else {}))
+    except Exception as error:
+        error.add_note(
+            f"The reward function of arm {arm.action_token!r} was given an array of shape "
+            f"{outcomes.shape}. To combine it with a column of a frame, use .to_numpy()"
+        )
+        raise
+    values = checks.floats(checks.array(result))
+    if values.ndim and values.shape != shape:
+        raise ValueError(
+            f"The reward function of arm {arm.action_token!r} must return shape "
+            f"(size, rows) = {shape}, got {values.shape}"
+        )
+    if not (np.isfinite(values) if finite else ~np.isnan(values)).all():
+        raise ValueError(f"The reward function of arm {arm.action_token!r} gave NaN or inf")
+    return values if values.ndim else np.full(shape, values)
+
+
+def _has_parameter_X(function: RewardFunction) -> bool:
+    try:
+        return "X" in inspect.signature(function).parameters
+    except (TypeError, ValueError):  # a function written in C may have no signature
+        return False

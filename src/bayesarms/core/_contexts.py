@@ -1,0 +1,202 @@
+"""Contexts: arrays, sparse matrices, frames and records, checked and put in one column order."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import narwhals as nw
+import numpy as np
+from scipy import sparse
+
+from bayesarms.core import checks, labels
+from bayesarms.core._frames import as_frame, count_rows, take_rows
+from bayesarms.core.types import LARGEST, Ints, Matrix, Transformer
+
+
+class Columns(NamedTuple):
+    """How many columns a table has, and their names if it came with any."""
+
+    width: int
+    names: tuple[Hashable, ...] | None = None
+
+    @classmethod
+    def named(cls, names: Iterable[Hashable]) -> "Columns":
+        return cls(len(names := tuple(names)), names)
+
+    def fits(self, other: "Columns") -> bool:
+        """Whether the two may describe one table."""
+        return self == other if self.names and other.names else self.width == other.width
+
+
+class Contexts:
+    """Rows of context, both as the user gave them (`raw`) and as numbers (`matrix`).
+
+    `matrix` is None if no learner needs these rows as numbers.
+    """
+
+    constant = False
+    """Whether all the rows are the same."""
+
+    _transformed: "Contexts | None" = None
+    _taken: Ints | None = None  # the rows of `_raw` that count, if it has not been cut yet
+
+    def __init__(self, raw: Any, matrix: Matrix, rows: int, columns: Columns | None) -> None:
+        self._raw, self.matrix, self.rows, self.columns = raw, matrix, rows, columns
+
+    @property
+    def raw(self) -> Any:
+        if self._taken is not None:  # cutting a frame is slow, and few calls need the result
+            self._raw, self._taken = take_rows(self._raw, self._taken), None
+        return self._raw
+
+    @property
+    def features(self) -> "Contexts":
+        """What learners read: the transformer's output, or else these rows themselves."""
+        return self._transformed or self
+
+    def take(self, rows: Ints) -> "Contexts":
+        matrix = None if self.matrix is None else self.matrix[rows]
+        part = Contexts(self._raw, matrix, len(rows), self.columns)
+        part._taken = rows if self._taken is None else self._taken[rows]
+        part._transformed = self._transformed and self._transformed.take(rows)
+        return part
+
+
+class NoContexts(Contexts):
+    """Rows that all have the one feature 1. `matrix` holds just one of them."""
+
+    constant = True
+    matrix = np.ones((1, 1))
+    columns = Columns(1)
+
+    def __init__(self, rows: int) -> None:
+        self.rows = rows
+
+    @property
+    def raw(self) -> Any:
+        return np.ones((self.rows, 1))
+
+    def take(self, rows: Ints) -> Contexts:
+        return NoContexts(len(rows))
+
+
+def read_contexts(
+    X: Any, expected: Columns | None, numeric: bool = True, name: str = "X"
+) -> Contexts:
+    """Check X against the columns seen before and, if `numeric`, turn it into numbers."""
+    columns = None
+    if type(X) is not np.ndarray or X.dtype.names:
+        X, columns = match_columns(X, expected, name, numeric)
+    if not numeric:
+        if isinstance(X, list) and X and isinstance(X[0], list):
+            X = checks.array(X)
+        return _as_given(X, columns or expected)
+    matrix = as_matrix(X, name, columns)
+    rows, width = matrix.shape
+    if expected is not None and rows and width != expected.width:
+        raise ValueError(f"{name} has {width} features, but {expected.width} are expected")
+    raw = X if columns and not isinstance(X, list) else matrix
+    return Contexts(raw, matrix, rows, columns or expected or Columns(width))
+
+
+def read_transformed(
+    X: Any,
+    expected: Columns | None,
+    transformer: Transformer,
+    expected_output: Columns | None,
+    numeric: bool = True,
+) -> Contexts:
+    """X as it is, with the transformer's output as its features."""
+    if expected is None and hasattr(transformer, "feature_names_in_"):
+        expected = Columns.named(transformer.feature_names_in_)
+    X, columns = match_columns(X, expected)
+    contexts, name = _as_given(X, columns or expected), "The transformer's output"
+    if contexts.rows:
+        X = contexts.raw
+        own = X.copy() if isinstance(X, np.ndarray) else X  # a transformer may work in place
+        output = transformer.transform(own)
+        contexts._transformed = read_contexts(output, expected_output, numeric, name)
+        checks.same_length(contexts.rows, "X", **{name: contexts._transformed.rows})
+    return contexts
+
+
+def match_columns(
+    X: Any, expected: Columns | None, name: str = "X", as_lists: bool = False
+) -> tuple[Any, Columns | None]:
+    """X with its columns in the order expected, and those columns if X names them.
+
+    With `as_lists`, a list of records becomes a list of lists. Otherwise it stays as it is.
+    """
+    wanted = expected.names if expected else None
+    if (frame := as_frame(X)) is not None:
+        names = tuple(frame.columns)
+        if wanted is None or wanted == names:
+            return X, Columns.named(names)
+        order = labels.order_of(name, names, wanted, "columns")
+        return frame.select(nw.nth(order)).to_native(), expected
+    listed = isinstance(X, list | tuple) or (isinstance(X, np.ndarray) and X.ndim == 1)
+    if not listed or not len(X) or (first := labels.read_record(X[0])) is None:
+        return X, None
+    if as_lists:
+        wanted = wanted or (None if labels.is_default(first[0]) else tuple(first[0]))
+        rows = [labels.by_column(f"Row {i} of {name}", row, wanted) for i, row in enumerate(X)]
+        return rows, None if wanted is None else Columns.named(wanted)
+    if wanted and not isinstance(X[0], Mapping):
+        _check_order(name, X, wanted)
+    return X, None
+
+
+def as_matrix(X: Any, name: str, columns: Columns | None = None) -> Matrix:
+    """A two-dimensional float array or CSR array of finite numbers. Errors name the `columns`."""
+    if type(X) is np.ndarray and X.dtype == float and X.ndim == 2 and 0 < X.size < 1000:
+        if np.vdot(X, X) <= LARGEST:  # one call clears the usual case
+            return X
+    elif sparse.issparse(X):
+        return _sparse_matrix(X, name)
+    given = checks.array(X)
+    if given.shape == (0,):
+        return np.empty((0, 0))
+    if given.ndim != 2 or (len(given) and not given.size):
+        raise ValueError(
+            f"{name} must have shape (rows, features), got shape {given.shape}. Reshape your "
+            "data: [x] is one row, and x.reshape(-1, 1) is one feature"
+        )
+    matrix = checks.floats(given)
+    if matrix.size and not -LARGEST <= matrix.min() <= matrix.max() <= LARGEST:
+        row, at = np.argwhere(~(np.abs(matrix) <= LARGEST))[0].tolist()
+        column = columns.names[at] if columns and columns.names else at
+        raise _bad_cell(name, row, column, given.item(row, at))
+    return matrix
+
+
+def _as_given(X: Any, columns: Columns | None) -> Contexts:
+    return Contexts(sparse.csr_array(X) if sparse.issparse(X) else X, None, count_rows(X), columns)
+
+
+def _check_order(name: str, rows: Any, wanted: tuple[Hashable, ...]) -> None:
+    """The user's code gets these records as they are, and may read them by position."""
+    for names, _ in filter(None, map(labels.read_record, rows)):
+        if tuple(names) != wanted and set(names) == set(wanted):
+            raise ValueError(
+                f"A row of {name} has the order {names}, not {list(wanted)}. Pass a frame, such "
+                "as frame.iloc[[i]], to have its columns matched by name"
+            )
+
+
+def _sparse_matrix(X: Any, name: str) -> Matrix:
+    if X.ndim != 2 or X.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must be real, of shape (rows, features), got {X!r}")
+    matrix = sparse.csr_array(X, dtype=float, copy=True)
+    matrix.sum_duplicates()
+    valid = np.abs(matrix.data) <= LARGEST
+    if not valid.all():
+        bad = int(valid.argmin())
+        row = int(np.searchsorted(matrix.indptr, bad, side="right")) - 1
+        raise _bad_cell(name, row, int(matrix.indices[bad]), float(matrix.data[bad]))
+    return matrix
+
+
+def _bad_cell(name: str, row: int, column: Hashable, value: object) -> ValueError:
+    return ValueError(
+        f"{name} must hold numbers no larger than 1e+50, with no NaN or inf, but row {row} of "
+        f"column {column!r} is {value!r}. Fill gaps, and encode categories as numbers"
+    )

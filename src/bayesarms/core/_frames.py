@@ -1,0 +1,53 @@
+"""Frames of pandas, polars and Arrow, and the other tables that users hold."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesarms.core.types import Ints
+
+
+def as_frame(X: Any) -> "nw.DataFrame[Any] | None":
+    """X behind the interface that all frames share, or None if it is no frame."""
+    if not hasattr(type(X), "columns"):
+        return None
+    if hasattr(type(X), "column_names"):  # an Arrow table or record batch
+        return nw.from_arrow(X, backend="pyarrow")
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def frame_values(frame: "nw.DataFrame[Any]") -> NDArray[Any]:
+    """The cells of a frame. Left to itself, polars would turn dates beside numbers into numbers."""
+    if not frame.implementation.is_pandas_like() and any(
+        dtype.is_temporal() for dtype in frame.schema.values()
+    ):
+        return np.array(frame.rows(), dtype=object).reshape(frame.shape)
+    return frame.to_numpy()
+
+
+def count_rows(X: Any) -> int:
+    shape: Any = getattr(X, "shape", ())
+    if not len(shape) and not isinstance(X, list | tuple):
+        raise ValueError(f"X must be a frame, array or list of rows, got {type(X).__name__}")
+    return int(shape[0]) if len(shape) else len(X)
+
+
+def take_rows(X: Any, rows: Ints) -> Any:
+    """These rows, in the kind of table that X is."""
+    if isinstance(X, list | tuple):
+        return [X[row] for row in rows.tolist()]
+    if hasattr(X, "iloc"):
+        return X.iloc[rows]
+    return X.take(rows) if hasattr(type(X), "column_names") else X[rows]
+
+
+def group_rows(labels: NDArray[Any]) -> Iterator[tuple[int, Ints]]:
+    """Each distinct integer label, with the rows that carry it."""
+    order = np.argsort(labels, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
+        if len(rows):
+            yield int(labels[rows[0]]), rows

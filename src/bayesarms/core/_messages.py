@@ -1,0 +1,44 @@
+"""What goes into an agent and what comes back: a request for choices, and feedback on them."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from bayesarms.core._contexts import Contexts
+from bayesarms.core.types import ALL, Floats, Ints
+
+
+class Request(NamedTuple):
+    """A checked request: one choice, or one slate, for each row of the contexts."""
+
+    contexts: Contexts
+    candidates: NDArray[Any] | slice = ALL
+    """The sorted indices of the arms to choose from, or a mask of shape (rows, arms)."""
+    top_k: int | None = None
+
+    def take(self, rows: Ints) -> "Request":
+        candidates = self.candidates
+        if not isinstance(candidates, slice) and candidates.ndim == 2:
+            candidates = candidates[rows]
+        return Request(self.contexts.take(rows), candidates, self.top_k)
+
+
+@dataclass(slots=True)
+class Feedback:
+    """Outcomes to learn. Every field has an entry for each outcome, or is None if unknown."""
+
+    arms: Ints
+    """Indices in the agent's roster."""
+    contexts: Contexts
+    outcomes: NDArray[Any]
+    """As the user gave them. Each is checked against its own arm's learner."""
+    weights: Floats
+    rows: Ints
+    """The rows of the user's input that they came from, for errors to name."""
+    probabilities: Floats | None = None
+    """Those with which the arms were chosen."""
+    slots: Ints | None = None
+    """Where in their slates the arms stood."""
+    periods: NDArray[Any] | None = None
+    """When the arms were shown."""

@@ -1,0 +1,62 @@
+"""Results as text, HTML, frames and figures."""
+
+from collections.abc import Mapping, Sequence
+from html import escape
+from typing import TYPE_CHECKING, Any, Literal
+
+import narwhals as nw
+import numpy as np
+
+from bayesarms.core._extras import require
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def as_text(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Aligned columns: the first to the left, and the others to the right."""
+    lines = [header, *([c if c.isprintable() else repr(c) for c in row] for row in rows)]
+    first, *widths = np.max([[len(cell) for cell in line] for line in lines], axis=0).tolist()
+    return "\n".join(
+        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in lines
+    )
+
+
+def as_html(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    def line(tag: str, cells: Sequence[str]) -> str:
+        # Notebooks typeset whatever lies between two dollar signs, unless it is in a code element.
+        texts = (f"<code>{escape(c)}</code>" if "$" in c else escape(c) for c in cells)
+        return "<tr>" + "".join(f"<{tag}>{text}</{tag}>" for text in texts) + "</tr>"
+
+    body = "".join(line("td", row) for row in rows)
+    return f"<table><thead>{line('th', header)}</thead><tbody>{body}</tbody></table>"
+
+
+def interval_as_text(value: float, lower: float, upper: float) -> list[str]:
+    """Three significant digits, or as many more as tell the ends apart."""
+    ratio = abs(value) / (upper - lower) if upper > lower else 0.0
+    digits = 3 + int(np.log10(min(ratio, 1e12))) if ratio > 1 else 3
+    return [number_as_text(number, digits) for number in (value, lower, upper)]
+
+
+def number_as_text(number: float, digits: int = 3) -> str:
+    if 10 ** (digits - 1) - 0.5 <= abs(number) < 1e12:
+        return f"{number:,.0f}"
+    return f"{number:#,.{digits}g}" if number else "0"
+
+
+def token_frame(
+    tokens: Sequence[Any], columns: Mapping[str, Any], backend: Literal["pandas", "polars"]
+) -> Any:
+    """A frame with a row for each token. Tokens that no one polars type holds stay objects."""
+    kinds = {type(token) for token in tokens if token is not None}
+    first = nw.new_series("token", tokens, nw.Object(), backend=backend)
+    if backend != "polars" or (len(kinds) == 1 and not isinstance(tokens[0], tuple | frozenset)):
+        first = nw.new_series("token", tokens, backend=backend)
+    return nw.from_dict({"token": first, **columns}, backend=backend).to_native()
+
+
+def figure(size: tuple[float, float]) -> "Figure":
+    """An empty figure. matplotlib is imported on first use."""
+    result: Figure = require("matplotlib.pyplot", "plot").figure(figsize=size, layout="constrained")
+    return result

@@ -1,0 +1,158 @@
+"""The one reader of labelled input: what names its entries is matched by name, or refused.
+
+A record is one row that names its entries: a dict, a pandas Series, a namedtuple, a row of a
+structured array, or a frame of one row. The labels 0, 1, 2, ... are pandas' default and name
+nothing.
+"""
+
+from collections.abc import Container, Hashable, Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from bayesarms.core import checks
+from bayesarms.core._frames import as_frame
+
+
+def read_record(value: Any) -> tuple[list[Any], list[Any]] | None:
+    """The labels and the entries of a record, or None if this is not one."""
+    if isinstance(value, Mapping):
+        return list(value), list(value.values())
+    if isinstance(value, np.void | np.ndarray):
+        names = value.dtype.names if value.size == 1 else None
+        return None if names is None else (list(names), [value[n].flat[0] for n in names])
+    if (frame := as_frame(value)) is not None:
+        return (list(frame.columns), list(frame.row(0))) if len(frame) == 1 else None
+    if hasattr(value, "iloc"):
+        return value.index.to_list(), value.to_list()
+    return (list(value._fields), list(value)) if hasattr(value, "_fields") else None
+
+
+def is_default(labels: Sequence[Any]) -> bool:
+    return list(labels) == list(range(len(labels)))
+
+
+def order_of(
+    name: str, labels: Sequence[Any], wanted: Sequence[Any], what: str, extra: bool = False
+) -> list[int]:
+    """Where each wanted label stands among those given. Others are an error, unless `extra`."""
+    position = {label: i for i, label in enumerate(labels)}
+    if missing := [label for label in wanted if label not in position]:
+        raise ValueError(f"{name} lacks the {what} {missing}")
+    if len(position) < len(labels):
+        raise ValueError(f"{name} names one of its {what} twice: {list(labels)}")
+    known = set(wanted)
+    if not extra and (unknown := [label for label in labels if label not in known]):
+        raise ValueError(f"{name} has the {what} {unknown}, which are not expected; drop them")
+    return [position[label] for label in wanted]
+
+
+def by_column(name: str, row: Any, names: Sequence[Any] | None, extra: bool = False) -> Any:
+    """A row's entries in the order of these column names, if it has names too."""
+    if (record := read_record(row)) is None:
+        return row
+    labels, entries = record
+    if hasattr(row, "_fields") and names is not None and len(names) == len(labels):
+        # A namedtuple from pandas calls a column _2 if its own name is no identifier.
+        labels = [names[i] if label == f"_{i}" else label for i, label in enumerate(labels)]
+    unnamed = names is None or ((is_default(names) or is_default(labels)) and {*labels} != {*names})
+    if names is not None and (not unnamed or isinstance(row, Mapping)):
+        return [entries[i] for i in order_of(name, labels, names, "columns", extra)]
+    if isinstance(row, Mapping):
+        raise ValueError(f"{name} has names, but there are no column names to match them with")
+    return entries
+
+
+def by_arm(name: str, values: Any, chosen: Sequence[Any], arms: Container[Any]) -> Any:
+    """Values for the chosen tokens, put in their order if they are labelled by token."""
+    record = read_record(values)
+    if hasattr(values, "iloc") and values.shape[1:] == (1,) and len(values) > 1:
+        record = read_record(values.iloc[:, 0])
+    if record is None:
+        return values
+    labels, entries = record
+    if labels == list(chosen):
+        return entries
+    if not isinstance(values, Mapping) and not _are_tokens(labels, chosen, arms):
+        return values
+    if (
+        getattr(values, "ndim", 2) == 1
+        and hasattr(values, "iloc")
+        and _are_row_numbers(values.index)
+    ):
+        raise ValueError(
+            f"{name}'s labels might be tokens or row numbers. Pass .to_dict() to match them with "
+            "the arms, or .to_numpy() to go by position"
+        )
+    if len(set(chosen)) < len(chosen):
+        raise ValueError(
+            f"{name} is labelled by arm, but an arm was chosen more than once. Pass a list in the "
+            "order of the choices"
+        )
+    return [entries[i] for i in order_of(name, labels, chosen, "arms")]
+
+
+def same_index(first: Any, second: Any) -> bool:
+    """Whether both are pandas objects about the same rows."""
+    return hasattr(first, "iloc") and hasattr(second, "iloc") and first.index.equals(second.index)
+
+
+def check_aligned(arms: Container[Any] = (), /, **columns: Any) -> None:
+    """Refuse pandas labels that would pair these row-wise arguments otherwise than by position.
+
+    Each index is compared with the other indexes, and with the tokens of the column called `arm`.
+    `arms` are all the tokens that there are.
+    """
+    indexes = [(name, column.index) for name, column in columns.items() if hasattr(column, "iloc")]
+    for i, (name, index) in enumerate(indexes):
+        for other, labels in indexes[:i]:
+            if len(labels) == len(index) and not labels.equals(index):
+                _check_shared_labels(other, labels.to_list(), name, index.to_list())
+    if not indexes or "arm" not in columns:
+        return
+    arm = columns["arm"]
+    of_rows = [index for name, index in indexes if name in ("arm", "X")]
+    for name, index in indexes:
+        numbers = _are_row_numbers(index)
+        if any(index.equals(other) for other in of_rows) and (numbers or hasattr(arm, "iloc")):
+            continue
+        labels = index.to_list()
+        tokens = checks.tokens("arm", arm) if checks.is_column(arm) else [arm] * len(labels)
+        named = not numbers and all(label in arms for label in labels)
+        if (named or _are_tokens(labels, tokens, arms, numbers)) and (
+            len(labels) == len(tokens) and labels != tokens
+        ):
+            raise _misaligned(name, "arm")
+
+
+def _are_row_numbers(index: Any) -> bool:
+    """Whether a pandas index may be left over from numbering the rows of some table."""
+    return index.dtype.kind in "iu" and index.name is None
+
+
+def _are_tokens(
+    labels: list[Any], chosen: Sequence[Any], arms: Container[Any], numbers: bool | None = None
+) -> bool:
+    """Whether labels name arms. Integers may be row numbers, unless they are just those chosen."""
+    if is_default(labels) and numbers is not False:
+        return False
+    if all(isinstance(token, Hashable) for token in chosen) and set(labels) == set(chosen):
+        return len(labels) > 1 or len(chosen) == 1
+    return any(label in arms and not isinstance(label, Integral) for label in labels)
+
+
+def _check_shared_labels(first: str, ours: list[Any], second: str, theirs: list[Any]) -> None:
+    """Indexes that have labels in common must have each of them in the same row."""
+    shared = set(ours) & set(theirs)
+    if set(ours) != set(theirs) and (is_default(ours) or is_default(theirs)):
+        return
+    if any(a != b and (a in shared or b in shared) for a, b in zip(ours, theirs, strict=True)):
+        raise _misaligned(first, second)
+
+
+def _misaligned(first: str, second: str) -> ValueError:
+    return ValueError(
+        f"{first} and {second} have labels in different orders, but rows are paired by position. "
+        "Put them in one order with .loc[...], or pass .to_numpy()"
+    )

@@ -1,0 +1,85 @@
+"""Whole learners: emptied of their evidence, merged with others, and copied at one moment."""
+
+from collections.abc import Sequence
+from copy import copy, deepcopy
+from typing import Any
+
+import numpy as np
+
+from bayesarms.core import Columns, Undo, declared_method
+from bayesarms.learners._adapter import CORE, Adapter
+from bayesarms.learners._gathering import check_evidence, find_evidence
+from bayesarms.learners._stack import Stack, Stackable, seat_of
+
+
+def without_evidence(learner: Stackable) -> Any:
+    """A copy of a learner that has only its prior."""
+    if not isinstance(learner, Adapter):
+        twin = copy(learner)
+        twin._seat = None
+        vars(twin).pop("_rng", None)
+        return deepcopy(twin)
+    if not hasattr(learner.learner, "decay"):
+        raise TypeError(f"{type(learner.learner).__name__} has no decay method to forget with")
+    own = deepcopy(learner.learner)
+    own.decay(decay_rate=0.0)
+    return own
+
+
+def check_mergeable(
+    mine: Sequence[Stackable],
+    theirs: Sequence[Stackable],
+    columns: Columns | None,
+    widen: bool = False,
+) -> None:
+    """Refuse to add the evidence of each of `theirs` to the learner at its position in `mine`."""
+    for own, other in zip(mine, theirs, strict=True):
+        if isinstance(other, Adapter) and not declared_method(other.learner, "merge", 1, *CORE):
+            raise TypeError(
+                f"{type(other.learner).__name__} cannot be merged: it has no merge method, or "
+                "has overridden sample or partial_fit since it got one. Declare merge(other)"
+            )
+        if evidence := seat_of(other).learned():
+            check_evidence(evidence, own, columns, widen)
+        elif isinstance(other, Adapter) and own.stack_key() != other.stack_key():
+            raise ValueError(f"The evidence of {other!r} does not fit {own!r}")
+
+
+def merge_learners(undo: Undo, mine: Sequence[Stackable], theirs: Sequence[Stackable]) -> None:
+    """Add what `check_mergeable` has passed. Each of `mine` is in a stack, if it gains anything."""
+    for evidence, (positions, rows) in find_evidence(theirs).items():
+        seats = [seat_of(mine[position]) for position in positions]
+        stack, own_rows = seats[0].evidence, np.array([seat.row for seat in seats])
+        assert isinstance(stack, Stack)
+        stack.checkpoint(undo, own_rows)
+        stack.merge(own_rows, evidence.take(rows))
+    for own, other in zip(mine, theirs, strict=True):
+        if isinstance(own, Adapter) and isinstance(other, Adapter):
+            undo.call(own.restore_state, own.copy_state())
+            own.learner.merge(other.learner)
+
+
+class Snapshot:
+    """What some learners know at one moment.
+
+    Pickle reads the learners one by one, after the agent's lock is released. So an agent's pickle
+    also holds a snapshot, taken under the lock, which then overrides what each learner brought.
+    """
+
+    def __init__(self, learners: Sequence[Stackable]) -> None:
+        memo: dict[int, Any] = {}
+        self.learners = list(learners)
+        self.evidence = [(at, e.take(rows)) for e, (at, rows) in find_evidence(learners).items()]
+        self.states = [(a, a.copy_state(memo)) for a in learners if isinstance(a, Adapter)]
+
+    def restore(self) -> None:
+        seats = [seat_of(learner) for learner in self.learners]
+        for seat in seats:
+            if seat.learned():
+                seat.move(None)
+        for positions, evidence in self.evidence:
+            for row, position in enumerate(positions):
+                seats[position].move(evidence, row)
+        memo: dict[int, Any] = {}
+        for adapter, state in self.states:  # copied, as arrays sent to a worker may be read-only
+            adapter.restore_state(deepcopy(state, memo))

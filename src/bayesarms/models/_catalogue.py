@@ -1,0 +1,55 @@
+"""Read a table that has a row of features for each arm."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+from numpy.typing import NDArray
+from scipy import sparse
+
+from bayesarms.core import Columns, as_frame, checks, labels, read_contexts
+from bayesarms.core.types import Floats
+
+
+def read_catalogue(table: Any, tokens: Sequence[Any]) -> tuple[list[Any], Floats, list[Any] | None]:
+    """The tokens of a table's rows, its features, and their names. `tokens` are the arms."""
+    frame, keys, names = as_frame(table), None, None
+    if isinstance(table, Mapping):
+        keys, first = list(table), labels.read_record(next(iter(table.values()), None))
+        names = first and first[0]
+        table = [read_row(f"table's row {key!r}", row, names) for key, row in table.items()]
+    elif frame is not None and hasattr(table, "index"):
+        keys = checks.tokens("table", table.index)
+        for name in frame.columns if labels.is_default(keys) and len(keys) > 2 else ():
+            values = frame.get_column(name).to_list()
+            if values != keys and len(set(values)) == len(keys) and set(values) >= set(tokens):
+                raise ValueError(
+                    f"table's column {name!r} holds the tokens, but rows are matched by the "
+                    f"index: pass table.set_index({name!r})"
+                )
+    elif frame is not None:
+        keys, table = frame[:, 0].to_list(), frame[:, 1:].to_native()
+    read = read_contexts(table, Columns.named(names) if names else None, name="table")
+    matrix = read.matrix.toarray() if sparse.issparse(read.matrix) else read.matrix.copy()
+    keys = _positions(len(matrix), tokens) if keys is None else keys
+    if len(set(keys)) < len(keys):
+        raise ValueError("table has two rows for one token")
+    return keys, matrix, list(read.columns.names) if read.columns and read.columns.names else None
+
+
+def read_row(name: str, row: Any, names: list[Any] | None) -> NDArray[Any]:
+    """One arm's features, in the order of `names` if it has names too."""
+    return checks.array(labels.by_column(name, row, names, extra=True)).reshape(-1)
+
+
+def _positions(rows: int, tokens: Sequence[Any]) -> list[Any]:
+    """An array's row i is about token i, or else about arm i. If it could be either, refuse."""
+    numbered = all(isinstance(token, Integral) and 0 <= int(token) < rows for token in tokens)
+    if numbered and (len(tokens) != rows or list(tokens) == list(range(rows))):
+        return list(range(rows))
+    if not numbered and len(tokens) == rows:
+        return list(tokens)
+    raise ValueError(
+        f"It is not clear which of table's {rows} rows belongs to which of the {len(tokens)} "
+        "arms. Pass a dict from each token to its features, or a frame"
+    )

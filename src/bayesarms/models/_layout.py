@@ -1,0 +1,132 @@
+"""The order of the weights of a model that all arms share."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from bayesarms.core import Columns, checks
+from bayesarms.core.types import Floats, Ints, Matrix
+from bayesarms.models._catalogue import read_row
+from bayesarms.posteriors import Factored, touched
+
+
+class Layout:
+    """Where each feature lies among one model's weights.
+
+    With z = [1, x], the features are z; z (or just 1, with no interactions) times each of the
+    arm's own features; and an identity block for each arm, which holds z if arms have no features
+    and otherwise 1. An arm keeps its number for good, so weights are only ever added, at the end.
+    """
+
+    columns: Columns | None = None
+    """Those of the contexts, once there have been some."""
+
+    features: Columns | None = None
+    """The same after any transformer."""
+
+    def __init__(
+        self,
+        catalogue: dict[Any, Floats],
+        table_width: int,
+        names: list[Any] | None,
+        interactions: bool,
+        identity: bool,
+    ) -> None:
+        self.catalogue, self.table_width, self.names = catalogue, table_width, names
+        self.interactions, self.identity = interactions, identity
+        self.numbers: dict[Any, int] = {}
+        self._table: Floats | None = None
+
+    def add(self, token: Any, features: Any = None) -> None:
+        if features is not None:
+            self.catalogue[token], self._table = self._read_row(features), None
+        elif self.table_width and token not in self.catalogue:
+            raise ValueError(
+                f"table has no row for arm {token!r}. Add one, or use add_arm(arm, features=...)"
+            )
+        if token not in self.numbers:
+            self.numbers[token], self._table = len(self.numbers), None
+
+    def join(self, other: "Layout") -> bool:
+        """Take in another layout's catalogue, unless its weights would mean something else."""
+        both = self.catalogue.keys() & other.catalogue.keys()
+        options = ("table_width", "names", "interactions", "identity")
+        if any(getattr(self, name) != getattr(other, name) for name in options) or not all(
+            np.array_equal(self.catalogue[token], other.catalogue[token]) for token in both
+        ):
+            return False
+        self.catalogue.update(other.catalogue)
+        return True
+
+    def numbers_of(self, tokens: Iterable[Any]) -> Ints:
+        return np.array([self.numbers[token] for token in tokens], dtype=np.intp)
+
+    @property
+    def table(self) -> Floats:
+        """The features of each arm, by its number."""
+        if self._table is None:
+            rows = [self.catalogue[token] for token in self.numbers] if self.table_width else []
+            self._table = np.reshape(rows, (len(self.numbers), self.table_width))
+        return self._table
+
+    def width(self, features: int, arms: int | None = None) -> int:
+        """How many weights there are, or would be with this many arms."""
+        crossed, own = self._blocks(features)
+        arms = len(self.numbers) if arms is None else arms
+        return 1 + features + crossed * self.table_width + own * arms
+
+    def design(self, X: Matrix, numbers: Ints, table: Floats) -> Factored:
+        """Every row of X with each of the arms with these numbers, whose features are `table`."""
+        used, cut = touched(X)
+        z = np.column_stack([np.ones(X.shape[0]), cut.toarray() if sparse.issparse(cut) else cut])
+        index = np.concatenate([[0], used + 1])
+        crossed, own = self._blocks(X.shape[1])
+        columns = [
+            index,
+            self._crossed_columns(X.shape[1], index[:crossed]).ravel(),
+            self._own_columns(X.shape[1], numbers[:, None], index[:own]).ravel(),
+        ]
+        return Factored(np.concatenate(columns), z, z[:, :crossed], table, z[:, :own])
+
+    def pairs(self, X: Matrix, numbers: Ints) -> Matrix:
+        """Row i of X with the arm numbered numbers[i], as a sparse matrix."""
+        rows, features = X.shape
+        z = sparse.hstack([np.ones((rows, 1)), sparse.coo_array(X)], format="coo")
+        row, column = z.row.astype(np.intp), z.col.astype(np.intp)
+        crossed, own = (column < size for size in self._blocks(features))
+        blocks = [
+            (z.data, row, column),
+            (
+                (z.data[crossed, None] * self.table[numbers[row[crossed]]]).ravel(),
+                np.repeat(row[crossed], self.table_width),
+                self._crossed_columns(features, column[crossed]).ravel(),
+            ),
+            (z.data[own], row[own], self._own_columns(features, numbers[row[own]], column[own])),
+        ]
+        data, *cells = (np.concatenate(part) for part in zip(*blocks, strict=True))
+        return sparse.csr_array((data, tuple(cells)), shape=(rows, self.width(features)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "catalogue": dict(self.catalogue), "numbers": dict(self.numbers)}
+
+    def _blocks(self, features: int) -> tuple[int, int]:
+        """How many entries of z are crossed with an arm's features, and are in its own block."""
+        crossed = 1 + features if self.interactions else 1
+        return crossed, (1 if self.table_width else crossed) * self.identity
+
+    def _crossed_columns(self, features: int, index: Ints) -> Ints:
+        return 1 + features + index[:, None] * self.table_width + np.arange(self.table_width)
+
+    def _own_columns(self, features: int, numbers: Ints, index: Ints) -> Ints:
+        crossed, own = self._blocks(features)
+        return 1 + features + crossed * self.table_width + numbers * own + index
+
+    def _read_row(self, features: Any) -> Floats:
+        row = checks.within("features", read_row("features", features, self.names))
+        if len(row) != self.table_width:
+            raise ValueError(
+                f"features has {len(row)} numbers, but table has {self.table_width} columns"
+            )
+        return row.copy()

@@ -1,0 +1,163 @@
+"""What an agent needs of the learners behind its arms."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+from bayesarms.core import Arm, Columns, Contexts, Feedback, Guard, Roster, Undo, unknown_arm
+from bayesarms.core.types import Floats, Selection, Transformer
+from bayesarms.learners import Stack, Stackable, seat_of
+from bayesarms.posteriors import Marginals
+
+Parts = list[tuple[Selection, Marginals]]
+"""For each kind of learner among some arms: its positions among them, and its marginals."""
+
+Tallies = list[tuple[Selection, Floats, Floats]]
+"""Likewise its positions, and the counts and totals of its outcomes, of shape (arms, 1 or rows)."""
+
+
+class Source(ABC):
+    """Arms that can be chosen from, and learn. An argument `arms` holds indices in the roster."""
+
+    @property
+    @abstractmethod
+    def roster(self) -> Roster: ...
+
+    @abstractmethod
+    def outcomes(self, contexts: Contexts, arms: Selection) -> Parts:
+        """The posteriors of the mean outcome, before reward functions."""
+
+    @abstractmethod
+    def tallies(self, contexts: Contexts, arms: Selection) -> Tallies:
+        """The outcomes seen so far."""
+
+    @abstractmethod
+    def observations(self, contexts: Contexts) -> float:
+        """How many outcomes all the arms have seen."""
+
+    def learn(self, undo: Undo, feedback: Feedback, importance: Floats | None) -> None:
+        """Check the outcomes, then learn each with its weight times its importance."""
+        raise NotImplementedError
+
+    def cost(self, contexts: Contexts, arms: int) -> int:
+        """How many numbers it takes to draw once for one row and so many arms."""
+        return arms
+
+
+class Model(Source):
+    """Arms and their learners. Callers hold `guard.lock`. A method that raises changes nothing."""
+
+    columns: Columns | None = None
+    """The columns of X, once a call has succeeded with some."""
+
+    features: Columns | None = None
+    """The same after any transformer."""
+
+    transformer: Transformer | None = None
+    _roster: Roster | None = None
+
+    def __init__(self) -> None:
+        self.arms: dict[Any, Arm[Any]] = {}
+        self.guard = Guard()
+
+    @property
+    def roster(self) -> Roster:
+        if self._roster is None:
+            self._roster = Roster(self.arms.values())
+        return self._roster
+
+    def arm(self, token: Any) -> Arm[Any]:
+        try:
+            return self.arms[token]
+        except (KeyError, TypeError):
+            raise unknown_arm(token, self.arms) from None
+
+    def remove(self, token: Any) -> None:
+        del self.arms[self.arm(token).action_token]
+        self._arms_changed()
+
+    def reorder(self, first: list[Any]) -> None:
+        """Put the arms that have these tokens first, in this order."""
+        self.arms = {token: self.arms[token] for token in first if token in self.arms} | self.arms
+        self._arms_changed()
+
+    def bind(self, contexts: Contexts) -> None:
+        """Hold later contexts to the columns of these."""
+        self.columns, self.features = contexts.columns, contexts.features.columns
+
+    @property
+    @abstractmethod
+    def independent(self) -> bool:
+        """Whether the arms' posteriors are."""
+
+    @abstractmethod
+    def add(self, arm: Arm[Any], features: Any = None) -> None:
+        """Add an arm, unless it does not fit the others or the contexts."""
+
+    @abstractmethod
+    def learners(self) -> list[Stackable]:
+        """Every learner, once."""
+
+    @abstractmethod
+    def learner_of(self, token: Any) -> Stackable:
+        """The learner of an arm's outcomes."""
+
+    @abstractmethod
+    def read(self, X: Any) -> Contexts:
+        """Check the user's contexts."""
+
+    @abstractmethod
+    def decay(self, undo: Undo, factor: float) -> None: ...
+
+    @abstractmethod
+    def merge(self, undo: Undo, other: Self) -> None:
+        """Add another model's evidence."""
+
+    @abstractmethod
+    def fresh(self) -> Self:
+        """The same arms and priors, with no evidence."""
+
+    def fit_prior(self, undo: Undo) -> None:
+        """Refit the prior that the arms' learners share."""
+        raise NotImplementedError
+
+    def only_stack(self) -> Stack | None:
+        """The stack of all the arms in order, if there is just one and it is ready."""
+        return None
+
+    def _check_new(self, arm: Arm[Any]) -> None:
+        if not isinstance(arm, Arm):
+            raise TypeError(f"arms must be Arm objects, got {arm!r}")
+        if arm.action_token in self.arms:
+            raise ValueError(f"There is already an arm {arm.action_token!r}")
+
+    def _arms_changed(self) -> None:
+        self._roster = None
+
+    def _share_lock(self, learner: Stackable) -> None:
+        """Agents that share a learner share a lock, and the learner's own methods take it too."""
+        seat = seat_of(learner)
+        if seat.guard is None:
+            seat.guard = self.guard
+        elif not self.arms:
+            self.guard = seat.guard
+        else:
+            self.guard.share_with(seat.guard)
+
+    def _adopt_columns(self, undo: Undo, other: "Model") -> None:
+        """Take on the columns of a model that is being merged in, unless they differ."""
+        for name in ("columns", "features"):
+            mine, theirs = getattr(self, name), getattr(other, name)
+            if mine and theirs and not mine.fits(theirs):
+                raise ValueError(f"Evidence about {theirs} does not fit an agent with {mine}")
+            undo.call(setattr, self, name, mine)
+            setattr(self, name, richest(mine, theirs))
+
+
+def richest(first: Columns | None, second: Columns | None) -> Columns | None:
+    """Of two accounts of the same columns, the first, unless only the second has their names."""
+    return second if first is None or (second and second.names and not first.names) else first
+
+
+def check_transformer(transformer: Any) -> None:
+    if transformer is not None and not hasattr(transformer, "transform"):
+        raise TypeError(f"transformer must have a transform method, got {transformer!r}")

@@ -1,0 +1,120 @@
+"""From what the arms' outcomes are to what they are worth, through their reward functions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from bayesarms.core import Arm, Contexts, Roster, reward_of
+from bayesarms.core.types import Floats, Selection
+from bayesarms.models._model import Parts, Source
+from bayesarms.posteriors import Marginals
+
+UNTRIED = 1e-9
+"""An arm whose count has decayed below this is untried again."""
+
+_PROBES = np.array([0.001, 0.05, 0.25, 0.5, 0.75, 0.95, 0.999])
+"""The levels at which a reward function must rise for quantiles to be passed through it."""
+
+
+def reward_marginals(source: Source, contexts: Contexts, arms: Selection) -> Marginals:
+    """The posteriors of these arms' mean rewards. A statistic with no closed form is NaN."""
+    parts = source.outcomes(contexts, arms)
+    if len(parts) == 1 and source.roster.has_reward_function is None:
+        marginals = parts[0][1]
+        if marginals.exact_moments and marginals.exact_quantiles:
+            return marginals
+    return Rewards(source.roster, arms, parts, contexts)
+
+
+def counts(source: Source, contexts: Contexts, arms: Selection) -> Floats:
+    """How many outcomes these arms have seen, of shape (arms, 1 or rows)."""
+    parts = source.tallies(contexts, arms)
+    if len(parts) == 1:
+        return parts[0][1].copy()
+    result = np.empty((sum(len(count) for _, count, _ in parts), 1))
+    for positions, count, _ in parts:
+        result[positions] = count
+    return result
+
+
+def average_rewards(source: Source, contexts: Contexts, arms: Selection) -> Floats:
+    """What each arm's average outcome is worth at each row, or NaN if it is untried."""
+    indices = source.roster.indices[arms]
+    result = np.full((len(indices), contexts.rows), np.nan)
+    for positions, count, total in source.tallies(contexts, arms):
+        average = (total.T / np.where(count < UNTRIED, np.nan, count).T).T
+        if average.ndim == 2:
+            result[positions] = average
+        for row, position, arm in _with_functions(source.roster, arms, positions):
+            if count[row, 0] >= UNTRIED:
+                outcome = np.repeat(average[row : row + 1], contexts.rows, axis=1)
+                result[position] = reward_of(arm, outcome, contexts, finite=False)[0]
+    return result
+
+
+class Rewards(Marginals):
+    """The marginals of several kinds of learner as one, after the arms' reward functions."""
+
+    def __init__(
+        self,
+        roster: Roster,
+        arms: Selection,
+        parts: Parts,
+        contexts: Contexts,
+    ) -> None:
+        self.parts = [(at, part, _with_functions(roster, arms, at)) for at, part in parts]
+        self.contexts, self.shape = contexts, (len(roster.indices[arms]), contexts.rows)
+        plain = not any(functions for _, _, functions in self.parts)
+        self.exact_moments = plain and all(part.exact_moments for _, part in parts)
+        self.exact_quantiles = plain and all(part.exact_quantiles for _, part in parts)
+
+    def sample(self, rng: np.random.Generator, rows: int, size: int) -> Floats:
+        result = np.empty((*self.shape, size))
+        for positions, marginals, functions in self.parts:
+            draws = marginals.sample(rng, rows, size)
+            if draws.ndim == 3:
+                result[positions] = draws
+            for row, position, arm in functions:
+                result[position] = reward_of(arm, draws[row].swapaxes(0, 1), self.contexts).T
+        return result
+
+    def mean(self) -> Floats:
+        return self._moment(lambda marginals: marginals.mean())
+
+    def deviation(self) -> Floats:
+        return self._moment(lambda marginals: marginals.deviation())
+
+    def quantile(self, level: float | Floats) -> Floats:
+        """A rising reward function keeps outcomes in order, so it maps their quantiles."""
+        probed = any(functions for _, _, functions in self.parts)
+        levels = np.union1d(level, _PROBES) if probed else np.unique(level)
+        grid = np.full((len(levels), *self.shape), np.nan)
+        for positions, marginals, functions in self.parts:
+            if marginals.exact_quantiles:
+                grid[:, positions] = marginals.quantile(levels[:, None, None])
+                for _, position, arm in functions:
+                    values = reward_of(arm, grid[:, position].copy(), self.contexts, finite=False)
+                    rising = (values[1:] >= values[:-1]).all(0) & np.isfinite(values).all(0)
+                    grid[:, position] = np.where(rising, values, np.nan)
+        return grid[np.searchsorted(levels, np.squeeze(level))]
+
+    def _moment(self, statistic: Callable[[Marginals], Floats]) -> Floats:
+        result = np.full(self.shape, np.nan)
+        for positions, marginals, functions in self.parts:
+            if marginals.exact_moments and len(functions) < len(result[positions, 0]):
+                result[positions] = statistic(marginals)
+                result[[position for _, position, _ in functions]] = np.nan
+        return result
+
+
+def _with_functions(
+    roster: Roster, arms: Selection, positions: Selection
+) -> list[tuple[int, int, Arm[Any]]]:
+    """The arms of a part that have a reward function, with their rows there and positions."""
+    if roster.has_reward_function is None:
+        return []
+    indices = roster.indices[arms]
+    at = np.arange(len(indices))[positions]
+    rows = np.flatnonzero(roster.has_reward_function[indices[at]]).tolist()
+    return [(row, at.item(row), roster.arms[indices[at[row]]]) for row in rows]

@@ -1,0 +1,296 @@
+"""A learner for each arm, stacked with the others of its kind."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+
+from bayesarms.core import (
+    Arm,
+    Columns,
+    Contexts,
+    Feedback,
+    Undo,
+    as_matrix,
+    group_rows,
+    read_contexts,
+    read_transformed,
+)
+from bayesarms.core.types import ALL, Floats, Selection, Transformer
+from bayesarms.learners import (
+    Adapter,
+    Key,
+    Stack,
+    Stackable,
+    check_evidence,
+    check_mergeable,
+    check_outcomes,
+    gather,
+    merge_learners,
+    seat_of,
+    stackable_of,
+    without_evidence,
+)
+from bayesarms.models._model import Model, Parts, Tallies, check_transformer, richest
+from bayesarms.models._priors import FittedPrior, fit_priors
+
+
+class Groups:
+    """An agent's arms, grouped by the stack keys of their learners."""
+
+    stacks: list[Stack] | None = None
+    """A stack for each group, once there have been `features` to gather them for."""
+
+    features: Columns | None = None
+
+    def __init__(self, learners: list[Stackable]) -> None:
+        by_key: dict[Key, list[int]] = {}
+        for index, learner in enumerate(learners):
+            by_key.setdefault(learner.stack_key(), []).append(index)
+        self.learners = [[learners[index] for index in group] for group in by_key.values()]
+        self.indices = [np.array(group) for group in by_key.values()]
+        self.group_of, self.row_of = np.zeros((2, len(learners)), dtype=np.intp)
+        for group, indices in enumerate(self.indices):
+            self.group_of[indices], self.row_of[indices] = group, range(len(indices))
+        self.need_numbers = any(_needs_numbers(first) for first, *_ in self.learners)
+        self.seen: Columns | None = None
+        for seat in map(seat_of, learners):
+            self.seen = richest(self.seen, seat.learned_columns())
+
+    def gather(self, features: Columns | None) -> list[Stack]:
+        if self.stacks is None or features != self.features:
+            self.stacks = [gather(learners, features) for learners in self.learners]
+            self.features = features
+        return self.stacks
+
+    def split(self, arms: Selection) -> list[tuple[int, Selection, Any]]:
+        """For each group among these arms: its number, its positions, and its stack's rows."""
+        if len(self.learners) == 1:
+            return [(0, ALL, arms)]
+        if isinstance(arms, slice):
+            return [(group, indices, ALL) for group, indices in enumerate(self.indices)]
+        return [(g, at, self.row_of[arms[at]]) for g, at in group_rows(self.group_of[arms])]
+
+
+class SeparateModel(Model):
+    """The model of an `Agent` and of a `ContextualAgent`."""
+
+    _cached: Groups | None = None
+    _implied: Columns | None = None  # the features that the arms added so far are made for
+    _not_numbers: str | None = None  # why the first contexts could not be read as numbers
+
+    def __init__(
+        self,
+        arms: Iterable[Arm[Any]],
+        transformer: Transformer | None = None,
+        columns: Columns | None = None,
+    ) -> None:
+        super().__init__()
+        check_transformer(transformer)
+        self.transformer, self.columns, self.features = transformer, columns, columns
+        self.fitted_priors: list[FittedPrior] = []
+        self._owners: dict[int, Any] = {}  # the token of each learner, by its id
+        self._sizes: Counter[Key] = Counter()
+        for arm in arms:
+            self.add(arm)
+
+    @property
+    def independent(self) -> bool:
+        return all(stack.posterior.independent for stack in self._groups().stacks or ())
+
+    def add(self, arm: Arm[Any], features: Any = None) -> None:
+        self._check_new(arm)
+        token = arm.action_token
+        if features is not None:
+            raise ValueError("features are for the arms of a SharedModelAgent")
+        if arm.learner is None:
+            raise ValueError(f"Arm {token!r} has no learner: pass one, such as BetaBernoulli()")
+        if id(arm.learner) in self._owners:
+            raise ValueError(
+                f"Arms {self._owners[id(arm.learner)]!r} and {token!r} have the same learner "
+                "object. Clone it for each arm (sklearn.base.clone), or use SharedModelAgent"
+            )
+        learner = stackable_of(arm)
+        key = learner.stack_key()
+        if arm.reward_function is None and learner.outcome_classes:
+            raise ValueError(f"Arm {token!r} needs a reward_function to price its classes")
+        if learner.reads_features or seat_of(learner).learned():
+            try:
+                self._implied = self._check_fit(learner, self._sizes[key] + 1)
+            except ValueError as error:
+                raise ValueError(f"Arm {token!r} does not fit this agent: {error}") from None
+        for prior in self.fitted_priors:
+            prior.offer(learner)
+        self._share_lock(learner)
+        self.arms[token], self._owners[id(arm.learner)] = arm, token
+        self._sizes[key] += 1
+        self._arms_changed()
+
+    def remove(self, token: Any) -> None:
+        arm = self.arm(token)
+        evidence = seat_of(stackable_of(arm)).evidence
+        self._sizes[evidence.key if evidence else stackable_of(arm).stack_key()] -= 1
+        del self._owners[id(arm.learner)]
+        super().remove(token)
+
+    def learners(self) -> list[Stackable]:
+        return [stackable_of(arm) for arm in self.arms.values()]
+
+    def learner_of(self, token: Any) -> Stackable:
+        return stackable_of(self.arm(token))
+
+    def read(self, X: Any) -> Contexts:
+        groups = self._groups()
+        expected = richest(self.features, groups.seen)
+        if self.transformer is None:
+            return read_contexts(X, expected, groups.need_numbers)
+        return read_transformed(X, self.columns, self.transformer, expected, groups.need_numbers)
+
+    def bind(self, contexts: Contexts) -> None:
+        if contexts.columns is self.columns and self.transformer is None:
+            return
+        if self.features is None and contexts.features.matrix is None:
+            try:
+                as_matrix(contexts.features.raw, "X", contexts.features.columns)
+            except ValueError as error:
+                self._not_numbers = str(error)
+        super().bind(contexts)
+
+    def outcomes(self, contexts: Contexts, arms: Selection) -> Parts:
+        stacks = (groups := self._groups()).gather(contexts.features.columns)
+        if len(stacks) == 1:
+            return [(ALL, stacks[0].at(contexts, arms))]
+        return [(at, stacks[group].at(contexts, rows)) for group, at, rows in groups.split(arms)]
+
+    def tallies(self, contexts: Contexts, arms: Selection) -> Tallies:
+        stacks = (groups := self._groups()).gather(contexts.features.columns)
+        return [
+            (at, stacks[group].count[rows, None], stacks[group].total[rows, None])
+            for group, at, rows in groups.split(arms)
+        ]
+
+    def observations(self, contexts: Contexts) -> float:
+        stacks = self._groups().gather(contexts.features.columns)
+        return float(sum(stack.count.sum() for stack in stacks))
+
+    def learn(self, undo: Undo, feedback: Feedback, importance: Floats | None) -> None:
+        groups, contexts = self._groups(), feedback.contexts
+        if len(groups.learners) == 1:
+            y = check_outcomes(groups.learners[0][0], feedback.outcomes, feedback.rows)
+            (stack,) = groups.gather(contexts.features.columns)
+            stack.update(undo, feedback.arms, contexts, y, feedback.weights, importance)
+            return
+        batches = []
+        for group, at, rows in groups.split(feedback.arms):
+            y = check_outcomes(groups.learners[group][0], feedback.outcomes[at], feedback.rows[at])
+            batches.append((group, rows, np.asarray(at), y))
+        stacks = groups.gather(contexts.features.columns)
+        for group, rows, at, y in batches:
+            if len(batches) > 1 and isinstance(groups.learners[group][0], Adapter):
+                stacks[group].checkpoint(undo, np.unique(rows))  # a later group may yet fail
+            share = None if importance is None else importance[at]
+            stacks[group].update(undo, rows, contexts.take(at), y, feedback.weights[at], share)
+
+    def decay(self, undo: Undo, factor: float) -> None:
+        for stack in self._stacks_with_evidence():
+            stack.decay(undo, factor)
+
+    def merge(self, undo: Undo, other: Self) -> None:
+        self._adopt_columns(undo, other)
+        features, theirs = self._known_features() or other._known_features(), other.learners()
+        # An arm that only the other agent has is no loss, so long as it has learned nothing.
+        pairs = [
+            (self.learner_of(token), learner)
+            for token, learner in zip(other.arms, theirs, strict=True)
+            if token in self.arms or seat_of(learner).learned()
+        ]
+        mine, theirs = [own for own, _ in pairs], [learner for _, learner in pairs]
+        check_mergeable(mine, theirs, features)
+        self._stacks_with_evidence(features)
+        merge_learners(undo, mine, theirs)
+
+    def fit_prior(self, undo: Undo) -> None:
+        self._stacks_with_evidence()
+        self.fitted_priors = fit_priors(undo, self._groups().learners, self.fitted_priors)
+
+    def fresh(self) -> Self:
+        arms = [
+            Arm(arm.action_token, arm.reward_function, without_evidence(stackable_of(arm)))
+            for arm in self.arms.values()
+        ]
+        model = type(self)(arms, self.transformer)
+        model.columns, model.features = self.columns, self.features
+        model.fitted_priors = list(self.fitted_priors)
+        return model
+
+    def only_stack(self) -> Stack | None:
+        groups = self._cached
+        if groups is None or groups.stacks is None or len(groups.stacks) != 1:
+            return None
+        return None if groups.stacks[0].stale else groups.stacks[0]
+
+    def _check_fit(self, learner: Stackable, alike: int) -> Columns | None:
+        """Refuse a learner that is made for other features, and say what is then known of them."""
+        if self._not_numbers and _needs_numbers(learner):
+            raise ValueError(self._not_numbers)
+        own, known = _made_for(learner), richest(self.features, self._implied)
+        if own and known and not own.fits(known):  # the arm that implied them may be gone
+            known = self.features
+            for other in self.learners():
+                known = richest(known, _made_for(other))
+        if evidence := seat_of(learner).learned():
+            check_evidence(evidence, learner, known)
+        if columns := richest(known, own):
+            learner.check_columns(columns, alike)
+        return columns
+
+    def _groups(self) -> Groups:
+        """Only a stack notices a change of parameters, so groups that have none are made anew."""
+        groups = self._cached
+        if groups is not None and groups.stacks is not None:
+            for stack in groups.stacks:
+                if stack.stale:
+                    break
+            else:
+                return groups
+        groups = self._cached = Groups(self.learners())
+        return groups
+
+    def _known_features(self) -> Columns | None:
+        groups = self._groups()
+        return richest(self.features, groups.seen) or groups.features
+
+    def _stacks_with_evidence(self, features: Columns | None = None) -> list[Stack]:
+        """Every stack that may hold some. A regressor cannot be stacked before any X."""
+        features, groups = features or self._known_features(), self._groups()
+        ready = [group for group in groups.learners if features or not _needs_width(group[0])]
+        if len(ready) == len(groups.learners):
+            return groups.gather(features)
+        return [gather(learners, None) for learners in ready]
+
+    def _arms_changed(self) -> None:
+        self._roster = self._cached = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Each learner is pickled with its own row, so the stacks are left out."""
+        return {**vars(self), "arms": dict(self.arms), "_cached": None, "_owners": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._owners = {id(arm.learner): token for token, arm in self.arms.items()}
+
+
+def _needs_numbers(learner: Stackable) -> bool:
+    return learner.reads_features and not learner.accepts_frames
+
+
+def _needs_width(learner: Stackable) -> bool:
+    return _needs_numbers(learner) and not isinstance(learner, Adapter)
+
+
+def _made_for(learner: Stackable) -> Columns | None:
+    """The features that a learner's evidence or prior is about, if either says."""
+    if evidence := seat_of(learner).learned():
+        return evidence.columns
+    return None if (width := learner.prior_width()) is None else Columns(width)

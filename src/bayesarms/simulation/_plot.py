@@ -1,0 +1,54 @@
+"""The figure of a simulation."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from bayesarms.core import display
+from bayesarms.core.types import Floats
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Curves(NamedTuple):
+    """One agent's part of a simulation's figure."""
+
+    name: str
+    regret: Floats  # (steps,), cumulative
+    error: Floats  # (steps,)
+    estimates: Floats  # (arms,)
+    shares: Floats  # (arms,)
+
+
+def plot_simulation(
+    agents: Sequence[Curves], truth: Floats, ticks: Sequence[str] | None
+) -> "Figure":
+    """Regret over time, estimates against the truth, and shares of pulls, for sorted arms."""
+    figure = display.figure((13, 4.2))
+    regret, estimates, shares = figure.subplots(1, 3)
+    arms, width = np.arange(1, len(truth) + 1), 0.8 / len(agents)
+    for i, agent in enumerate(agents):
+        steps = np.unique(np.linspace(0, len(agent.regret) - 1, 500).astype(int))
+        mean, band, colour = agent.regret[steps], 1.96 * agent.error[steps], f"C{i}"
+        regret.plot(steps + 1, mean, color=colour)
+        regret.fill_between(steps + 1, mean - band, mean + band, color=colour, alpha=0.2, lw=0)
+        estimates.plot(arms, agent.estimates, "o", color=colour, markersize=4, alpha=0.8)
+        shares.bar(arms + (i + 0.5) * width - 0.4, agent.shares, width, color=colour)
+    (true_line,) = estimates.plot(arms, truth, "k--", linewidth=1, zorder=0)
+    regret.set(title="Cumulative regret", xlabel="Step", ylabel="Mean, with 95% band")
+    estimates.set(title="Estimated and true reward", ylabel="Mean reward at the end")
+    shares.set(title="Share of pulls", ylabel="Share of all steps")
+    for axes in (estimates, shares):
+        axes.set_xlabel("Arm, from worst to best")
+        axes.xaxis.get_major_locator().set_params(integer=True)
+        if ticks is not None and len(ticks) <= 20:
+            tilt = 45 if max(map(len, ticks)) > 3 else 0
+            axes.set_xticks(arms, ticks, parse_math=False, rotation=tilt)
+    labels = [*(agent.name for agent in agents), "True reward"]
+    handles = [*regret.lines, true_line]
+    legend = figure.legend(handles, ["x"] * len(labels), loc="outside lower center", ncols=6)
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set(text=label, parse_math=False)  # matplotlib reads meaning into "$" and "_"
+    return figure

@@ -1,0 +1,19 @@
+"""Saving and loading, without pickle. docs/saving.md describes the format."""
+
+from bayesarms.storage._loading import lent_objects, load, restore
+from bayesarms.storage._parts import is_builtin, parameters
+from bayesarms.storage._saving import dump
+from bayesarms.storage._values import NotLentError, NotPlainError, Reader, Writer
+
+__all__ = [
+    "NotLentError",
+    "NotPlainError",
+    "Reader",
+    "Writer",
+    "dump",
+    "is_builtin",
+    "lent_objects",
+    "load",
+    "parameters",
+    "restore",
+]

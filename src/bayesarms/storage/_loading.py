@@ -1,0 +1,212 @@
+"""Build an agent again from what `_saving` wrote."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar, overload
+
+import numpy as np
+
+from bayesarms.agents import Agent, BaseAgent, ContextualAgent, SharedModelAgent, engine_of
+from bayesarms.core import Arm
+from bayesarms.models import ArmFeatures, FittedPrior, Layout, SeparateModel, SharedModel
+from bayesarms.storage import _file
+from bayesarms.storage._evidence import read_columns, read_evidence
+from bayesarms.storage._parts import builtin_class, read_attributes, read_part
+from bayesarms.storage._saving import class_name
+from bayesarms.storage._values import NotLentError, Reader
+
+AnyAgent = TypeVar("AnyAgent", bound=BaseAgent[Any])
+
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
+
+@overload
+def load(path: str | PathLike[str], like: None = None) -> Any: ...
+@overload
+def load(path: str | PathLike[str], like: AnyAgent) -> AnyAgent: ...
+def load(path: str | PathLike[str], like: BaseAgent[Any] | None = None) -> Any:
+    """The agent that `save` wrote. No code in the file is run, for it holds none.
+
+    Args:
+        path: The file.
+        like: An agent that lends the parts that are code: reward functions, transformers,
+            schedules, your own learners and policies, and tokens such as enums. It stays untouched.
+
+    Returns:
+        An agent of the class that was saved, with all its arms, options and evidence.
+
+    Raises:
+        ValueError: If the file is truncated, damaged, foreign or from a newer release, or needs
+            code that `like` does not have.
+
+    >>> import tempfile
+    >>> from bayesarms import BetaBernoulli, ThompsonSampling
+    >>> agent = Agent([Arm("A", learner=BetaBernoulli())], ThompsonSampling())
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     agent.save(f"{folder}/agent.bayesarms")
+    ...     load(f"{folder}/agent.bayesarms")
+    Agent(arms=['A'], policy=ThompsonSampling())
+    """
+    if like is not None and not isinstance(like, BaseAgent):
+        raise TypeError(f"like must be an agent, got {like!r:.80}")
+    return restore(_file.read(Path(path)), str(path), like)
+
+
+def restore(content: bytes, name: str, like: BaseAgent[Any] | None, follow: bool = False) -> Any:
+    """With `follow`, choices follow `like`: its policy and reward functions, and fresh entropy."""
+    header, arrays = _file.unpack(content, name)
+    try:
+        return _Loader(header, Reader(arrays, lent_objects(like), follow), like, follow).agent()
+    except NotLentError:
+        raise
+    except _MALFORMED as error:
+        cause = error if type(error) is ValueError else repr(error)
+        raise ValueError(f"{name} cannot be loaded: {cause}") from error
+
+
+def lent_objects(like: BaseAgent[Any] | None) -> Iterator[Any]:
+    """Every object of an agent's that may have been saved by name: tokens, classes and columns."""
+    if like is None:
+        return
+    model = engine_of(like).model
+    yield from model.roster.tokens
+    for learner in model.learners():
+        yield from learner.outcome_classes or ()
+    for columns in filter(None, (model.columns, model.features)):
+        yield from columns.names or ()
+    if isinstance(model, SharedModel):
+        yield from (*model.layout.catalogue, *model.layout.numbers, *(model.layout.names or ()))
+
+
+class _Loader:
+    def __init__(self, header: Any, reader: Reader, like: Any, follow: bool) -> None:
+        self.header, self.reader, self.like, self.follow = header, reader, like, follow
+        self.like_arms = {arm.action_token: arm for arm in like.arms} if like else {}
+        self.tokens = reader.value(header["tokens"])
+
+    def agent(self) -> BaseAgent[Any]:
+        header = self.header
+        if self.like is not None and class_name(self.like) != header["agent"]:
+            raise ValueError(f"its class is {header['agent']}, not {type(self.like).__name__}")
+        agent = self.shared() if header["agent"] == "SharedModelAgent" else self.separate()
+        engine = engine_of(agent)
+        if engine.contextual:
+            engine.model.columns = read_columns(header["columns"], self.reader)
+            features = header.get("features") if header["transformer"] else header["columns"]
+            engine.model.features = read_columns(features, self.reader)
+        if not self.follow:
+            agent.rng = self.reader.value(header["stream"])
+            agent.min_probability = header["min_probability"]
+        return self.as_subclass(agent)
+
+    def as_subclass(self, agent: BaseAgent[Any]) -> BaseAgent[Any]:
+        """The agent, in the class of `like` if it was saved in that, or if that adds nothing."""
+        if (saved := self.header.get("subclass")) is None:
+            if builtin_class(self.like):
+                agent.__class__ = type(self.like)
+            return agent
+        if type(self.like).__name__ != saved["own"]:
+            raise NotLentError(f"its class, {saved['own']}")
+        own, agent.__class__ = dict(vars(agent)), type(self.like)
+        vars(agent).update(vars(self.like))
+        read_attributes(saved, self.reader, agent, "the agent")
+        vars(agent).update(own)
+        return agent
+
+    def separate(self) -> BaseAgent[Any]:
+        header, reader = self.header, self.reader
+        parts = [header["learners"][i] for i in reader.value(header["learner_of"]).tolist()]
+        # An arm that was added at run time may borrow the class of any other arm's learner.
+        classes = {type(arm.learner).__name__: arm.learner for arm in self.like_arms.values()}
+        arms = []
+        for token, function, part in zip(self.tokens, self.functions(), parts, strict=True):
+            like = getattr(self.like_arms.get(token), "learner", None)
+            if like is None and not part["lent"]:
+                like = classes.get(part.get("own") or part.get("subclass", ""))
+            learner = read_part(part, reader, like, f"the learner of arm {token!r}")
+            arms.append(Arm(token, function, learner))
+        agent: Agent[Any] | ContextualAgent[Any]
+        if header["agent"] == "Agent":
+            agent = Agent(arms, self.policy())
+        elif header["agent"] == "ContextualAgent":
+            agent = ContextualAgent(arms, self.policy(), transformer=self.transformer())
+        else:
+            raise ValueError(f"it holds a {header['agent']}, which this release lacks")
+        model = engine_of(agent).model
+        assert isinstance(model, SeparateModel)
+        read_evidence(header["evidence"], model.learners(), reader)
+        model.fitted_priors = [
+            FittedPrior(refit["class"], refit["prior"], refit["replaces"])
+            for refit in header["refits"]
+        ]
+        return agent
+
+    def shared(self) -> BaseAgent[Any]:
+        header, reader, saved = self.header, self.reader, self.header["layout"]
+        layout, like = self.layout(), getattr(self.like, "learner", None)
+        if (options := header["featurizer"]) is not None:
+            featurizer: Any = ArmFeatures(
+                dict(layout.catalogue) if layout.table_width else None,
+                interactions=reader.value(options["interactions"]),
+                transformer=self.transformer(),
+                identity=reader.value(options["identity"]),
+            )
+        elif self.like is None or type(self.like.arm_featurizer) is ArmFeatures:
+            raise NotLentError("its arm_featurizer")
+        else:
+            featurizer = self.like.arm_featurizer
+            if type(featurizer).__call__ is ArmFeatures.__call__:  # 1.0 saved it as a function
+                featurizer = partial(featurizer)
+        learner = read_part(header["learners"][0], reader, like, "its learner")
+        arms = [Arm(*pair) for pair in zip(self.tokens, self.functions(), strict=True)]
+        agent = SharedModelAgent(arms, self.policy(), featurizer, learner)
+        tallies = reader.value(saved["tallies"])
+        if tallies.shape != (len(layout.numbers), 2) or not layout.numbers.keys() >= {*self.tokens}:
+            raise ValueError("its slots do not match its arms")
+        model = engine_of(agent).model
+        assert isinstance(model, SharedModel)
+        model.layout, model.arm_tallies = layout, tallies
+        read_evidence(header["evidence"], model.learners(), reader)
+        return agent
+
+    def layout(self) -> Layout:
+        saved, value = self.header["layout"], self.reader.value
+        table = value(saved["table"])
+        if not np.isfinite(table).all():
+            raise ValueError("its table of features holds NaN or inf")
+        catalogue = dict(zip(value(saved["catalogue"]), table, strict=True))
+        names = value(saved["names"])
+        layout = Layout(catalogue, table.shape[1], names, saved["interactions"], saved["identity"])
+        for token in value(saved["slots"]):
+            layout.add(token)
+        return layout
+
+    def functions(self) -> Iterator[Any]:
+        """Each arm's reward function."""
+        priced = set(self.header["priced"])
+        for index, token in enumerate(self.tokens):
+            lender = self.like_arms.get(token)
+            if self.follow and lender:
+                yield lender.reward_function
+            elif index not in priced:
+                yield None
+            elif lender is None or lender.reward_function is None:
+                raise NotLentError(f"the reward function of arm {token!r}")
+            else:
+                yield lender.reward_function
+
+    def policy(self) -> Any:
+        like = getattr(self.like, "policy", None)
+        if self.follow:
+            return deepcopy(like)
+        return read_part(self.header["policy"], self.reader, like, "its policy")
+
+    def transformer(self) -> Any:
+        if not self.header["transformer"]:
+            return None
+        if (transformer := self.like and engine_of(self.like).model.transformer) is None:
+            raise NotLentError("its transformer")
+        return transformer

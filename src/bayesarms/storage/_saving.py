@@ -1,0 +1,109 @@
+"""Write an agent out. docs/saving.md describes every field."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bayesarms.agents import BaseAgent, engine_of, write_agent
+from bayesarms.models import SeparateModel, SharedModel
+from bayesarms.policies import ThompsonSampling
+from bayesarms.storage import _file
+from bayesarms.storage._evidence import write_columns, write_evidence
+from bayesarms.storage._parts import builtin_class, write_attributes, write_part
+from bayesarms.storage._values import Writer
+
+
+@write_agent.register(BaseAgent)
+def save(agent: BaseAgent[Any], path: Path) -> None:
+    _file.write(path, dump(agent))
+
+
+def dump(agent: BaseAgent[Any], choices: bool = True) -> bytes:
+    """The content of the agent's file. `choices` are its policy, floor and random stream."""
+    engine, arrays = engine_of(agent), bytearray()
+    model, writer = engine.model, Writer(arrays)
+    with engine.lock:
+        arms = model.roster.arms
+        if not arms:
+            raise ValueError("An agent with no arms cannot be saved")
+        header = {
+            "agent": class_name(agent),
+            "tokens": _tokens(model.roster.tokens, writer),
+            "priced": [index for index, arm in enumerate(arms) if arm.reward_function is not None],
+            "policy": write_part(agent.policy if choices else ThompsonSampling(), writer),
+            "min_probability": agent.min_probability if choices else 0.0,
+            "stream": writer.value(agent.rng) if choices and engine.seeded else None,
+            "columns": write_columns(model.columns, writer),
+            "transformer": model.transformer is not None,
+        }
+        if model.transformer is not None:
+            header["features"] = write_columns(model.features, writer)
+        if builtin_class(agent) is None:
+            header["subclass"] = {"own": type(agent).__name__, **write_attributes(agent, writer)}
+        if isinstance(model, SeparateModel):
+            header |= _separate(model, writer)
+        elif isinstance(model, SharedModel):
+            header |= _shared(model, writer)
+    return _file.pack(header, arrays)
+
+
+def class_name(agent: BaseAgent[Any]) -> str:
+    """Which of the three agents this is, or is a subclass of."""
+    engine = engine_of(agent)
+    if isinstance(engine.model, SharedModel):
+        return "SharedModelAgent"
+    return "ContextualAgent" if engine.contextual else "Agent"
+
+
+def _tokens(tokens: Any, writer: Writer) -> list[Any]:
+    written = [writer.token(token) for token in tokens]
+    names = [token["lent"] for token in written if type(token) is dict and "lent" in token]
+    if len(set(names)) < len(names):
+        raise TypeError("These tokens cannot be saved: two of them have the same repr")
+    return written
+
+
+def _separate(model: SeparateModel, writer: Writer) -> dict[str, Any]:
+    learners, distinct = model.learners(), dict[str, int]()
+    parts = (
+        json.dumps(write_part(arm.learner, writer, stacked=arm.learner is learner))
+        for arm, learner in zip(model.roster.arms, learners, strict=True)
+    )
+    index = [distinct.setdefault(part, len(distinct)) for part in parts]
+    return {
+        "learners": [json.loads(part) for part in distinct],
+        "learner_of": writer.value(np.array(index, dtype=np.uint32)),
+        "evidence": write_evidence(learners, writer),
+        "refits": [
+            {"class": refit.learner, "prior": refit.prior, "replaces": refit.replaces}
+            for refit in model.fitted_priors
+        ],
+    }
+
+
+def _shared(model: SharedModel, writer: Writer) -> dict[str, Any]:
+    layout, featurizer = model.layout, None
+    if model.has_layout:
+        featurizer = {
+            "interactions": writer.value(model.featurizer.interactions),
+            "identity": writer.value(model.featurizer.identity),
+        }
+    table = np.reshape(list(layout.catalogue.values()), (len(layout.catalogue), layout.table_width))
+    return {
+        "learners": [
+            write_part(model.learner, writer, stacked=model.learner is model.learners()[0])
+        ],
+        "evidence": write_evidence(model.learners(), writer),
+        "featurizer": featurizer,
+        "layout": {
+            "catalogue": _tokens(layout.catalogue, writer),
+            "table": writer.value(table),
+            "names": None if layout.names is None else _tokens(layout.names, writer),
+            "interactions": layout.interactions,
+            "identity": layout.identity,
+            "slots": _tokens(layout.numbers, writer),
+            "tallies": writer.value(model.arm_tallies),
+        },
+    }
