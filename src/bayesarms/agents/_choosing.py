@@ -61,7 +61,7 @@ class Chooser:
         slates = np.full((self.rows, self._slots()), -1)
         probabilities = np.zeros(slates.shape)
         runs = min(max(2**16 // (self.policy.samples_needed or 1), 64), 1000)
-        for rows, view, positions, by_slot in self._lotteries(runs):
+        for rows, view, positions, by_slot in self._pieces(runs):
             slates[rows, : positions.shape[1]] = self._serve(view, positions)
             for slot, served in enumerate(positions.T):
                 table = self._with_floor(view, by_slot(slot))
@@ -75,7 +75,7 @@ class Chooser:
         """Each arm's probability of being in each slot, of shape (rows, slots, arms)."""
         result = np.zeros((self.rows, self._slots(), len(self.source.roster.arms)))
         every_row = np.arange(self.rows)
-        for rows, view, positions, by_slot in self._lotteries(runs or self._affordable_runs()):
+        for rows, view, positions, by_slot in self._pieces(runs or self._affordable_runs()):
             arms = view.indices(np.broadcast_to(np.arange(len(view)), (view.rows, len(view))))
             row = every_row[rows, None]
             for slot in range(positions.shape[1]):
@@ -85,7 +85,7 @@ class Chooser:
     def probabilities_of(self, arms: Ints) -> Floats:
         """The probability that each row would get the arm given for it, with all arms available."""
         result = np.empty(self.rows)
-        for rows, view, _, by_slot in self._lotteries(1000):
+        for rows, view, _, by_slot in self._pieces(1000):
             table = self._with_floor(view, by_slot(0))
             result[rows] = table[arms[rows], np.arange(view.rows) % table.shape[1]]
         return result
@@ -170,15 +170,15 @@ class Chooser:
             for part in piece.chunks(size or 1):
                 yield part, size
 
-    def _lotteries(self, runs: int) -> Iterator[tuple[Selection, View, Ints, BySlot]]:
+    def _pieces(self, runs: int) -> Iterator[tuple[Selection, View, Ints, BySlot]]:
         """Pieces of the request: their rows, view and slates, and the slates' probabilities."""
         for rows, group in self._groups(True):
             start = 0
-            for view, positions, by_slot in self._group_lotteries(group, runs):
+            for view, positions, by_slot in self._with_probabilities(group, runs):
                 part, start = slice(start, start + view.rows), start + view.rows
                 yield part if isinstance(rows, slice) else rows[part], view, positions, by_slot
 
-    def _group_lotteries(self, group: View, runs: int) -> Iterator[tuple[View, Ints, BySlot]]:
+    def _with_probabilities(self, group: View, runs: int) -> Iterator[tuple[View, Ints, BySlot]]:
         """Unless the policy knows its probabilities, it is run many times and one run is served.
 
         Given those runs, a slate's share of them is exactly the probability that it had. Rows
@@ -186,7 +186,7 @@ class Chooser:
         """
         if group.rows > 1 and group.is_uniform and not self._knows_probabilities(group):
             slates = self._runs(group.at_rows(np.zeros(1, int)), max(runs, group.rows))
-            by_slot, start = lru_cache(64)(partial(_shares, slates, len(group))), 0
+            by_slot, start = lru_cache(64)(partial(_frequencies, slates, len(group))), 0
             for view in group.chunks(1):
                 yield view, slates[0, start : start + view.rows].copy(), by_slot
                 start += view.rows
@@ -197,7 +197,7 @@ class Chooser:
                 continue
             for part in view.chunks(runs * (size or 1)):
                 slates = self._runs(part, runs)
-                yield part, slates[:, 0].copy(), partial(_shares, slates, len(part))
+                yield part, slates[:, 0].copy(), partial(_frequencies, slates, len(part))
 
     def _exact(self, view: View, size: int) -> tuple[Ints, BySlot] | None:
         """Slates and the policy's own probabilities for them, both from the same samples."""
@@ -253,7 +253,7 @@ def _equally_many(mask: Any) -> Iterator[tuple[int, Ints]]:
             yield count, rows[start : start + step]
 
 
-def _shares(runs: Ints, candidates: int, slot: int) -> Floats:
+def _frequencies(runs: Ints, candidates: int, slot: int) -> Floats:
     """How often each candidate is in this slot of each row's runs."""
     rows, count, _ = runs.shape
     cells = runs[:, :, slot] * rows + np.arange(rows)[:, None]

@@ -16,6 +16,7 @@ from bayesarms.core import (
     as_frame,
     checks,
     labels,
+    take_rows,
     unknown_arm,
 )
 from bayesarms.core.types import Floats, Ints
@@ -162,14 +163,19 @@ def _by_token(name: str, values: Any, latest: Pull, X: Any) -> Any:
 
 
 def _in_slate_order(name: str, values: Any, slates: list[Any], arms: Container[Any]) -> Any:
-    frame = as_frame(values)
-    named = frame is not None and not labels.is_default(frame.columns)
-    if frame is not None and named and len(frame) > 1 and any(c in arms for c in frame.columns):
-        values = frame.rows(named=True)
+    frame, values = as_frame(values), labels.as_rows(values)
+    if frame is not None and len(frame) == len(slates) > 1 and _name_arms(frame.columns, arms):
+        values = [take_rows(values, np.array([row])) for row in range(len(frame))]
+        values = [labels.by_arm(name, *pair, arms) for pair in zip(values, slates, strict=True)]
+        return [checks.array(row).ravel().tolist() for row in values]
     if type(values) in (list, tuple) and len(values) == len(slates):
         rows = zip(values, slates, strict=True)
         return [labels.by_arm(name, row, slate, arms) for row, slate in rows]
     return labels.by_arm(name, values, slates[0], arms) if len(slates) == 1 else values
+
+
+def _name_arms(columns: list[Any], arms: Container[Any]) -> bool:
+    return not labels.is_default(columns) and any(column in arms for column in columns)
 
 
 def _find(roster: Roster, arm: Any, rows: int, of: str) -> Ints:

@@ -14,7 +14,8 @@ from bayesarms.core.types import Bools, Ints
 
 def read_available(roster: Roster, available: Any, rows: int) -> NDArray[Any]:
     """The arms' sorted indices if all rows have the same, or else a mask of shape (rows, arms)."""
-    table = len(getattr(available, "shape", ())) > 1
+    available = labels.as_rows(available)
+    table = len(getattr(available, "shape", ())) > 1 or as_frame(available) is not None
     if isinstance(available, str | bytes) or not (table or isinstance(available, Iterable)):
         raise TypeError(
             f"available must be a collection of tokens or a boolean mask, got {available!r}"
@@ -31,9 +32,10 @@ def read_available(roster: Roster, available: Any, rows: int) -> NDArray[Any]:
 
 
 def _holds_rows(roster: Roster, values: Any) -> bool:
-    if not isinstance(values, list | tuple) or not values or values[0] in roster:
+    if not isinstance(values, list | tuple) or not values or type(values[0]) in (int, str):
         return False
-    return checks.is_column(values[0]) or labels.read_record(values[0]) is not None
+    first = values[0]
+    return first not in roster and (checks.is_column(first) or bool(labels.read_record(first)))
 
 
 def _read_mask(roster: Roster, values: Any, rows: int) -> Bools:
@@ -99,16 +101,19 @@ def _is_by_token(
         return True
     if flags:
         return _name_arms(roster, keys)
-    default = labels.is_default(keys)
-    if not all(key in roster for key in keys) or (default and len(keys) < len(roster.arms)):
+    default = (
+        labels.is_default(keys) and getattr(getattr(values, "index", None), "name", None) is None
+    )
+    if 2 * sum(key in roster for key in keys) <= len(keys) or keys == items:
         return False
-    if not (checks.floats(checks.array(items)) >= 0).all() or keys == items:
+    if (default and len(keys) != len(roster.arms)) or not (
+        checks.floats(checks.array(items)) >= 0
+    ).all():
         return False
     if not all(item in roster for item in items):
         return not default or _name_arms(roster, keys)
-    # Both readings are possible. A column cut from a table has a name, and repeats no token.
-    named = getattr(values, "name", None) is not None and values.index.name is None
-    if (default or named) and len(set(items)) == len(items):
+    # Both readings are possible. A column of tokens comes from a table, and repeats none.
+    if (default or labels.is_table_column(values)) and len(set(items)) == len(items):
         return False
     raise ValueError(
         "available might be a column of tokens, or stock counts indexed by token. Pass "

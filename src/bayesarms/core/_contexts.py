@@ -134,15 +134,19 @@ def match_columns(
         order = labels.order_of(name, names, wanted, "columns")
         return frame.select(nw.nth(order)).to_native(), expected
     listed = isinstance(X, list | tuple) or (isinstance(X, np.ndarray) and X.ndim == 1)
-    if not listed or not len(X) or (first := labels.read_record(X[0])) is None:
+    first = next((row for row in X if type(row) is not list), None) if listed else None
+    if (record := labels.read_record(first)) is None:
         return X, None
+    # pandas calls the field of a namedtuple _2 if its column's name is no identifier.
+    unnamed = labels.is_default(record[0]) or any(n == f"_{i}" for i, n in enumerate(record[0]))
+    columns = Columns.named(wanted or record[0]) if wanted or not unnamed else None
     if as_lists:
-        wanted = wanted or (None if labels.is_default(first[0]) else tuple(first[0]))
-        rows = [labels.by_column(f"Row {i} of {name}", row, wanted) for i, row in enumerate(X)]
-        return rows, None if wanted is None else Columns.named(wanted)
-    if wanted and not isinstance(X[0], Mapping):
-        _check_order(name, X, wanted)
-    return X, None
+        wanted = columns.names if columns else None
+        return [labels.by_column(f"Row {i} of {name}", r, wanted) for i, r in enumerate(X)], columns
+    if columns is None or isinstance(first, Mapping):
+        return X, None
+    _check_order(name, X, columns.names or ())
+    return X, columns
 
 
 def as_matrix(X: Any, name: str, columns: Columns | None = None) -> Matrix:

@@ -13,7 +13,10 @@ from bayesarms.core.types import Ints
 def as_frame(X: Any) -> "nw.DataFrame[Any] | None":
     """X behind the interface that all frames share, or None if it is no frame."""
     if not hasattr(type(X), "columns"):
-        return None
+        is_struct = hasattr(type(X), "struct") and isinstance(
+            getattr(X.dtype, "fields", None), list
+        )
+        return as_frame(X.struct.unnest()) if is_struct else None  # a polars Series of records
     if hasattr(type(X), "column_names"):  # an Arrow table or record batch
         return nw.from_arrow(X, backend="pyarrow")
     frame = nw.from_native(X, eager_only=True, pass_through=True)

@@ -90,7 +90,11 @@ def array(values: Any) -> NDArray[Any]:
         return np.fromiter(values, dtype=object)
     if result.dtype.kind in "mM":  # as objects, times can turn into plain integers
         return result.astype(str).astype(object)
-    return result if result.dtype.kind in "biuf" else np.asarray(values, dtype=object)
+    if result.dtype.kind in "biuf":
+        return result
+    if isinstance(values, list | tuple) and result.ndim > 1:  # one row may be an array of times
+        values = [array(row) if hasattr(row, "dtype") else row for row in values]
+    return np.asarray(values, dtype=object)
 
 
 def column(name: str, values: Any) -> NDArray[Any]:

@@ -1,6 +1,8 @@
 """Results as text, HTML, frames and figures."""
 
+import importlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from html import escape
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -49,11 +51,15 @@ def token_frame(
     tokens: Sequence[Any], columns: Mapping[str, Any], backend: Literal["pandas", "polars"]
 ) -> Any:
     """A frame with a row for each token. Tokens that no one polars type holds stay objects."""
-    kinds = {type(token) for token in tokens if token is not None}
-    first = nw.new_series("token", tokens, nw.Object(), backend=backend)
-    if backend != "polars" or (len(kinds) == 1 and not isinstance(tokens[0], tuple | frozenset)):
-        first = nw.new_series("token", tokens, backend=backend)
-    return nw.from_dict({"token": first, **columns}, backend=backend).to_native()
+    if backend != "polars":
+        return nw.from_dict({"token": tokens, **columns}, backend=backend).to_native()
+    polars = importlib.import_module("polars")
+    first = polars.Series(tokens, dtype=polars.Object)
+    if not any(isinstance(token, tuple | frozenset) for token in tokens):
+        with suppress(TypeError, ValueError, OverflowError, polars.exceptions.PolarsError):
+            typed = polars.Series(tokens, strict=False)
+            first = typed if typed.to_list() == list(tokens) else first
+    return polars.DataFrame({"token": first, **columns})
 
 
 def figure(size: tuple[float, float]) -> "Figure":

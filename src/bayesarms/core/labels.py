@@ -2,7 +2,7 @@
 
 A record is one row that names its entries: a dict, a pandas Series, a namedtuple, a row of a
 structured array, or a frame of one row. The labels 0, 1, 2, ... are pandas' default and name
-nothing.
+nothing. Other integers may be tokens or row numbers, so where that matters only a dict is matched.
 """
 
 from collections.abc import Container, Hashable, Mapping, Sequence
@@ -22,11 +22,23 @@ def read_record(value: Any) -> tuple[list[Any], list[Any]] | None:
     if isinstance(value, np.void | np.ndarray):
         names = value.dtype.names if value.size == 1 else None
         return None if names is None else (list(names), [value[n].flat[0] for n in names])
+    if (
+        getattr(value, "ndim", 0) == 2
+        and hasattr(value, "iloc")
+        and len(value) > 1 == value.shape[1]
+    ):
+        value = value.iloc[:, 0]
     if (frame := as_frame(value)) is not None:
         return (list(frame.columns), list(frame.row(0))) if len(frame) == 1 else None
     if hasattr(value, "iloc"):
         return value.index.to_list(), value.to_list()
     return (list(value._fields), list(value)) if hasattr(value, "_fields") else None
+
+
+def as_rows(values: Any) -> Any:
+    """A structured array as a list of its records. Anything else stays as it is."""
+    structured = isinstance(values, np.ndarray) and values.dtype.names and values.ndim == 1
+    return list(values) if structured else values
 
 
 def is_default(labels: Sequence[Any]) -> bool:
@@ -39,7 +51,7 @@ def order_of(
     """Where each wanted label stands among those given. Others are an error, unless `extra`."""
     position = {label: i for i, label in enumerate(labels)}
     if missing := [label for label in wanted if label not in position]:
-        raise ValueError(f"{name} lacks the {what} {missing}")
+        raise ValueError(f"{name} lacks the {what} {missing}. It has {list(labels)!r:.200}")
     if len(position) < len(labels):
         raise ValueError(f"{name} names one of its {what} twice: {list(labels)}")
     known = set(wanted)
@@ -66,25 +78,19 @@ def by_column(name: str, row: Any, names: Sequence[Any] | None, extra: bool = Fa
 
 def by_arm(name: str, values: Any, chosen: Sequence[Any], arms: Container[Any]) -> Any:
     """Values for the chosen tokens, put in their order if they are labelled by token."""
-    record = read_record(values)
-    if hasattr(values, "iloc") and values.shape[1:] == (1,) and len(values) > 1:
-        record = read_record(values.iloc[:, 0])
-    if record is None:
+    if (record := read_record(values)) is None:
         return values
     labels, entries = record
+    if not isinstance(values, Mapping):
+        if (found := _contradicting(values, chosen, arms)) is None:
+            return entries if labels == list(chosen) else values
+        if found != labels or all(isinstance(label, Integral) for label in labels):
+            raise ValueError(
+                f"{name}'s labels might be tokens or row numbers. Pass a dict to match them with "
+                "the arms, or .to_numpy() to go by position"
+            )
     if labels == list(chosen):
         return entries
-    if not isinstance(values, Mapping) and not _are_tokens(labels, chosen, arms):
-        return values
-    if (
-        getattr(values, "ndim", 2) == 1
-        and hasattr(values, "iloc")
-        and _are_row_numbers(values.index)
-    ):
-        raise ValueError(
-            f"{name}'s labels might be tokens or row numbers. Pass .to_dict() to match them with "
-            "the arms, or .to_numpy() to go by position"
-        )
     if len(set(chosen)) < len(chosen):
         raise ValueError(
             f"{name} is labelled by arm, but an arm was chosen more than once. Pass a list in the "
@@ -98,8 +104,17 @@ def same_index(first: Any, second: Any) -> bool:
     return hasattr(first, "iloc") and hasattr(second, "iloc") and first.index.equals(second.index)
 
 
+def is_table_column(values: Any) -> bool:
+    """Whether a pandas object looks cut from a table, so that its index would be row numbers."""
+    return (
+        hasattr(values, "iloc")
+        and values.index.name is None
+        and (values.ndim == 2 or values.name is not None)
+    )
+
+
 def check_aligned(arms: Container[Any] = (), /, **columns: Any) -> None:
-    """Refuse pandas labels that would pair these row-wise arguments otherwise than by position.
+    """Refuse labels that would pair these row-wise arguments otherwise than by position.
 
     Each index is compared with the other indexes, and with the tokens of the column called `arm`.
     `arms` are all the tokens that there are.
@@ -109,37 +124,44 @@ def check_aligned(arms: Container[Any] = (), /, **columns: Any) -> None:
         for other, labels in indexes[:i]:
             if len(labels) == len(index) and not labels.equals(index):
                 _check_shared_labels(other, labels.to_list(), name, index.to_list())
-    if not indexes or "arm" not in columns:
-        return
-    arm = columns["arm"]
-    of_rows = [index for name, index in indexes if name in ("arm", "X")]
-    for name, index in indexes:
-        numbers = _are_row_numbers(index)
-        if any(index.equals(other) for other in of_rows) and (numbers or hasattr(arm, "iloc")):
+    arm: Any = columns.get("arm")
+    for name, column in columns.items() if "arm" in columns else ():
+        if hasattr(column, "iloc"):
+            numbered = column.index.dtype.kind in "iu" and same_index(column, columns.get("X"))
+            if numbered or same_index(column, arm):
+                continue
+            column = column if column.ndim == 1 else column.iloc[:, :0]  # only its index counts
+        elif name in ("arm", "X") or not hasattr(column, "_fields"):
             continue
-        labels = index.to_list()
-        tokens = checks.tokens("arm", arm) if checks.is_column(arm) else [arm] * len(labels)
-        named = not numbers and all(label in arms for label in labels)
-        if (named or _are_tokens(labels, tokens, arms, numbers)) and (
-            len(labels) == len(tokens) and labels != tokens
-        ):
+        tokens = checks.tokens("arm", arm) if checks.is_column(arm) else [arm] * len(column)
+        if len(tokens) == len(column) and _contradicting(column, tokens, arms):
             raise _misaligned(name, "arm")
 
 
-def _are_row_numbers(index: Any) -> bool:
-    """Whether a pandas index may be left over from numbering the rows of some table."""
-    return index.dtype.kind in "iu" and index.name is None
-
-
-def _are_tokens(
-    labels: list[Any], chosen: Sequence[Any], arms: Container[Any], numbers: bool | None = None
-) -> bool:
-    """Whether labels name arms. Integers may be row numbers, unless they are just those chosen."""
-    if is_default(labels) and numbers is not False:
-        return False
-    if all(isinstance(token, Hashable) for token in chosen) and set(labels) == set(chosen):
-        return len(labels) > 1 or len(chosen) == 1
-    return any(label in arms and not isinstance(label, Integral) for label in labels)
+def _contradicting(values: Any, chosen: Sequence[Any], arms: Container[Any]) -> list[Any] | None:
+    """The labels of some values, if they might be tokens and are not the chosen ones in order."""
+    index = None
+    levels: list[list[Any]]
+    if hasattr(values, "iloc"):
+        index = values.columns if values.ndim == 2 and values.shape[1] > 1 else values.index
+        levels = [index.get_level_values(i).to_list() for i in range(index.nlevels)]
+        levels += [index.to_list()] if index.nlevels > 1 else []
+    else:
+        levels = [(read_record(values) or ([], []))[0]]
+    if list(chosen) in levels:
+        return None
+    for labels in levels:
+        if not all(isinstance(label, Integral) for label in labels):
+            if any(label in arms for label in labels if not isinstance(label, Integral)):
+                return labels
+        elif is_default(labels) and getattr(index, "name", None) is None:
+            continue
+        elif (all(isinstance(t, Hashable) for t in chosen) and set(labels) == set(chosen)) or (
+            not (is_default(labels) or is_table_column(values) or len(levels) > 1)
+            and all(label in arms for label in labels)
+        ):
+            return labels
+    return None
 
 
 def _check_shared_labels(first: str, ours: list[Any], second: str, theirs: list[Any]) -> None:

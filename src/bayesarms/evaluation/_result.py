@@ -8,7 +8,16 @@ from bayesarms.core import display
 
 @dataclass(frozen=True)
 class Estimate:
-    """An estimate of the mean reward of a decision, and the ends of its confidence interval."""
+    """An estimate of the mean reward of a decision, with its confidence interval.
+
+    Attributes:
+        value: The estimate.
+        lower: The lower end of the interval.
+        upper: Its upper end.
+
+    >>> Estimate(0.031, 0.027, 0.035).lower > 0.025
+    True
+    """
 
     value: float
     lower: float
@@ -17,7 +26,7 @@ class Estimate:
 
 @dataclass(frozen=True, repr=False)
 class Evaluation:
-    """Three estimates of what a policy earns a decision, and whether the log can support them.
+    """Three estimates of what a policy earns per decision, and whether the log can support them.
 
     Attributes:
         ipw: Inverse probability weighting: unbiased, and the noisiest.
@@ -26,6 +35,11 @@ class Evaluation:
         effective_sample_size: How many rows of the target's own traffic the log is worth.
         reasons: Why the estimates are not reliable, a sentence each. Empty if they are.
         level: The intervals' level.
+
+    >>> from bayesarms.evaluation import evaluate
+    >>> result = evaluate({"A": 1.0}, arm=["A", "B"], reward=[1, 0], probability=0.5)
+    >>> result.ipw.value, result.reliable
+    (1.0, False)
     """
 
     ipw: Estimate

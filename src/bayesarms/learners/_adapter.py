@@ -1,5 +1,6 @@
 """Let any learner take a row of a stack, by calling the `Learner` protocol arm by arm."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import cached_property, lru_cache
@@ -21,10 +22,15 @@ from bayesarms.core import (
 )
 from bayesarms.core.types import Floats, Ints, Matrix, Selection
 from bayesarms.learners._base import StackedLearner
-from bayesarms.learners._stack import Key, Stackable
+from bayesarms.learners._gathering import gather
+from bayesarms.learners._stack import Key, Seat, Stackable, seat_of
 from bayesarms.posteriors import Marginals, Posterior
 
+State = tuple[dict[str, Any], list[Any]]
+"""Some of a learner's attributes, and what its `get_state` gave if it has one."""
+
 CORE = ("sample", "partial_fit")
+_DATA = (int, float, str, type(None), np.generic, np.ndarray, Seat, StackedLearner)
 _PROTOCOL = frozenset([*CORE, "decay", "merge", "moments", "quantiles", "get_state", "set_state"])
 
 
@@ -68,7 +74,19 @@ class Adapter(Stackable):
         return type(self.learner).__name__, *members, self.outcome_range, self.outcome_classes
 
     def make_posterior(self, learners: Sequence[Self], columns: Columns | None) -> Posterior:
+        for adapter in learners if columns and columns.names else ():
+            adapter._check_names(columns)
         return AdapterPosterior(list(learners))
+
+    def prior_width(self) -> int | None:
+        if (own := self._unchanged_built_in()) is None:
+            return None
+        seen = seat_of(own).learned_columns()
+        return seen.width if seen else own.prior_width()
+
+    def check_columns(self, columns: Columns, learners: int) -> None:
+        if (width := self.prior_width()) not in (None, columns.width):
+            raise ValueError(f"X has {columns.width} features, but {self!r} is made for {width}")
 
     def draw(self, X: Matrix, size: int, rng: np.random.Generator) -> Floats:
         """Checked draws of shape (rows, size), with the agent's stream lent as `random_state`."""
@@ -95,20 +113,42 @@ class Adapter(Stackable):
             raise ValueError(f"{name}.{method} returned NaN")
         return result
 
-    def copy_state(self, memo: dict[int, Any] | None = None) -> dict[str, Any]:
-        """A copy of all that the learner may change, for `restore_state`."""
-        if methods := state_methods(self.learner):
-            return {"state": deepcopy(methods[0](), memo)}
-        return {name: _copied(value, memo) for name, value in _attributes(self.learner).items()}
+    def copy_state(self, memo: dict[int, Any], only_data: bool = False) -> State:
+        """A copy of what the learner may change. `only_data` leaves out all other objects."""
+        memo[id(self.learner)], methods = self.learner, state_methods(self.learner)
+        attributes = _attributes(self.learner)
+        names = [k for k, v in attributes.items() if not (only_data or methods) or _is_data(v)]
+        copies = {name: _copied(attributes[name], memo) for name in names}
+        return copies, [deepcopy(methods[0](), memo)] if methods else []
 
-    def restore_state(self, state: dict[str, Any]) -> None:
-        if methods := state_methods(self.learner):
-            methods[1](state["state"])
-            return
-        for name in _attributes(self.learner).keys() - state.keys():
-            object.__delattr__(self.learner, name)
-        for name, value in state.items():
+    def restore_state(self, state: State) -> None:
+        copies, own = state
+        for name, value in copies.items():
             object.__setattr__(self.learner, name, value)
+        for value in own:
+            self.learner.set_state(value)
+
+    def checkpoint(self, undo: Undo, memo: dict[int, Any]) -> None:
+        """Learners that share an object must share a `memo`, to share its copy too."""
+        undo.call(self._drop_all_but, {*_attributes(self.learner)})
+        undo.call(self.restore_state, self.copy_state(memo))
+
+    def _unchanged_built_in(self) -> StackedLearner | None:
+        """The learner, if it extends a built-in one and leaves the reading of X to that."""
+        own = isinstance(self.learner, StackedLearner) and declared(self.learner, "fit", *CORE)
+        return self.learner if own else None
+
+    def _check_names(self, columns: Any) -> None:
+        """The learner gets bare numbers, so it could not notice columns in another order."""
+        names = tuple(getattr(self.learner, "feature_names_in_", columns.names))
+        if names != columns.names and {*names} == {*columns.names} and not self.accepts_frames:
+            raise ValueError(f"{self!r} was fitted on the columns {list(names)}, in that order")
+        if isinstance(self.learner, StackedLearner) and self.learner.prior_width() == columns.width:
+            gather([self.learner], columns)  # so that a labelled prior is matched with them
+
+    def _drop_all_but(self, names: set[str]) -> None:
+        for name in _attributes(self.learner).keys() - names:
+            object.__delattr__(self.learner, name)
 
     def __repr__(self) -> str:
         return repr(self.learner)
@@ -150,8 +190,9 @@ class AdapterPosterior(Posterior):
     def checkpoint(self, undo: Undo, arms: Selection, X: Matrix = None) -> None:
         """A learner may be large, so one that is updated alone is trusted to refuse cleanly."""
         adapters = self._selected(arms)
+        memo: dict[int, Any] = {}
         for adapter in adapters if X is None or len(adapters) > 1 else ():
-            undo.call(adapter.restore_state, adapter.copy_state())
+            adapter.checkpoint(undo, memo)
 
     def _selected(self, arms: Selection) -> list[Adapter]:
         if isinstance(arms, slice):
@@ -215,7 +256,15 @@ def _attributes(learner: Any) -> dict[str, Any]:
     return {**(plain or {}), **slots}
 
 
-def _copied(value: Any, memo: dict[int, Any] | None) -> Any:
+def _is_data(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(map(_is_data, value.values()))
+    if isinstance(value, list | tuple | set | deque):
+        return all(map(_is_data, value))
+    return isinstance(value, _DATA)
+
+
+def _copied(value: Any, memo: dict[int, Any]) -> Any:
     try:
         return deepcopy(value, memo)
     except TypeError:  # a lock or a connection, which cannot be copied and is no evidence

@@ -138,7 +138,7 @@ class StackedLearner(Stackable, BaseEstimator):
             if self.reads_features:
                 features = contexts.raw if self.accepts_frames else contexts.matrix
                 marginals = stack.posterior.at_pairs(features, row, rows=1)
-                return np.transpose(marginals.sample(self._rng, 1, size)[:, 0])
+                return np.asarray(marginals.sample(self._rng, 1, size)[:, 0].T)
             marginals = stack.at(contexts, slice(row, row + 1))
             return marginals.sample(self._rng, contexts.rows, size)[0].swapaxes(0, 1)
 

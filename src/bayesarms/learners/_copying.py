@@ -53,9 +53,10 @@ def merge_learners(undo: Undo, mine: Sequence[Stackable], theirs: Sequence[Stack
         assert isinstance(stack, Stack)
         stack.checkpoint(undo, own_rows)
         stack.merge(own_rows, evidence.take(rows))
+    memo: dict[int, Any] = {}
     for own, other in zip(mine, theirs, strict=True):
         if isinstance(own, Adapter) and isinstance(other, Adapter):
-            undo.call(own.restore_state, own.copy_state())
+            own.checkpoint(undo, memo)
             own.learner.merge(other.learner)
 
 
@@ -70,7 +71,9 @@ class Snapshot:
         memo: dict[int, Any] = {}
         self.learners = list(learners)
         self.evidence = [(at, e.take(rows)) for e, (at, rows) in find_evidence(learners).items()]
-        self.states = [(a, a.copy_state(memo)) for a in learners if isinstance(a, Adapter)]
+        self.states = [
+            (a, a.copy_state(memo, only_data=True)) for a in learners if isinstance(a, Adapter)
+        ]
 
     def restore(self) -> None:
         seats = [seat_of(learner) for learner in self.learners]

@@ -21,8 +21,7 @@ def read_catalogue(table: Any, tokens: Sequence[Any]) -> tuple[list[Any], Floats
     elif frame is not None and hasattr(table, "index"):
         keys = checks.tokens("table", table.index)
         for name in frame.columns if labels.is_default(keys) and len(keys) > 2 else ():
-            values = frame.get_column(name).to_list()
-            if values != keys and len(set(values)) == len(keys) and set(values) >= set(tokens):
+            if _holds_tokens(frame.get_column(name).to_list(), keys, tokens):
                 raise ValueError(
                     f"table's column {name!r} holds the tokens, but rows are matched by the "
                     f"index: pass table.set_index({name!r})"
@@ -31,15 +30,26 @@ def read_catalogue(table: Any, tokens: Sequence[Any]) -> tuple[list[Any], Floats
         keys, table = frame[:, 0].to_list(), frame[:, 1:].to_native()
     read = read_contexts(table, Columns.named(names) if names else None, name="table")
     matrix = read.matrix.toarray() if sparse.issparse(read.matrix) else read.matrix.copy()
-    keys = _positions(len(matrix), tokens) if keys is None else keys
+    names = list(read.columns.names) if read.columns and read.columns.names else None
+    if keys is None:
+        keys = _positions(len(matrix), tokens)
+        for name, values in zip(names or (), matrix.T.tolist(), strict=False):
+            if _holds_tokens(values, keys, tokens):
+                raise ValueError(f"table's column {name!r} holds the tokens: pass a dict by token")
     if len(set(keys)) < len(keys):
         raise ValueError("table has two rows for one token")
-    return keys, matrix, list(read.columns.names) if read.columns and read.columns.names else None
+    return keys, matrix, names
 
 
 def read_row(name: str, row: Any, names: list[Any] | None) -> NDArray[Any]:
     """One arm's features, in the order of `names` if it has names too."""
+    row = row[0] if type(row) is list and len(row) == 1 and labels.read_record(row[0]) else row
     return checks.array(labels.by_column(name, row, names, extra=True)).reshape(-1)
+
+
+def _holds_tokens(column: list[Any], keys: list[Any], tokens: Sequence[Any]) -> bool:
+    """Whether a column of features would name the rows otherwise than `keys` do."""
+    return column != keys and len(set(column)) == len(keys) and set(column) >= set(tokens)
 
 
 def _positions(rows: int, tokens: Sequence[Any]) -> list[Any]:

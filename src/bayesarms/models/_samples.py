@@ -41,14 +41,16 @@ class SampledView(ArmView[Token]):
         self, samples: Floats, arms: Sequence[Arm[Token]], rng: np.random.Generator
     ) -> None:
         self.samples, self._arms, self._rng = samples, arms, rng
-        self._has_learners = isinstance(arms, ArmView) or arms[0].learner is not None
+        self._has_learners = (
+            isinstance(arms, ArmView) or getattr(arms[0], "learner", None) is not None
+        )
 
     def __len__(self) -> int:
         return len(self._arms)
 
     def take(self, positions: Ints | int) -> Any:
         arms = np.fromiter(self._arms, dtype=object)[positions]
-        return arms if isinstance(arms, Arm) else arms.tolist()
+        return arms.tolist() if np.ndim(positions) else arms
 
     @property
     def round(self) -> int:

@@ -12,7 +12,6 @@ from bayesarms.core import (
     Contexts,
     Feedback,
     Undo,
-    as_matrix,
     group_rows,
     read_contexts,
     read_transformed,
@@ -78,7 +77,7 @@ class SeparateModel(Model):
 
     _cached: Groups | None = None
     _implied: Columns | None = None  # the features that the arms added so far are made for
-    _not_numbers: str | None = None  # why the first contexts could not be read as numbers
+    _not_numbers: str | None = None  # why the first contexts are not numbers, or "" if they are
 
     def __init__(
         self,
@@ -148,11 +147,10 @@ class SeparateModel(Model):
         return read_transformed(X, self.columns, self.transformer, expected, groups.need_numbers)
 
     def bind(self, contexts: Contexts) -> None:
-        if contexts.columns is self.columns and self.transformer is None:
-            return
-        if self.features is None and contexts.features.matrix is None:
+        if self._not_numbers is None:
+            self._not_numbers, features = "", contexts.features
             try:
-                as_matrix(contexts.features.raw, "X", contexts.features.columns)
+                read_contexts(features.raw, None, numeric=features.matrix is None)
             except ValueError as error:
                 self._not_numbers = str(error)
         super().bind(contexts)
@@ -203,7 +201,7 @@ class SeparateModel(Model):
         pairs = [
             (self.learner_of(token), learner)
             for token, learner in zip(other.arms, theirs, strict=True)
-            if token in self.arms or seat_of(learner).learned()
+            if token in self.arms or seat_of(learner).learned() or isinstance(learner, Adapter)
         ]
         mine, theirs = [own for own, _ in pairs], [learner for _, learner in pairs]
         check_mergeable(mine, theirs, features)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, overload
 
 import numpy as np
@@ -82,7 +83,9 @@ class ScoringPolicy(ABC):
         if not draws.shape[2] and (size := count_draws(self, view)):  # the caller drew none
             draws = view.draw(size)
         slots = 1 if top_k is None else min(checks.integer("top_k", top_k), len(draws))
-        scores = np.asarray(self.scores(draws, view, rng), dtype=float)
+        # A subclass may keep data of its own in an attribute of this name.
+        score = self.scores if callable(self.scores) else partial(type(self).scores, self)
+        scores = np.asarray(score(draws, view, rng), dtype=float)
         if scores.shape != draws.shape[:2]:
             raise ValueError(
                 f"{type(self).__name__}.scores must return shape (arms, rows) = "

@@ -40,6 +40,7 @@ class BayesianUCB(CheckedPolicy):
         return self._bounds(arms)
 
     def probabilities(self, samples: Floats, arms: ArmView[Any], slot: int) -> Floats | None:
+        """Each arm's probability of filling this slot, where it has a closed form."""
         return slot_probabilities(self._bounds(arms), slot) if arms.exact_moments else None
 
     def _bounds(self, arms: ArmView[Any]) -> Floats:

@@ -47,21 +47,27 @@ class EpsilonGreedy(CheckedPolicy):
 
     def scores(self, samples: Floats, arms: ArmView[Any], rng: np.random.Generator) -> Floats:
         scores = self._values(samples, arms)
-        explores = rng.random(scores.shape[1]) < self.exploration(arms)
+        explores = rng.random(scores.shape[1]) < self._epsilon(arms)
         if count := np.count_nonzero(explores):
             scores[:, explores] = rng.random((len(scores), count))
         return scores
 
     def probabilities(self, samples: Floats, arms: ArmView[Any], slot: int) -> Floats | None:
+        """Each arm's probability of filling this slot, where it has a closed form."""
         if self.draws_needed(arms):
             return None
-        epsilon, greedy = self.exploration(arms), self._values(samples, arms)
+        epsilon, greedy = self._epsilon(arms), self._values(samples, arms)
         return (1 - epsilon) * slot_probabilities(greedy, slot) + epsilon / len(arms)
 
     def draws_needed(self, arms: ArmView[Any]) -> int:
+        """No draws are read, unless some mean must be estimated from them."""
         return 0 if self.initial_value is not None or arms.exact_moments else self.samples
 
     def exploration(self, arms: ArmView[Any]) -> float:
+        """The share of rows that are served at random: epsilon, in this round."""
+        return self._epsilon(arms)
+
+    def _epsilon(self, arms: ArmView[Any]) -> float:
         if callable(self.epsilon):  # a schedule such as 10 / t starts above 1
             return min(checks.number("epsilon(t)", self.epsilon(arms.round), 0), 1.0)
         return self.epsilon

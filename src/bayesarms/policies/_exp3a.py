@@ -56,13 +56,16 @@ class EXP3A(CheckedPolicy):
         return logs + rng.gumbel(size=logs.shape)
 
     def probabilities(self, samples: Floats, arms: ArmView[Any], slot: int) -> Floats | None:
+        """Each arm's probability of filling this slot, where it has a closed form."""
         return None if slot else np.exp(self._log_probabilities(samples, arms))
 
     def importance_weights(self, probabilities: Floats) -> Floats:
+        """How many times each outcome counts, given the probability of its choice."""
         offset = self.eta / 2 if self.ix_gamma is None else self.ix_gamma
         return np.asarray(1 / np.maximum(probabilities + offset, 1e-12))
 
     def draws_needed(self, arms: ArmView[Any]) -> int:
+        """No draws are read, unless some mean must be estimated from them."""
         return 0 if arms.exact_moments else self.samples
 
     def _log_probabilities(self, samples: Floats, arms: ArmView[Any]) -> Floats:

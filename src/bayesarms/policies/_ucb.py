@@ -80,6 +80,7 @@ class UpperConfidenceBound(CheckedPolicy):
         return sample_quantile(samples, self._level(arms))
 
     def probabilities(self, samples: Floats, arms: ArmView[Any], slot: int) -> Floats | None:
+        """Each arm's probability of filling this slot, where it has a closed form."""
         if self.samples is None and arms.exact_quantiles:
             return slot_probabilities(arms.quantiles(self._level(arms)), slot)
         return None

@@ -32,6 +32,7 @@ class UCB1(ScoringPolicy):
         return _bounds(arms)
 
     def probabilities(self, samples: Floats, arms: ArmView[Any], slot: int) -> Floats:
+        """Each arm's probability of filling this slot, where it has a closed form."""
         return slot_probabilities(_bounds(arms), slot)
 
 

@@ -12,26 +12,50 @@ from bayesarms.core.types import LARGEST, Floats, Ints, Numbers, Outcomes, Table
 
 
 class Bandit(Protocol):
-    """All that `simulate` needs of a problem. Several runs are played side by side."""
+    """All that `simulate` needs of a problem. Several runs are played side by side.
+
+    >>> from itertools import cycle
+    >>> class Seesaw:
+    ...     def rounds(self, runs, rng):
+    ...         return cycle((None, np.tile(means, (len(runs), 1))) for means in np.eye(2))
+    ...     def outcomes(self, means, rng):
+    ...         return means
+    >>> next(Seesaw().rounds(np.arange(1), np.random.default_rng()))
+    (None, array([[1., 0.]]))
+    """
 
     def rounds(self, runs: Ints, rng: np.random.Generator, /) -> Iterator[tuple[Any, Floats]]:
-        """For each step: X with a row for each of these runs, or None; and the expected outcomes.
+        """Pose the problem, step after step.
 
-        `runs` holds run numbers, and the expected outcomes have shape (runs, arms).
+        Args:
+            runs: The numbers of the runs that are played side by side.
+            rng: The random stream of the problem.
+
+        Returns:
+            For each step, X with a row per run (or None), and the expected outcomes, of shape
+            (runs, arms).
         """
 
     def outcomes(self, means: Floats, rng: np.random.Generator, /) -> Floats:
-        """One outcome for each run, given the expected outcome of the arm that it chose."""
+        """Draw what the chosen arms pay.
+
+        Args:
+            means: The expected outcome of the arm that each run chose, of shape (runs,).
+            rng: The random stream of the outcomes.
+
+        Returns:
+            One outcome per run.
+        """
 
 
-class _Fixed:
+class _Fixed(Bandit):
     """Arms whose means are given: one row for all runs, or one row per run."""
 
     def __init__(self, name: str, means: Any, low: float, high: float) -> None:
         record = labels.read_record(means) if as_frame(means) is None else None
         means, columns = match_columns(means, None, name, as_lists=True)
         names = record[0] if record else columns and list(columns.names or ())
-        self.tokens = (
+        self._tokens = (
             names
             if names and (isinstance(means, Mapping) or not labels.is_default(names))
             else None
@@ -43,14 +67,13 @@ class _Fixed:
         self._means = (
             checks.within(name, given.ravel(), low, high, rows).reshape(given.shape).copy()
         )
-        self.runs = len(given) if given.ndim == 2 else None
+        self._runs = len(given) if given.ndim == 2 else None
 
     def rounds(self, runs: Ints, rng: np.random.Generator) -> Iterator[tuple[None, Floats]]:
-        """The same means at every step."""
         return repeat((None, self._start(runs)))
 
     def _start(self, runs: Ints) -> Floats:
-        means = self._means[runs] if self.runs else np.tile(self._means, (len(runs), 1))
+        means = self._means[runs] if self._runs else np.tile(self._means, (len(runs), 1))
         return np.asfortranarray(means)  # the order in which each run's best is quickly found
 
 
@@ -58,20 +81,25 @@ class BernoulliBandit(_Fixed):
     """Arms that pay 1 or 0.
 
     Args:
-        rates: Each arm's chance of paying, of shape (arms,) or (runs, arms).
+        rates: Each arm's probability of paying, of shape (arms,) or (runs, arms), or by token.
         trials: How many times each choice is shown. The agent learns them together, and regret
             counts them all.
+
+    Raises:
+        ValueError: If a rate is not from 0 to 1.
+
+    >>> BernoulliBandit([0.0, 1.0]).outcomes(np.array([1.0, 0.0]), np.random.default_rng())
+    array([1., 0.])
     """
 
     def __init__(self, rates: Numbers, *, trials: int = 1) -> None:
         super().__init__("rates", rates, 0, 1)
-        self.trials = checks.integer("trials", trials)
+        self._trials = checks.integer("trials", trials)
 
     def outcomes(self, means: Floats, rng: np.random.Generator) -> Floats:
-        """The share of trials that paid."""
-        if self.trials == 1:
+        if self._trials == 1:
             return (rng.random(len(means)) < means).astype(float)
-        return np.asarray(rng.binomial(self.trials, means) / self.trials)
+        return np.asarray(rng.binomial(self._trials, means) / self._trials)
 
 
 class DriftingBandit(BernoulliBandit):
@@ -80,6 +108,12 @@ class DriftingBandit(BernoulliBandit):
     Args:
         rates: The first rates, of shape (arms,) or (runs, arms).
         drift: The standard deviation of one step of the walk.
+
+    Raises:
+        ValueError: If a rate or the drift is not from 0 to 1.
+
+    >>> next(DriftingBandit([0.2, 0.7]).rounds(np.arange(1), np.random.default_rng()))
+    (None, array([[0.2, 0.7]]))
     """
 
     def __init__(self, rates: Numbers, drift: float = 0.01) -> None:
@@ -87,7 +121,6 @@ class DriftingBandit(BernoulliBandit):
         self._drift = checks.fraction("drift", drift)
 
     def rounds(self, runs: Ints, rng: np.random.Generator) -> Iterator[tuple[None, Floats]]:
-        """Rates that move after every step."""
         rates = self._start(runs)
         while True:
             yield None, rates
@@ -100,6 +133,12 @@ class GaussianBandit(_Fixed):
     Args:
         means: Each arm's mean, of shape (arms,) or (runs, arms).
         noise: The standard deviation of the noise.
+
+    Raises:
+        ValueError: If a mean is not a number, or the noise is negative.
+
+    >>> GaussianBandit([3, 5], noise=0).outcomes(np.array([5.0]), np.random.default_rng())
+    array([5.])
     """
 
     def __init__(self, means: Numbers, noise: float = 1.0) -> None:
@@ -107,11 +146,10 @@ class GaussianBandit(_Fixed):
         self._noise = checks.number("noise", noise, 0)
 
     def outcomes(self, means: Floats, rng: np.random.Generator) -> Floats:
-        """The means, with noise."""
         return means + self._noise * rng.standard_normal(len(means))
 
 
-class ClassificationBandit:
+class ClassificationBandit(Bandit):
     """A labelled table as a contextual bandit: one arm per class, which pays 1 if it is the row's.
 
     Each run plays the rows in an order of its own, and shuffles them again when they run out.
@@ -121,7 +159,14 @@ class ClassificationBandit:
         y: Each row's class.
 
     Attributes:
-        classes: The classes in sorted order, which is the order of the arms.
+        classes: The classes in sorted order, which is the order of the arms unless an agent's
+            tokens are the classes.
+
+    Raises:
+        ValueError: If X and y differ in length, or a row has no class.
+
+    >>> ClassificationBandit([[0.1], [0.9], [0.8]], ["low", "high", "high"]).classes
+    ['high', 'low']
     """
 
     def __init__(self, X: Table, y: Outcomes) -> None:
@@ -134,11 +179,10 @@ class ClassificationBandit:
             raise ValueError(f"y must give a class for every row, but row {row} has none")
         classes, self._labels = np.unique(given, return_inverse=True)
         self.classes: list[Any] = classes.tolist()
-        self.tokens = self.classes
+        self._tokens = self.classes
         self._X = sparse.csr_array(X) if sparse.issparse(X) else X
 
     def rounds(self, runs: Ints, rng: np.random.Generator) -> Iterator[tuple[Any, Floats]]:
-        """Each run's next row."""
         arms = np.arange(len(self.classes))
         while True:
             orders = [rng.permutation(len(self._labels)).astype(np.int32) for _ in runs]
@@ -146,5 +190,4 @@ class ClassificationBandit:
                 yield take_rows(self._X, rows), (self._labels[rows, None] == arms).astype(float)
 
     def outcomes(self, means: Floats, rng: np.random.Generator) -> Floats:
-        """1 for the true class, and otherwise 0."""
         return means

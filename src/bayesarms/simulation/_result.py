@@ -23,6 +23,12 @@ class SimulationResult:
         estimates: Each arm's posterior mean at the end: (runs, arms).
         truth: Each arm's expected reward at the end. With contexts, this and the estimates are
             averages over the last 200 steps.
+
+    >>> from bayesarms import UCB1, Agent, Arm, BetaBernoulli
+    >>> from bayesarms.simulation import BernoulliBandit, simulate
+    >>> agent = Agent([Arm(t, learner=BetaBernoulli()) for t in "AB"], UCB1())
+    >>> simulate({"UCB1": agent}, BernoulliBandit([0, 1]), steps=3).pulls
+    {'UCB1': array([[1., 2.]])}
     """
 
     regret: dict[str, Floats]
@@ -32,7 +38,11 @@ class SimulationResult:
     _tokens: list[Any] = field(kw_only=True)
 
     def plot(self) -> "Figure":
-        """Draw regret over time, estimated against true reward, and each arm's share of pulls."""
+        """Draw regret over time, estimated against true reward, and each arm's share of pulls.
+
+        Returns:
+            A matplotlib figure. It needs the `plot` extra.
+        """
         orders = {name: np.argsort(truth, kind="stable") for name, truth in self.truth.items()}
 
         def by_rank(values: dict[str, Floats], name: str) -> Floats:

@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import islice
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,7 +106,7 @@ def _plan(
         raise TypeError(f"agents must be a dict from names to agents, got {agents!r}")
     if not all(callable(getattr(bandit, method, None)) for method in ("rounds", "outcomes")):
         raise TypeError(f"bandit must have rounds and outcomes methods, got {bandit!r}")
-    rows = getattr(bandit, "runs", None)
+    rows = getattr(bandit, "_runs", None)
     runs = checks.integer("runs", (rows or 1) if runs is None else runs)
     if rows not in (None, runs):
         raise ValueError(f"runs is {runs}, but the bandit has one row for each of {rows} runs")
@@ -136,13 +135,13 @@ def _plan(
 
 def _order(bandit: Bandit, agent: BaseAgent[Any]) -> Selection:
     """By position, unless the bandit's labels are the agent's tokens."""
-    names, tokens = getattr(bandit, "tokens", None), [arm.action_token for arm in agent.arms]
-    shared = set(names or ()) & set(tokens)
-    if names is None or (
-        len(shared) < len(tokens) and all(isinstance(n, Integral) for n in shared)
+    names, tokens = getattr(bandit, "_tokens", None), [arm.action_token for arm in agent.arms]
+    moved = [name for name, token in zip(names or (), tokens, strict=False) if name != token]
+    if set(names or ()) != set(tokens) and not any(
+        n in tokens and type(n) is not int for n in moved
     ):
         return ALL
-    return np.array(labels.order_of("The bandit", names, tokens, "arms"))
+    return np.array(labels.order_of("The bandit", names or (), tokens, "arms"))
 
 
 def _play(
@@ -151,7 +150,7 @@ def _play(
     """One block's regret, pulls, estimates and truth, each with a row per run."""
     world, luck, own = np.random.default_rng([seed, int(task.runs[0])]).spawn(3)
     player, run = task.player(task.agent, len(task.runs), own), np.arange(len(task.runs))
-    trials = getattr(bandit, "trials", 1)
+    trials = getattr(bandit, "_trials", 1)
     regret, pulls = np.empty((steps, len(run))), np.zeros((len(run), len(task.agent.arms)))
     waiting: deque[tuple[Any, Floats]] = deque()
     step = -1

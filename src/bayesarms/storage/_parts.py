@@ -51,13 +51,16 @@ def read_part(data: dict[str, Any], reader: Reader, like: Any, role: str) -> Any
     return part
 
 
-def write_attributes(part: Any, writer: Writer) -> dict[str, Any]:
-    """Everything in a part's `__dict__`, as plain data, as a built-in part, or as lent code."""
+def write_attributes(part: Any, writer: Writer, strict: bool = True) -> dict[str, Any]:
+    """Everything in a part's `__dict__`, as plain data, as a built-in part, or as lent code.
+
+    Unless `strict`, whatever is none of those is left out.
+    """
     name, attributes, lent, parts = type(part).__name__, {}, [], {}
     slots = any(getattr(kind, "__slots__", ()) for kind in type(part).__mro__)
-    if slots or isinstance(part, dict | list | set) or not hasattr(part, "__dict__"):
+    if strict and (slots or isinstance(part, dict | list | set) or not hasattr(part, "__dict__")):
         raise TypeError(f"{name} cannot be saved: it keeps state outside its __dict__. {_ADVICE}")
-    for key, value in vars(part).items():
+    for key, value in getattr(part, "__dict__", {}).items():
         if key in _inherited(part):
             continue
         if inspect.isroutine(value) or isinstance(value, type | np.ufunc | partial | Kaufmann):
@@ -68,16 +71,17 @@ def write_attributes(part: Any, writer: Writer) -> dict[str, Any]:
             try:
                 attributes[key] = writer.value(value)
             except NotPlainError as error:
-                raise TypeError(
-                    f"{name} cannot be saved: its attribute {key!r} may hold evidence, and "
-                    f"{error}. {_ADVICE}"
-                ) from None
+                if strict:
+                    raise TypeError(
+                        f"{name} cannot be saved: its attribute {key!r} may hold evidence, and "
+                        f"{error}. {_ADVICE}"
+                    ) from None
     return {"attributes": attributes, "lent": lent} | ({"parts": parts} if parts else {})
 
 
 def read_attributes(data: dict[str, Any], reader: Reader, part: Any, role: str) -> None:
     """Fill a part that has the right code with the attributes that were saved."""
-    state = vars(part) if data["attributes"] or "state" not in data else {}
+    state = getattr(part, "__dict__", {})
     if missing := [key for key in data["lent"] if key not in state]:
         raise NotLentError(f"the function that is the {missing[0]} of {role}")
     saved = {key: reader.value(value) for key, value in data["attributes"].items()}
@@ -208,7 +212,6 @@ def _write_contents(part: Any, writer: Writer) -> dict[str, Any]:
         with suppress(TypeError):  # the method may have been written for another purpose
             return write_attributes(part, writer)
         raise TypeError(f"{type(part).__name__}.get_state must give plain data: {error}") from None
-    # Its settings go too, since an arm that was added later borrows the class of another.
-    own = getattr(part, "__dict__", {}).items()
-    settings = {k: writer.value(v) for k, v in own if type(v) in (bool, int, float, str)}
-    return {"attributes": settings, "lent": [], "state": state}
+    # Plain attributes go too: settings that the state leaves out, or a wrapper's own records.
+    attributes = write_attributes(part, writer, strict=False)
+    return attributes | {"state": state}
