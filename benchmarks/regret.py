@@ -8,7 +8,6 @@ import numpy as np
 from scipy.special import betainc
 
 import bayesarms as ba
-from bayesarms.policies._base import Rule
 from benchmarks._common import IMAGES, table, verdict
 from benchmarks._regret import Problem, cell, uniform, upworthy
 
@@ -30,20 +29,22 @@ still, gets 30, 200 and 400 runs. The last two rows were tried for the library a
 IDS, WINNER, BASELINE = "InformationDirectedSampling()", "ThompsonUCB()", "ThompsonSampling()"
 
 
-class PlainTSUCB(Rule):
-    samples = 4
+class PlainTSUCB(ba.ScoringPolicy):
+    samples_needed, anonymous = 4, True
 
-    def _scores(self, view: Any, rng: Any) -> Any:
-        return (view.means - view._draw(self.samples).max(axis=0).mean(axis=1)) / view.deviations
+    def scores(self, samples: Any, arms: Any, rng: Any) -> Any:
+        return (arms.means - samples.max(axis=0).mean(axis=1)) / arms.deviations
 
 
-class OptimisticGittins(Rule):
+class OptimisticGittins(ba.ScoringPolicy):
     """The index x = mean + discount * E[max(x - rate, 0)], by Newton's method, for Beta(1, 1)."""
 
-    def _scores(self, view: Any, rng: Any) -> Any:
-        mean, total, discount = view.means, view.counts + 2, 1 - 1 / (view.round + 100)
+    samples_needed, anonymous = 0, True
+
+    def scores(self, samples: Any, arms: Any, rng: Any) -> Any:
+        mean, total, discount = arms.means, arms.counts + 2, 1 - 1 / (arms.round + 100)
         a, b = mean * total, (1 - mean) * total
-        x = np.minimum(mean + 1.5 * view.deviations, 1)
+        x = np.minimum(mean + 1.5 * arms.deviations, 1)
         for _ in range(4):
             below = betainc(a, b, x)
             gap = mean + discount * (x * below - mean * betainc(a + 1, b, x)) - x

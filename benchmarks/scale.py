@@ -21,7 +21,8 @@ call. Beta arms have seen 1,000 outcomes each. The catalogue has 32 features an 
 under `ArmFeatures`, `NormalRegressor` and Thompson sampling. A sparse row has 30 non-zeros, and
 goes to 10 arms with `covariance="diagonal"`. Each of them has been updated before: an arm's first
 update also touches all its memory, once. Building 100,000 arms sets off full passes of Python's
-garbage collector and building 10,000 does not, so that pair is timed without the collector too."""
+garbage collector and building 10,000 does not, so that pair is timed without the collector too.
+The last rows pass `available` as a list of tokens, with 8 features a user and 16 an item."""
 
 
 def megabytes(work: Callable[[], Any]) -> float:
@@ -54,6 +55,26 @@ def wide(features: int) -> Callable[[], Any]:
     for arm in range(10):
         agent.update(X, 1, arm=arm)
     return lambda: (agent.pull(X), agent.update(X, 1))
+
+
+def candidates(kind: str, arms: int) -> Callable[[], Any]:
+    """A pull among 200 arms: all that there are, or a list of so many drawn from more."""
+    rng, policy = np.random.default_rng(0), ba.ThompsonSampling()
+    available = rng.choice(arms, 200, replace=False).tolist() if arms > 200 else None
+    if kind == "Beta":
+        agent = agent_of(arms, policy)
+        agent.update_counts(range(arms), rng.integers(20, 40, arms), 1000)
+        return partial(agent.pull, available=available)
+    if kind == "linear":
+        pool = [ba.Arm(i, learner=ba.NormalRegressor()) for i in range(arms)]
+        return partial(
+            ba.ContextualAgent(pool, policy, 0).pull, rng.normal(size=(1, 8)), available=available
+        )
+    features = ba.ArmFeatures(rng.normal(size=(arms, 16)), identity=False)
+    shared = ba.SharedModelAgent(
+        map(ba.Arm, range(arms)), policy, features, ba.NormalRegressor(), 0
+    )
+    return partial(shared.pull, rng.normal(size=(1, 8)), available=available)
 
 
 def build(arms: int) -> Any:
@@ -95,6 +116,15 @@ def run(data: Path | None) -> str:
         ),
         ("Top 10: 100,000 items against 10,000", catalogue(100_000), catalogue(10_000), None),
         ("Sparse pull and update: 2^20 features against 2^10", wide(2**20), wide(2**10), None),
+        *(
+            (
+                f"200 of 50,000 {kind} arms against 200 alone",
+                candidates(kind, 50_000),
+                candidates(kind, 200),
+                2,
+            )
+            for kind in ("Beta", "linear", "shared-model")
+        ),
     ]
     rows = []
     for job, first, second, aim in pairs:

@@ -4,7 +4,7 @@ import heapq
 
 import numpy as np
 
-from bayesarms import Agent, Arm, BetaBernoulli, ThompsonSampling
+from bayesarms import Agent, Arm, BetaBernoulli, Decision, ThompsonSampling
 from bayesarms.evaluation import evaluate
 
 RATES = {"free shipping": 0.08, "10% off": 0.11, "gift wrap": 0.05}
@@ -15,7 +15,8 @@ def main():
     rng = np.random.default_rng(0)
     arms = [Arm(offer, learner=BetaBernoulli()) for offer in RATES]
     agent = Agent(arms, ThompsonSampling(), random_seed=1, min_probability=0.05)
-    waiting, log = [], []
+    waiting: list[tuple[float, int, int, Decision[str]]] = []
+    log = []
     for hour in range(HOURS):
         for visitor, decision in enumerate(agent.decide(VISITORS)):
             # The delay must not depend on the outcome, or the quicker outcome is overcounted.
@@ -28,10 +29,10 @@ def main():
 
     print(f"{len(log):,} outcomes learned, {len(waiting):,} still to come")
     print(agent.summary())
-    offer, bought, probability = map(list, zip(*log, strict=True))
+    offer, sales, probability = map(list, zip(*log, strict=True))
     even = dict.fromkeys(RATES, 1 / len(RATES))
-    estimate = evaluate(even, arm=offer, reward=bought, probability=probability).dr
-    print(f"Conversion was {np.mean(bought):.1%}.")
+    estimate = evaluate(even, arm=offer, reward=sales, probability=probability).dr
+    print(f"Conversion was {np.mean(sales):.1%}.")
     print(f"By the log, an even split would have had {estimate.lower:.1%} to {estimate.upper:.1%}.")
     print(f"In truth it would have had {np.mean(list(RATES.values())):.1%}.")
 

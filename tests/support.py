@@ -127,7 +127,7 @@ def share_of_ones(shares):
 
 
 def make_arm(token, learner):
-    priced = isinstance(learner, DirichletCategorical)
+    priced = getattr(learner, "outcome_classes", None)
     return Arm(token, share_of_ones if priced else None, learner)
 
 

@@ -318,3 +318,9 @@ def test_memory_does_not_grow_with_rows_times_arms():
     agent = make_agent("contextual", range(arms), EpsilonGreedy())
     X = rng.normal(size=(20_000, 1))
     assert support.peak_bytes(lambda: evaluate(agent, **log, X=X)) < 80e6
+
+
+@pytest.mark.parametrize("one", [1.0000000000000004, np.float32(1.0000001)])
+def test_a_probability_that_is_1_but_for_rounding_is_1(one):
+    assert evaluate({"A": one}, arm="A", reward=[2, 4], probability=one).snipw.value == 3
+    assert evaluate({"A": 1}, arm="A", reward=[2, 4], probability=one).ipw.value == 3

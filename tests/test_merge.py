@@ -9,6 +9,7 @@ from sklearn.base import clone
 
 import bayesarms as ba
 from bayesarms import Arm
+from tests.support import make_agent
 
 RNG = np.random.default_rng(0)
 X, PLAYED = RNG.normal(size=(1200, 2)), RNG.integers(3, size=1200)
@@ -106,3 +107,11 @@ def test_an_agent_cannot_be_merged_with_itself():
     agent = separate(ba.BetaBernoulli())
     with pytest.raises(ValueError, match="twice"):
         agent.merge(agent)
+
+
+@pytest.mark.parametrize("wrap", [lambda state: state, np.random.default_rng])
+def test_a_legacy_random_state_seeds_an_agent_and_its_workers(wrap, tmp_path):
+    first, second = (make_agent("plain", seed=wrap(np.random.RandomState(0))) for _ in range(2))
+    assert first.fresh().pull(30) == second.fresh().pull(30) != first.fresh().pull(30)
+    first.save(tmp_path / "agent")
+    assert ba.load(tmp_path / "agent").pull(30) == second.pull(30)

@@ -1,8 +1,10 @@
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.datasets import load_iris
+from tqdm import tqdm
 
 import bayesarms as ba
 from bayesarms.simulation import (
@@ -192,3 +194,18 @@ def test_the_table_and_the_figure_show_names_as_text():
     assert [text.get_text() for text in legend.get_texts()] == [name, "True reward"]
     assert len(figure.axes) == 3
     assert [tick.get_text() for tick in figure.axes[2].get_xticklabels()] == [r"$\a$", "C", "B"]
+
+
+def test_it_runs_on_a_back_end_that_cannot_stream_results():
+    alone = play(agent(), runs=600, steps=3).regret["a"]
+    with joblib.parallel_config("multiprocessing"):
+        np.testing.assert_array_equal(play(agent(), runs=600, steps=3, n_jobs=2).regret["a"], alone)
+
+
+def test_there_is_no_progress_bar_where_nobody_is_watching(monkeypatch, capsys):
+    monkeypatch.setattr("bayesarms.simulation._runner.tqdm", lambda **o: tqdm(**o | {"delay": 0}))
+    simulate({"a": agent()}, BernoulliBandit(RATES), 3)
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    simulate({"a": agent()}, BernoulliBandit(RATES), 3)
+    assert "step" in capsys.readouterr().err
