@@ -25,7 +25,7 @@ plugins:
           options:
             docstring_section_style: list
             extensions: [docs/griffe_extension.py]
-            filters: ["!^_"]
+            filters: ["!^_", "!^(stack_key|make_posterior|evidence_shapes|prior_width|check_columns|fitted_prior|reads_features)$"]
             heading_level: 3
             inherited_members: true
             members_order: source
