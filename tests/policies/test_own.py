@@ -143,3 +143,14 @@ def test_what_is_not_a_policy_is_refused(policy):
     with pytest.raises(TypeError, match="policy"):
         agent.policy = policy
     assert isinstance(agent.policy, ThompsonSampling)
+
+
+def test_a_long_answer_that_a_subclass_changes_is_read_as_it_was_left():
+    class FirstRowToA(ThompsonSampling):
+        def select(self, samples, arms, rng, top_k=None):
+            chosen = super().select(samples, arms, rng, top_k)
+            chosen[0] = arms[0]
+            return chosen
+
+    agent = teach(make_agent("plain", policy=FirstRowToA()), [0, 1, 0])
+    assert agent.pull(100) == ["A"] + ["B"] * 99

@@ -220,3 +220,9 @@ def test_a_bad_parameter_is_named(make, name, value):
 def test_a_bad_schedule_is_named(policy, name):
     with pytest.raises(ValueError, match=name):
         make_agent("plain", policy=policy).pull()
+
+
+@pytest.mark.parametrize(("level", "winner"), [(1, 1), (0, 0)])
+def test_a_schedule_may_reach_0_or_1(level, winner):
+    agent = taught([(600, 400), (0, 0)], UpperConfidenceBound(lambda t: level, None))
+    assert agent.pull() == [winner]

@@ -53,6 +53,8 @@ class Chooser:
         slates = np.full((self.rows, self._slots()), -1)
         for rows, group in self._groups(False):
             parts = [self._serve(v, self._select(v, v.draw(n))) for v, n in self._chunks(group)]
+            if rows is ALL and len(parts) == 1:
+                return parts[0]
             slates[rows, : parts[0].shape[1]] = np.concatenate(parts)
         return slates
 
@@ -100,9 +102,9 @@ class Chooser:
         chosen = self.policy.select(samples, view, self.rng, slots)
         try:
             if not slots:
-                return view.positions(chosen).reshape(view.rows, 1)
+                return view.positions(list(chosen)).reshape(view.rows, 1)
             chosen = list(chosen)
-            positions = view.positions(chain.from_iterable(chosen)).reshape(view.rows, slots)
+            positions = view.positions([*chain.from_iterable(chosen)]).reshape(view.rows, slots)
             if {*map(len, chosen)} == {slots} and np.diff(np.sort(positions)).all():
                 return positions
         except (KeyError, TypeError, ValueError):

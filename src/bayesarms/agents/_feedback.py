@@ -23,8 +23,8 @@ from bayesarms.core.types import Floats, Ints
 
 _PLAIN_NUMBERS = frozenset({int, float, bool, np.float64, np.int64, np.bool_})
 _UNLABELLED = _PLAIN_NUMBERS | {list, str}
-_ONCE, _FIRST = np.ones(1), np.zeros(1, dtype=np.intp)
-_ONCE.flags.writeable = _FIRST.flags.writeable = False
+_LISTS = (list, np.ndarray)
+_ZERO, _ONE, _FIRST = np.broadcast_to(0.0, 1), np.broadcast_to(1.0, 1), np.broadcast_to(0, 1)
 
 
 class Unnamed(Enum):
@@ -34,6 +34,9 @@ class Unnamed(Enum):
 
     def __repr__(self) -> str:
         return "..."
+
+
+LATEST = Unnamed.LATEST
 
 
 @dataclass(slots=True)
@@ -60,18 +63,18 @@ def read_feedback(
     roster: Roster, latest: Pull | None, X: Any, contexts: Contexts, y: Any, weights: Any, arm: Any
 ) -> Feedback:
     """The arguments of `update`. `contexts` is X once it has been read."""
-    if type(y) in (list, np.ndarray) and getattr(y, "ndim", 1) == 1 and len(y) == 1:
+    if type(y) in _LISTS and getattr(y, "ndim", 1) == 1 and len(y) == 1:
         y = y[0] if type(y[0]) in _PLAIN_NUMBERS else y
-    if type(y) in _PLAIN_NUMBERS and weights is None and contexts.rows == 1 and abs(y) < 1e15:
+    if type(y) in _PLAIN_NUMBERS and weights is None and contexts.rows == 1 and -1e15 < y < 1e15:
         # One plain number has no labels, shapes or weights to check.
+        outcomes = _ONE if y == 1 else _ZERO if y == 0 else np.array([y], float)
+        if arm is LATEST and latest and latest.roster is roster and latest.slates.size == 1:
+            known = None if latest.probabilities is None else latest.probabilities[0]
+            return Feedback(latest.slates[0], contexts, outcomes, _ONE, _FIRST, known)
         if type(arm) in (str, int) and arm in roster.index:
             index = roster.index[arm]
-            arms, outcomes = roster.indices[index : index + 1], np.array([y], float)
-            return Feedback(arms, contexts, outcomes, _ONCE, _FIRST)
-        if arm is Unnamed.LATEST and latest and latest.roster is roster and latest.slates.size == 1:
-            known = None if latest.probabilities is None else latest.probabilities[0]
-            return Feedback(latest.slates[0], contexts, np.array([y], float), _ONCE, _FIRST, known)
-    if arm is not Unnamed.LATEST:
+            return Feedback(roster.indices[index : index + 1], contexts, outcomes, _ONE, _FIRST)
+    if arm is not LATEST:
         labels.check_aligned(roster, y=y, X=X, sample_weight=weights, arm=arm)
         return _at_rows(named_feedback(roster, contexts, y, weights, arm))
     if latest is not None:

@@ -132,13 +132,14 @@ class Stack(Evidence):
             undo.add(self.total, row, times * outcome)
             posterior.update_one(undo, row, X, outcome, weight)
             return
-        seen = ALL if emphasis.all() else np.flatnonzero(emphasis)
+        counted = np.count_nonzero(emphasis)
+        seen = ALL if counted == len(rows) else np.flatnonzero(emphasis)
         if X is not None and not isinstance(seen, slice):
             X = self._input(contexts.take(seen))
         self.checkpoint(undo, ALL if self._small else np.unique(rows), X)
         np.add.at(self.count, rows, weights)
         np.add.at(self.total, rows, (weights * y.T).T)
-        if emphasis.any():
+        if counted:
             posterior.update(rows[seen], X, y[seen], emphasis[seen])
 
     def decay(self, undo: Undo, factor: float) -> None:

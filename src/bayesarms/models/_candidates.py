@@ -5,6 +5,7 @@ from copy import copy
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bayesarms.core import Arm, Contexts, checks
 from bayesarms.core.types import CELLS, Floats, Ints, Selection, Token
@@ -28,6 +29,7 @@ class CandidateView(ArmView[Token]):
     """The draws that went to the policy with this view."""
 
     _marginals: Marginals | None = None
+    _taken: tuple[Ints, NDArray[Any]] | None = None  # the latest positions taken, and their arms
     _repeats = 1
     _cells: Ints | None = None  # with a set for each row, their positions among `_arms`
 
@@ -51,10 +53,15 @@ class CandidateView(ArmView[Token]):
     def take(self, positions: Ints | int) -> Any:
         shown = self._shown
         arms = self.roster.arm_array[positions if isinstance(shown, slice) else shown[positions]]
-        return arms if isinstance(arms, Arm) else arms.tolist()
+        if isinstance(arms, Arm):
+            return arms
+        self._taken = (np.array(positions), arms) if arms.size > 50 else None
+        return arms.tolist()
 
-    def positions(self, arms: Iterable[Arm[Token]]) -> Ints:
+    def positions(self, arms: list[Arm[Token]]) -> Ints:
         """The inverse of `take`. An arm that is not in this view is a KeyError."""
+        if self._taken and arms == self._taken[1].ravel().tolist():  # quicker than looking them up
+            return self._taken[0].ravel() % self._size
         indices = np.fromiter(map(self.roster.index_of_arm.__getitem__, arms), np.intp)
         if isinstance(shown := self._shown, slice):
             return indices
@@ -163,8 +170,9 @@ class CandidateView(ArmView[Token]):
         """The arms that any row has."""
         arms = self._arms
         if not isinstance(arms, slice) and arms.ndim == 2:
-            self._arms, cells = np.unique(arms, return_inverse=True)
-            self._cells = cells.reshape(arms.shape)
+            used = np.zeros(len(self.roster.arms), dtype=bool)
+            used[arms] = True
+            self._arms, self._cells = np.flatnonzero(used), (np.cumsum(used) - 1)[arms]
         return self._arms
 
     def _spread(self, values: Floats) -> Floats:

@@ -43,7 +43,7 @@ class ThompsonUCB(CheckedPolicy):
     anonymous = True
 
     def scores(self, samples: Floats, arms: ArmView[Any], rng: np.random.Generator) -> Floats:
-        shortfall = samples.max(axis=0).mean(axis=1) - arms.means
+        shortfall = samples.max(axis=0).sum(axis=1) / samples.shape[2] - arms.means
         seen = arms.counts + 1
         radius = arms.deviations * (1 + WIDENING * np.log(seen.max(axis=0) / seen))
         return np.asarray(-shortfall / np.maximum(radius, 1e-150))

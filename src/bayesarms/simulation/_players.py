@@ -60,7 +60,7 @@ class Stacked:
 
     def __init__(self, agent: BaseAgent[Any], runs: int, rng: np.random.Generator) -> None:
         self.policy, self.source = deepcopy(agent.policy), _Runs(agent, runs)
-        self.run = np.arange(runs)
+        self.run = self.source.every_run
         self.request = Request(Contexts(None, self.run, runs, None))
         self.chooser = Chooser(self.policy, self.source, agent.min_probability, rng, self.request)
 
@@ -92,6 +92,7 @@ class _Runs(Source):
         model = engine_of(agent).model
         self._roster, learners = model.roster, model.learners()
         self.stack = copy_to_stack([each for each in learners for _ in range(runs)], Columns(1))
+        self.every_run = np.arange(runs)
         self.learner, self.rows = learners[0], np.arange(len(learners) * runs).reshape(-1, runs)
 
     @property
@@ -112,15 +113,14 @@ class _Runs(Source):
     def learn(self, undo: Undo, feedback: Feedback, importance: Floats | None) -> None:
         y, rows = (
             check_outcomes(self.learner, feedback.outcomes),
-            self.rows[feedback.arms, feedback.rows],
+            feedback.arms * self.rows.shape[1] + feedback.rows,
         )
         self.stack.update(undo, rows, NoContexts(len(y)), y, feedback.weights, importance)
 
     def _rows(self, contexts: Contexts) -> Selection:
         """The stack's rows for these runs, arm after arm."""
         runs = contexts.matrix
-        whole = len(runs) == self.rows.shape[1] and (runs == self.rows[0]).all()
-        return ALL if whole else self.rows[:, runs].ravel()
+        return ALL if runs is self.every_run else self.rows[:, runs].ravel()
 
 
 class _ByRun(Marginals):
