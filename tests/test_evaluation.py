@@ -283,7 +283,7 @@ def test_a_logged_arm_that_the_target_lacks_has_no_weight():
         ({"arm": ["0", "1", "2"]}, "Row 0 of arm is '0'.*arms="),
         ({"target": {"0": 0.5, "1": 0.5}}, "row 0 has 0, and the target has '0', '1'"),
         *(({"target": NAMED, "arm": ["A", t, "B"]}, "missing in row 1") for t in (None, pd.NA)),
-        ({"target": NAMED, "arm": [["A"], ["B"], ["C"]]}, "one token a row"),
+        ({"target": NAMED, "arm": [["A"], ["B"], ["C"]]}, "one token per row"),
         ({"target": [TARGET, TARGET]}, "target has 2 rows"),
         ({"target": [TARGET, TARGET, 2 * EVEN]}, "row 2 sums to 2"),
         ({"target": [0.6, 0.6, -0.2]}, "-0.2 for arm 2"),

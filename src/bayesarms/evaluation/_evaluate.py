@@ -91,7 +91,7 @@ def evaluate(
                 progress.update(len(rows))
 
     absent = np.setdiff1d(np.flatnonzero(shares), indices).tolist()
-    unseen = {policy.tokens[place]: float(shares[place]) for place in absent}
+    unseen = {policy.tokens[index]: float(shares[index]) for index in absent}
     means = models.means(np.arange(len(y)))
     noise = float(shares @ (means - shares @ means) ** 2) / policy.runs
     return Weighted(weight, y, unseen, noise, level).evaluation(robust)
@@ -113,5 +113,5 @@ def _read_log(arm: Any, reward: Any, probability: Any) -> tuple[list[Any], Float
 
 
 def _pick(table: Floats, indices: Ints) -> Floats:
-    """Each row's entry at its place, from a table of shape (1 or rows, arms)."""
+    """Each row's entry at its index, from a table of shape (1 or rows, arms)."""
     return np.take_along_axis(table, indices[:, None], axis=1)[:, 0]

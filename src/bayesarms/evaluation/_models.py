@@ -65,32 +65,32 @@ class Models:
     def _ridges(self, X: Matrix, training: Ints) -> Predict:
         """All arms are predicted by one product, which matters when there are thousands."""
         intercepts, slopes = self.means(training), np.zeros((X.shape[1], self.arms))
-        for place, rows in self._rows_by_arm(training):
+        for arm, rows in self._rows_by_arm(training):
             scaler = StandardScaler(with_mean=False)
             # This penalty expects the features together to explain about a sixth of the variance.
             ridge = Ridge(alpha=5.0 * X.shape[1]).fit(scaler.fit_transform(X[rows]), self.y[rows])
-            intercepts[place], slopes[:, place] = ridge.intercept_, ridge.coef_ / scaler.scale_
+            intercepts[arm], slopes[:, arm] = ridge.intercept_, ridge.coef_ / scaler.scale_
         return lambda rows: np.asarray(X[rows] @ slopes + intercepts)
 
     def _clones(self, regressor: Any, X: Any, training: Ints) -> Predict:
         means = self.means(training)
         fitted = {
-            place: clone(regressor).fit(take_rows(X, rows), self.y[rows])
-            for place, rows in self._rows_by_arm(training)
+            arm: clone(regressor).fit(take_rows(X, rows), self.y[rows])
+            for arm, rows in self._rows_by_arm(training)
         }
 
         def predict(rows: Ints) -> Floats:
             part, result = take_rows(X, rows), np.tile(means, (len(rows), 1))
-            for place, model in fitted.items():
+            for arm, model in fitted.items():
                 name = "reward_model's prediction"
                 values = checks.column(name, model.predict(part))
-                result[:, place] = checks.within(name, values, rows=rows)
+                result[:, arm] = checks.within(name, values, rows=rows)
             return result
 
         return predict
 
     def _rows_by_arm(self, training: Ints) -> Iterator[tuple[int, Ints]]:
         """Each arm that has enough rows, and those rows. `training` is in random order."""
-        for place, index in group_rows(self.indices[training]):
-            if place >= 0 and len(index) >= LEAST_ROWS:
-                yield place, training[index[:MOST_ROWS]]
+        for arm, at in group_rows(self.indices[training]):
+            if arm >= 0 and len(at) >= LEAST_ROWS:
+                yield arm, training[at[:MOST_ROWS]]

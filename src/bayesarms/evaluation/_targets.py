@@ -55,12 +55,14 @@ class Target(ABC):
         return (rows[start : start + step] for start in range(0, len(rows), step))
 
     def indices(self, logged: list[Any]) -> Ints:
-        """Each logged arm's place among the tokens, or -1 if the target lacks it."""
-        place = {token: i for i, token in enumerate(self.tokens)}
+        """Each logged arm's index among the tokens, or -1 if the target lacks it."""
+        index_of = {token: i for i, token in enumerate(self.tokens)}
         try:
-            indices = np.fromiter((place.get(token, -1) for token in logged), np.intp, len(logged))
+            indices = np.fromiter(
+                (index_of.get(token, -1) for token in logged), np.intp, len(logged)
+            )
         except TypeError as error:
-            raise ValueError(f"arm must hold one token a row, but has an {error}") from None
+            raise ValueError(f"arm must hold one token per row, but has an {error}") from None
         for row in np.flatnonzero(indices < 0):
             if _is_missing(logged[row]):
                 raise ValueError(f"arm is missing in row {row}: it is {logged[row]!r}")
@@ -153,10 +155,10 @@ class TableTarget(Target):
     def _check(self, rows: Ints) -> None:
         table = self.probabilities(rows)
         if not (valid := (table >= 0) & (table <= 1 + ROUNDING)).all():
-            row, place = np.argwhere(~valid)[0]
+            row, arm = np.argwhere(~valid)[0]
             raise ValueError(
-                f"target must hold probabilities, but row {rows[row]} has {table[row, place]} "
-                f"for arm {self.tokens[place]!r}"
+                f"target must hold probabilities, but row {rows[row]} has {table[row, arm]} "
+                f"for arm {self.tokens[arm]!r}"
             )
         if (wrong := np.abs(table.sum(axis=1) - 1) > 1e-4).any():
             row = wrong.argmax()
