@@ -115,3 +115,9 @@ def test_a_legacy_random_state_seeds_an_agent_and_its_workers(wrap, tmp_path):
     assert first.fresh().pull(30) == second.fresh().pull(30) != first.fresh().pull(30)
     first.save(tmp_path / "agent")
     assert ba.load(tmp_path / "agent").pull(30) == second.pull(30)
+
+
+def test_an_agent_that_has_seen_no_context_takes_a_trained_learner_s_evidence():
+    agent, learner = make_agent("contextual", "A"), ba.NormalRegressor().fit(X, Y)
+    agent.merge(ba.ContextualAgent([Arm("A", learner=learner)], ba.UCB1()))
+    assert_allclose(agent.arm("A").learner.coef_, learner.coef_)

@@ -92,6 +92,7 @@ CHANGES = {
         ("contextual", "beta", "one"),
         ("contextual", "beta", "prior"),
         ("contextual", "inverse-gamma", "one"),
+        ("contextual", "logit", "one"),
         ("contextual", "normal", "batch"),
         ("contextual", "normal", "merge"),
         ("contextual", "normal", "decay"),
@@ -120,6 +121,13 @@ def test_ctrl_c_at_any_line_leaves_all_or_nothing(kind, name, change):
         assert any(outcomes[-1]), f"half done at line {line}"
         line += 1 + line // 20
     assert len(outcomes) > 20
+
+
+def test_ctrl_c_while_single_rows_are_folded_into_the_evidence_loses_none():
+    for line in range(1, 60):
+        learner = ba.NormalRegressor().partial_fit(X[:1], 1).partial_fit(X[1:2], 0)
+        interrupted(learner.get_state, line)
+        assert np.allclose(copy.copy(learner).coef_, ba.NormalRegressor().fit(X[:2], [1, 0]).coef_)
 
 
 def test_a_long_log_that_a_shared_model_takes_in_blocks_is_taken_back_whole(monkeypatch):
@@ -158,9 +166,10 @@ def test_a_pickle_is_of_one_moment(learner):
     function = UpdatesWhenPickled()
     arms = [Arm("A", None, learner()), Arm("B", function, learner()), Arm("C", None, learner())]
     agent = teach(Agent(arms, ba.ThompsonSampling()), [1, 1, 1], times=2)
+    agent.add_arm(Arm("new", None, learner()))
     function.change = lambda: (teach(agent, [1] * len(agent.arms), times=50), add_arm(agent, "D"))
     twin, own = pickle.loads(pickle.dumps((agent, arms[2].learner)))
-    assert tallies(twin).tolist() == [[2, 2]] * 3
+    assert tallies(twin).tolist() == [[2, 2]] * 3 + [[0, 0]]
     assert own is twin.arm("C").learner
     assert getattr(own, "count", 2) == 2
 

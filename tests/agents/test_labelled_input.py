@@ -282,6 +282,13 @@ def test_a_learner_that_gets_bare_numbers_keeps_the_order_that_it_was_fitted_in(
     with pytest.raises(ValueError, match="made for 3"):
         agent.add_arm(Arm("C", learner=Slow(mu=[0, 0, 0])))
 
+    class Squares(ba.NormalRegressor):
+        def sample(self, X, size=1):
+            return super().sample(np.hstack([X, X**2]), size)
+
+    agent.add_arm(Arm("C", learner=Squares(mu=[0, 0, 0, 0])))
+    assert agent.pull(X, available=["C"]) == ["C"]
+
 
 @one_row
 def test_a_bandit_s_arms_are_matched_with_the_agent_s(record):
