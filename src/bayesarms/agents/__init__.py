@@ -4,12 +4,13 @@ from bayesarms.agents._agent import Agent
 from bayesarms.agents._base import BaseAgent, engine_of, twin_of, write_agent
 from bayesarms.agents._choosing import Chooser
 from bayesarms.agents._contextual import ContextualAgent, SharedModelAgent
-from bayesarms.agents._decision import Decision
+from bayesarms.agents._decision import UNLOGGED, Decision
 from bayesarms.agents._engine import Engine, choose_to_learn, learn
 from bayesarms.agents._feedback import named_feedback, slate_outcomes
 from bayesarms.agents._summary import Summary
 
 __all__ = [
+    "UNLOGGED",
     "Agent",
     "BaseAgent",
     "Chooser",

@@ -11,6 +11,9 @@ import numpy as np
 from bayesarms.core import Contexts, Roster, take_rows
 from bayesarms.core.types import Floats, Ints, Token
 
+UNLOGGED = "unlogged-"
+"""How the id starts of a decision that a `DurableAgent` served in an outage."""
+
 
 @dataclass(frozen=True, slots=True)
 class Decision(Generic[Token]):
@@ -44,6 +47,11 @@ class Decision(Generic[Token]):
     def probability(self) -> float:
         """The probability with which that arm was drawn."""
         return self.probabilities[0]
+
+    @property
+    def logged(self) -> bool:
+        """Whether a `DurableAgent` has it in its log. One that was served in an outage is not."""
+        return self.id is not None and not self.id.startswith(UNLOGGED)
 
 
 def decisions(
