@@ -6,6 +6,7 @@
 import shutil
 from datetime import date, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -87,21 +88,26 @@ def serve(path, now):
     return DurableAgent(template(), f"sqlite:///{path}", reward_window=window, clock=now)
 
 
-@pytest.mark.parametrize("version", range(1, _schema.VERSION + 1))
-def test_a_frozen_database_opens_and_carries_on(version, tmp_path):
-    now = START + 61
-    with serve(shutil.copy(HERE / f"bandits-{version}.sqlite", tmp_path), lambda: now) as live:
-        assert live.log().arm == ["A"]
-        (waiting,) = live.decide(X[:1], key="waiting")
-        assert live.reward(waiting.id, 3)
-        now += 60
-        log, expected = live.log(), template()
-        assert (log.arm, log.reward.tolist()) == (["A", "B", "C"], [1, 2, 3])
-        assert_allclose(np.asarray(log.X), X)
-        expected.add_arm(Arm("C", learner=ba.NormalRegressor(2.0)))
-        expected.update(X, [1, 2, 3], arm=["A", "B", "C"])
-        expected.remove_arm("B")
-        assert_same(live, expected)
+def assert_carries_on(live, clock):
+    """`live` serves a frozen database, and `clock` stands 61 seconds after its start."""
+    assert live.log().arm == ["A"]
+    (waiting,) = live.decide(X[:1], key="waiting")
+    assert live.reward(waiting.id, 3)
+    clock.now += 60
+    log, expected = live.log(), template()
+    assert (log.arm, log.reward.tolist()) == (["A", "B", "C"], [1, 2, 3])
+    assert_allclose(np.asarray(log.X), X)
+    expected.add_arm(Arm("C", learner=ba.NormalRegressor(2.0)))
+    expected.update(X, [1, 2, 3], arm=["A", "B", "C"])
+    expected.remove_arm("B")
+    assert_same(live, expected)
+
+
+@pytest.mark.parametrize("path", sorted(HERE.glob("bandits-*.sqlite")), ids=lambda path: path.name)
+def test_a_frozen_database_opens_and_carries_on(path, tmp_path):
+    clock = SimpleNamespace(now=START + 61)
+    with serve(shutil.copy(path, tmp_path), lambda: clock.now) as live:
+        assert_carries_on(live, clock)
 
 
 def freeze():

@@ -1,7 +1,11 @@
-"""Every test here runs on SQLite, and on PostgreSQL if BAYESARMS_TEST_POSTGRES holds a URL."""
+"""Every test here runs on SQLite, and on PostgreSQL if BAYESARMS_TEST_POSTGRES holds a URL.
+
+BAYESARMS_TEST_PGBOUNCER may hold the URL of a PgBouncer in transaction mode before that server.
+"""
 
 import os
 import secrets
+from contextlib import closing, contextmanager
 from datetime import timedelta
 
 import pytest
@@ -9,21 +13,57 @@ import sqlalchemy as sa
 
 from bayesarms.serving import DurableAgent
 from tests.serving.helpers import WINDOW, Clock, beta, sql
+from tests.serving.servers import Relay
 
 POSTGRES = os.environ.get("BAYESARMS_TEST_POSTGRES")
+PGBOUNCER = POSTGRES and os.environ.get("BAYESARMS_TEST_PGBOUNCER")
+DATABASES = ["sqlite", "postgresql"] if POSTGRES else ["sqlite"]
+
+sqlite_only = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+postgresql_only = pytest.mark.parametrize("url", ["postgresql"], indirect=True)
+also_pooled = pytest.mark.parametrize("url", [*DATABASES, "pgbouncer"], indirect=True)
 
 
-@pytest.fixture(params=["sqlite", "postgresql"] if POSTGRES else ["sqlite"])
+@contextmanager
+def own_database(server, options=""):
+    name = f"test_{secrets.token_hex(8)}"
+    sql(POSTGRES, f"CREATE DATABASE {name} {options}")
+    try:
+        yield sa.make_url(server).set(database=name).render_as_string(hide_password=False)
+    finally:
+        sql(POSTGRES, f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture(scope="session")
+def pooled_database():
+    if not PGBOUNCER:
+        pytest.skip("needs BAYESARMS_TEST_PGBOUNCER")
+    with own_database(PGBOUNCER) as url:
+        yield url
+
+
+@pytest.fixture(params=DATABASES)
 def url(request, tmp_path):
     """An empty database: on PostgreSQL, a schema of this test's own."""
     if request.param == "sqlite":
         yield f"sqlite:///{tmp_path / 'bandits.db'}"
-        return
-    schema = f"test_{secrets.token_hex(8)}"
-    sql(POSTGRES, f"CREATE SCHEMA {schema}")
-    address = sa.make_url(POSTGRES).update_query_dict({"options": f"-csearch_path={schema}"})
-    yield address.render_as_string(hide_password=False)
-    sql(POSTGRES, f"DROP SCHEMA {schema} CASCADE")
+    elif request.param == "pgbouncer":  # which passes on no search path
+        yield (pooled := request.getfixturevalue("pooled_database"))
+        sql(pooled, "DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+    elif not POSTGRES:
+        pytest.skip("needs BAYESARMS_TEST_POSTGRES")
+    else:
+        schema = f"test_{secrets.token_hex(8)}"
+        sql(POSTGRES, f"CREATE SCHEMA {schema}")
+        address = sa.make_url(POSTGRES).update_query_dict({"options": f"-csearch_path={schema}"})
+        yield address.render_as_string(hide_password=False)
+        sql(POSTGRES, f"DROP SCHEMA {schema} CASCADE")
+
+
+@pytest.fixture
+def relay(url):
+    with closing(Relay(url)) as relay:
+        yield relay
 
 
 @pytest.fixture
@@ -36,7 +76,7 @@ def start(url, clock):
     """Starts one more worker on the test's database and clock."""
     workers = []
 
-    def start(agent=None, **options):
+    def start(agent=None, url=url, **options):
         options = {"reward_window": timedelta(seconds=WINDOW), "clock": clock, **options}
         workers.append(DurableAgent(agent or beta(), url, **options))
         return workers[-1]

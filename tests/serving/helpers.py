@@ -1,9 +1,21 @@
+import multiprocessing
+import os
+import pickle
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
 import sqlalchemy as sa
 from numpy.testing import assert_allclose
 
 from bayesarms import Agent, Arm, BetaBernoulli, ContextualAgent, NormalRegressor, ThompsonSampling
+from bayesarms.serving import RewardError
 
 WINDOW = 60
+
+forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 
 class Clock:
@@ -23,13 +35,82 @@ def linear(**options):
     return ContextualAgent(arms, ThompsonSampling(), **options)
 
 
-def sql(url, statement):
-    address = sa.make_url(url)
+def connect(url):
+    """A connection of the test's own, on which each statement commits."""
+    address, options = sa.make_url(url), {}
     if address.drivername != "sqlite":
-        address = address.set(drivername="postgresql+psycopg")
-    with sa.create_engine(address, poolclass=sa.NullPool).begin() as connection:
+        address, options = address.set(drivername="postgresql+psycopg"), {"prepare_threshold": None}
+    return sa.create_engine(
+        address, poolclass=sa.NullPool, isolation_level="AUTOCOMMIT", connect_args=options
+    ).connect()
+
+
+def sql(url, statement):
+    with connect(url) as connection:
         result = connection.execute(sa.text(statement))
         return result.all() if result.returns_rows else None
+
+
+def state(url):
+    """All that is stored of the agents."""
+    return [sql(url, f"SELECT * FROM bayesarms_{t}") for t in ("bandits", "snapshots", "changes")]
+
+
+@contextmanager
+def locked(url):
+    """Nobody else can write decisions."""
+    with connect(url) as connection:
+        sqlite = connection.dialect.name == "sqlite"
+        lock = "BEGIN IMMEDIATE" if sqlite else "BEGIN; LOCK TABLE bayesarms_decisions"
+        connection.exec_driver_sql(lock)
+        yield
+        connection.exec_driver_sql("ROLLBACK")
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return result
+
+
+def refusal(call, *arguments, **options):
+    with pytest.raises(RewardError) as caught:
+        call(*arguments, **options)
+    return pickle.loads(pickle.dumps(caught.value)).reason
+
+
+def at_once(work, threads=4):
+    barrier = threading.Barrier(threads)
+
+    def run(index):
+        barrier.wait()
+        return work(index)
+
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(run, range(threads)))
+
+
+def in_processes(work, processes=4):
+    context = multiprocessing.get_context("fork")
+    barrier, results = context.Barrier(processes), context.Queue()
+
+    def run(index):
+        barrier.wait()
+        try:
+            results.put(work(index))
+        except Exception as error:
+            results.put(error)
+
+    children = [context.Process(target=run, args=(i,), daemon=True) for i in range(processes)]
+    for child in children:
+        child.start()
+    found = [results.get(timeout=120) for _ in children]
+    for child in children:
+        child.join()
+    assert not [result for result in found if isinstance(result, Exception)]
+    return found
 
 
 def counts(live):

@@ -9,7 +9,7 @@ from sklearn.preprocessing import PolynomialFeatures
 
 import bayesarms as ba
 from bayesarms import Arm, BetaBernoulli
-from tests.serving.helpers import WINDOW, beta, counts, linear, sql
+from tests.serving.helpers import WINDOW, beta, counts, linear, sql, state
 
 
 def tokens(live):
@@ -73,7 +73,7 @@ def test_changes_that_cannot_hold_for_every_worker_are_refused(start, url):
     Colour = enum.Enum("Colour", "RED")
     live = start(beta("AB", min_probability=0.3), default_reward=1)
     live.add_arm(Arm("C", learner=BetaBernoulli()))
-    before = sql(url, "SELECT * FROM bayesarms_bandits")
+    before = state(url)
     for arm, message in [
         (Arm("D", np.sqrt, BetaBernoulli()), "Other workers cannot know the reward function"),
         (Arm(Colour.RED, learner=BetaBernoulli()), "Other workers cannot know the token"),
@@ -85,7 +85,7 @@ def test_changes_that_cannot_hold_for_every_worker_are_refused(start, url):
             live.add_arm(arm)
     with pytest.raises(KeyError, match="no arm 'Z'"):
         live.remove_arm("Z")
-    assert sql(url, "SELECT * FROM bayesarms_bandits") == before
+    assert state(url) == before
     live.remove_arm("A")
     live.remove_arm("B")
     with pytest.raises(ValueError, match="last one"):
@@ -152,10 +152,10 @@ def test_code_that_no_longer_fits_is_told_so_and_overwrites_nothing(start, clock
     live.decide(None if isinstance(old(), ba.Agent) else [[1, 2]])
     clock.now += WINDOW
     live.sync()
-    before = sql(url, "SELECT * FROM bayesarms_bandits")
+    before = state(url)
     with pytest.raises(ValueError, match=f"does not fit.*{message}"):
         start(new(), migrate="migrate" not in message)
-    assert sql(url, "SELECT * FROM bayesarms_bandits") == before
+    assert state(url) == before
     if "migrate" in message:
         start(new(), migrate=True)
         assert tokens(start(new())) == tokens(new())
@@ -185,10 +185,11 @@ def test_old_workers_serve_on_while_new_code_brings_a_reward_function(start, clo
 
 
 def test_a_newer_schema_is_refused(start, url):
-    start()
-    sql(url, "UPDATE bayesarms_schema SET version = 2")
-    with pytest.raises(ValueError, match=r"schema version 2.*Upgrade"):
-        start()
+    running = start()
+    sql(url, "UPDATE bayesarms_schema SET version = 3")
+    for call in (start, running.sync):
+        with pytest.raises(ValueError, match=r"schema version 3.*Upgrade"):
+            call()
 
 
 def test_bad_options_are_named(start):
@@ -199,6 +200,8 @@ def test_bad_options_are_named(start):
         ("sync_interval", None),
         ("default_reward", 2),
         ("name", ""),
+        ("timeout", 0),
+        ("on_outage", "ignore"),
         ("clock", lambda: "noon"),
     ]:
         with pytest.raises(ValueError, match=option):

@@ -1,24 +1,17 @@
 """Decisions, and rewards that come late, twice, wrong or never."""
 
-import pickle
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
 import numpy as np
 import pytest
-import sqlalchemy as sa
 
 import bayesarms as ba
 from bayesarms.evaluation import evaluate
-from bayesarms.serving import DurableAgent, RewardError, _store
-from tests.serving.helpers import WINDOW, assert_same, beta, counts, sql
-
-
-def refusal(live, *reward):
-    with pytest.raises(RewardError) as caught:
-        live.reward(*reward)
-    return pickle.loads(pickle.dumps(caught.value)).reason
+from bayesarms.serving import DurableAgent, _decisions
+from tests.serving.conftest import postgresql_only
+from tests.serving.helpers import WINDOW, assert_same, beta, counts, refusal, sql
 
 
 def test_clicks_and_silence_are_learned_together_when_the_window_closes(start, clock):
@@ -47,8 +40,7 @@ def test_workers_keep_themselves_current(start, clock):
 
 
 def test_a_backlog_is_learned_a_batch_a_call(start, clock, monkeypatch):
-    monkeypatch.setattr(_store, "BATCH", 4)
-    monkeypatch.setattr(_store, "_DUE", _store._DUE.limit(4))
+    monkeypatch.setattr(_decisions, "BATCH", 4)
     live = start(beta("A"))
     live.decide(n=10)
     clock.now += WINDOW
@@ -71,13 +63,13 @@ def test_a_repeat_counts_once_and_every_refusal_has_its_reason(start, clock):
     live = start(beta("A"), default_reward=0.5)
     clicked, silent = live.decide(n=2)
     for y in (2, -1, float("nan"), "yes", None, [1, 0], [], {}):
-        assert refusal(live, clicked.id, y) == "invalid"
+        assert refusal(live.reward, clicked.id, y) == "invalid"
     for unknown in ("0" * 32, "'; DROP TABLE x; --", "\x00", None, 17, beta().decide()[0]):
-        assert refusal(live, unknown, 1) == "unknown"
+        assert refusal(live.reward, unknown, 1) == "unknown"
     assert [live.reward(clicked, y) for y in (1, True, [1.0], np.float32(1))] == [1, 0, 0, 0]
-    assert refusal(live, clicked.id, 0) == "conflict"
+    assert refusal(live.reward, clicked.id, 0) == "conflict"
     clock.now += WINDOW
-    assert refusal(live, silent.id, 1) == "late"
+    assert refusal(live.reward, silent.id, 1) == "late"
     live.sync()
     assert live.reward(clicked.id, 1) is False
     assert counts(live) == {"A": (1.5, 0.5)}
@@ -88,7 +80,7 @@ def test_a_worker_with_a_slow_clock_cannot_reward_what_is_learned(start, clock):
     (decision,) = live.decide()
     clock.now += WINDOW
     live.sync()
-    assert refusal(start(clock=lambda: then), decision.id, 1) == "late"
+    assert refusal(start(clock=lambda: then).reward, decision.id, 1) == "late"
 
 
 @pytest.mark.parametrize("key", ["it's 100% :mine", 17, uuid4()], ids=["text", "int", "uuid"])
@@ -105,7 +97,7 @@ def test_a_key_gets_its_first_decisions_whatever_has_changed(start, clock, key):
 def test_bandits_share_a_database_and_nothing_else(start, clock):
     one, other = start(beta("A"), name="one"), start(beta("B"), name="o'ther")
     (mine,), (theirs,) = one.decide(key="k"), other.decide(key="k")
-    assert refusal(other, mine.id, 1) == "unknown"
+    assert refusal(other.reward, mine.id, 1) == "unknown"
     one.reward(mine.id, 1)
     clock.now += WINDOW + 1
     assert one.prune(timedelta(0)) == 1
@@ -119,7 +111,7 @@ def test_bandits_share_a_database_and_nothing_else(start, clock):
 def test_slates_take_a_reward_a_slot(start, clock):
     live = start(beta("AB"))
     (slate,), _ = live.decide(top_k=2), live.decide(available=["A"], top_k=2)
-    assert refusal(live, slate.id, 1) == "invalid"
+    assert refusal(live.reward, slate.id, 1) == "invalid"
     live.reward(slate.id, [0, 1])
     clock.now += WINDOW
     assert live.log().arm == [slate.token, "A"]
@@ -141,7 +133,7 @@ def test_classes_are_outcomes_too(start, clock):
         1,
         0,
     ]
-    assert refusal(live, first, "steal") == "invalid"
+    assert refusal(live.reward, first, "steal") == "invalid"
     clock.now += WINDOW
     assert live.log().reward.tolist() == ["buy", 3, "none"]
     assert live.arms[0].learner.alphas_ == {"none": 2, "buy": 2, 3: 2}
@@ -206,7 +198,7 @@ def test_pruning_keeps_the_evidence_and_open_windows(start, clock, url):
     assert live.log(since=datetime.fromtimestamp(began + 1, UTC)).id == [recent.id]
     clock.now += 1
     assert [live.prune(timedelta(seconds=s)) for s in (500, 0, 0)] == [2, 1, 0]
-    assert refusal(live, old.id, 1) == "unknown"
+    assert refusal(live.reward, old.id, 1) == "unknown"
     assert live.reward(waiting.id, 1)
     assert counts(start(beta("A"))) == {"A": (0, 3)}
 
@@ -235,18 +227,38 @@ def test_work_per_call_does_not_grow_with_the_log(tmp_path, clock):
         live.decide(key=clock.now.hex())
         clock.now += 3600
         live.sync()
+        live.add_reward(live.decide(unit=clock.now.hex())[0], 1)
+        live.status()
         return len(steps)
 
     steps = []
     with DurableAgent(beta(), f"sqlite:///{tmp_path / 'a.db'}", clock=clock) as live:
-
-        @sa.event.listens_for(live._store.database.engine, "checkout")
-        def count(connection, *_):
-            connection.set_progress_handler(lambda: steps.append(1), 1)
-
+        live._database.run(
+            lambda db: db._connection.set_progress_handler(lambda: steps.append(1), 1)
+        )
         _, small = cost(), cost()
         live.decide(n=1500, key="many")
         cost()
         live.decide(n=1500)
         clock.now -= 7201  # so that these are still waiting
         assert 0 < cost() <= 1.2 * small
+
+
+@postgresql_only
+def test_nor_does_postgresql_scan_the_log_of_a_bandit_that_is_newer_than_its_statistics(
+    start, clock, url
+):
+    def rows_read():
+        live._database.read("SELECT pg_stat_force_next_flush()")
+        ours = "pg_stat_user_tables WHERE relid = CAST('bayesarms_decisions' AS regclass)"
+        return live._database.read(f"SELECT seq_tup_read + idx_tup_fetch FROM {ours}")[0][0]
+
+    start(name="old").decide(n=500)
+    sql(url, "ANALYZE bayesarms_decisions")
+    live = start(name="new", reward_window=None)
+    live.decide(n=3000)
+    before = rows_read()
+    for key in range(3):
+        live.reward(*live.decide(key=key, unit=key), 1)
+    live.decide(key=0), live.sync(), live.status()
+    assert 0 < rows_read() - before < 500

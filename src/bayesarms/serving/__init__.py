@@ -3,9 +3,12 @@
 from bayesarms.core import require
 
 require("sqlalchemy", "sql")
+require("pyarrow", "sql")
 
+from bayesarms.serving._async import AsyncDurableAgent  # noqa: E402
 from bayesarms.serving._durable import DurableAgent  # noqa: E402
 from bayesarms.serving._log import Log  # noqa: E402
 from bayesarms.serving._rewards import RewardError  # noqa: E402
+from bayesarms.serving._status import Status  # noqa: E402
 
-__all__ = ["DurableAgent", "Log", "RewardError"]
+__all__ = ["AsyncDurableAgent", "DurableAgent", "Log", "RewardError", "Status"]

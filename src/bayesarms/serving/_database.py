@@ -1,4 +1,4 @@
-"""Connections that survive forks and outages, and transactions that mean the same everywhere."""
+"""A database whose every wait is bounded, and whose connections survive forks and outages."""
 
 import os
 import sqlite3
@@ -6,104 +6,138 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextvars import ContextVar
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
 from bayesarms.core import require
+from bayesarms.serving._connection import Connection, Row
+from bayesarms.serving._sqlite import SQLite
 
 T = TypeVar("T")
 
-PATIENCE = 30
-"""How many seconds to wait for another worker's lock, or for a server that has gone quiet."""
+QUEUED_AT: ContextVar[float | None] = ContextVar("QUEUED_AT", default=None)
+"""When this call began to wait for a thread. In an outage, that counts toward its timeout."""
 
-_OUTAGES = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
-_POSTGRESQL_DEFAULTS = {"connect_timeout": "5", "tcp_user_timeout": str(1000 * PATIENCE)}
+
+class OutageError(ConnectionError):
+    """The database is away, as opposed to something that a user's own code connects to."""
 
 
 class Database:
     """Outside a transaction, each statement is on disk when it returns."""
 
-    def __init__(self, url: str | sa.URL) -> None:
-        address = _address(url)
-        self.sqlite, self.closed = address.get_backend_name() == "sqlite", False
+    def __init__(self, url: str | sa.URL, timeout: float) -> None:
+        address = _read_url(url)
+        self.sqlite = address.get_backend_name() == "sqlite"
+        self.timeout, self.closed, self.failing = timeout, False, False
         host = "" if address.host is None else f"{address.host}:{address.port or 5432}"
         self.label = f"{address.get_backend_name()}://{host}/{address.database or ''}"
-        self.engine = sa.create_engine(
-            address,
-            isolation_level="AUTOCOMMIT",
-            hide_parameters=True,
-            max_overflow=0,
-            connect_args={"timeout": PATIENCE} if self.sqlite else {},
-        )
-        self._turn: AbstractContextManager[Any] = _sqlite_turn if self.sqlite else nullcontext()
-        sa.event.listen(self.engine, "connect", _set_up_sqlite if self.sqlite else _set_up_postgres)
-        with _sqlite_turn:
-            _open.add(self)
+        self._connect: Callable[[float], Connection]
+        if self.sqlite:
+            self._connect = lambda deadline: SQLite(address, timeout, deadline)
+            self._driver: Any = sqlite3
+        else:
+            self._driver = require("psycopg", "postgres")
+            from bayesarms.serving._postgres import Connector
 
-    def run(self, work: Callable[[sa.Connection], T], atomic: bool = False) -> T:
-        """Do some work, all or none of it if `atomic`. It must be safe to repeat."""
-        return self._persist(lambda: self._attempt(work, atomic))
+            self._connect = Connector(address, timeout)
+        with _registry_lock:
+            self._empty_the_pool()
+            _databases.add(self)
 
-    def write(self, statement: str, values: Any) -> int:
-        """Run compiled SQL, and count the rows written.
+    def run(self, work: Callable[[Connection], T], atomic: bool = False) -> T:
+        """Do some work, all or none of it if `atomic`. It must be safe to repeat.
 
-        It goes straight to the driver, since a Connection costs about as much as a fast commit.
+        Raises:
+            OutageError: If the database is away, read-only or silent for `timeout` seconds.
         """
-        return self._persist(lambda: self._write(statement, values))
-
-    def close(self) -> None:
-        with self._turn:
-            self.closed = True
-            self.engine.dispose()
-
-    def _persist(self, attempt: Callable[[], T]) -> T:
-        """A pooled connection may date from before a restart, so a lost one gets a second try."""
         if self.closed:
             raise ValueError("This DurableAgent is closed")
+        began = (self.failing and QUEUED_AT.get()) or time.monotonic()
+        deadline, turns = began + self.timeout, self._turns
         try:
+            turns.get(timeout=max(deadline - time.monotonic(), 0))
             try:
-                return attempt()
-            except sa.exc.DBAPIError as error:
-                if not error.connection_invalidated:
-                    raise
-                return attempt()
-        except sa.exc.SQLAlchemyError as error:
-            cause = getattr(error, "orig", error)
-            if not isinstance(error, _OUTAGES) and type(cause) is not sqlite3.DatabaseError:
+                result = self._persist(work, atomic, deadline)
+            finally:
+                turns.put(None)
+        except (Empty, TimeoutError, self._driver.Error) as error:
+            if not self._is_outage(error):
                 raise
-            raise ConnectionError(f"The database {self.label} is unavailable: {cause}") from error
+            self.failing = True
+            cause = str(error) or f"no answer within {self.timeout:g} s"
+            raise OutageError(f"The database {self.label} is unavailable: {cause}") from error
+        self.failing = False
+        return result
 
-    def _write(self, statement: str, values: Any) -> int:
-        failure, lost = self.engine.dialect.loaded_dbapi.Error, False
+    def read(self, sql: str, **values: Any) -> list[Row]:
+        return self.run(lambda db: db.read(sql, **values))
+
+    def write(self, sql: str, **values: Any) -> int:
+        return self.run(lambda db: db.write(sql, **values))
+
+    def close(self) -> None:
+        """Close the idle connections. The others close when their work is done."""
+        self.closed = True
+        self._close_idle()
+
+    def _persist(self, work: Callable[[Connection], T], atomic: bool, deadline: float) -> T:
+        """Try twice, as idle connections may date from before a restart or a failover."""
         try:
-            with self._turn, closing(self.engine.raw_connection()) as pooled:
-                connection: Any = pooled.driver_connection
-                try:
-                    return int(connection.execute(statement, values).rowcount)
-                except failure:
-                    if lost := getattr(connection, "broken", False):
-                        pooled.invalidate()
-                        self.engine.dispose()
-                    raise
-        except failure as error:
-            raise sa.exc.DBAPIError.instance(
-                statement, None, error, failure, connection_invalidated=lost
-            ) from error
+            return self._attempt(work, atomic, deadline)
+        except self._driver.Error as error:
+            if self.sqlite or not self._is_outage(error) or time.monotonic() >= deadline:
+                raise
+            self._close_idle()
+            # In a transaction we choose the isolation level, so no conflict can fail it again.
+            return self._attempt(work, True, deadline)
 
-    def _attempt(self, work: Callable[[sa.Connection], T], atomic: bool) -> T:
-        with self._turn, self.engine.connect() as connection:  # closing it rolls back
-            if not atomic:
-                return work(connection)
-            begin = "BEGIN IMMEDIATE" if self.sqlite else "BEGIN ISOLATION LEVEL READ COMMITTED"
-            connection.exec_driver_sql(begin)
+    def _attempt(self, work: Callable[[Connection], T], atomic: bool, deadline: float) -> T:
+        connection = self._take_idle() or self._connect(deadline)
+        try:
+            connection.deadline = deadline
+            if atomic:
+                connection.begin()
             result = work(connection)
-            connection.exec_driver_sql("COMMIT")
-            return result
+            if atomic:
+                connection.write("COMMIT")
+            connection.finish()
+        except BaseException:
+            connection.close()  # which rolls back
+            raise
+        self._idle.append(connection)
+        if self.closed:
+            self._close_idle()
+        return result
+
+    def _take_idle(self) -> Connection | None:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None
+
+    def _close_idle(self) -> None:
+        while connection := self._take_idle():
+            connection.close()
+
+    def _is_outage(self, error: BaseException) -> bool:
+        away = (Empty, TimeoutError, self._driver.OperationalError, self._driver.InterfaceError)
+        # In order: read-only, as after a failover; and cut off for stalling in a transaction.
+        refused = getattr(error, "sqlstate", None) in ("25006", "25P03")
+        return isinstance(error, away) or refused or type(error) is sqlite3.DatabaseError
+
+    def _empty_the_pool(self) -> None:
+        """Work waits for one of a few turns. SQLite has just one writer, and so one turn."""
+        self._idle: list[Connection] = []
+        self._turns: SimpleQueue[None] = SimpleQueue()
+        for _ in range(1 if self.sqlite else 5):
+            self._turns.put(None)
 
 
-def _address(url: str | sa.URL) -> sa.URL:
+def _read_url(url: str | sa.URL) -> sa.URL:
     wanted = "url must be like 'sqlite:///bandits.db' or 'postgresql://user@host/database'"
     try:
         address = sa.make_url(url)
@@ -112,57 +146,38 @@ def _address(url: str | sa.URL) -> sa.URL:
     if "@" in (address.host or ""):
         raise ValueError(f"{wanted}, with any @ in its password written as %40")
     if address.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
-        require("psycopg", "postgres")
-        query = {**_POSTGRESQL_DEFAULTS, **address.query}
-        return address.set(drivername="postgresql+psycopg", query=query)
+        return address.set(drivername="postgresql+psycopg")
     if address.drivername not in ("sqlite", "sqlite+pysqlite"):
         raise ValueError(f"{wanted}, not {address.drivername}://...")
-    if not address.database or ":memory:" in address.database or "mode" in address.query:
-        raise ValueError("url must name a file: a database in memory would not outlive a crash")
     return address
-
-
-def _set_up_sqlite(connection: sqlite3.Connection, _: Any) -> None:
-    deadline = time.monotonic() + PATIENCE
-    while True:  # when workers start at once, SQLite does not wait for the lock that this needs
-        try:
-            connection.execute("PRAGMA journal_mode = WAL")
-            break
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
-    connection.execute("PRAGMA synchronous = FULL")
-
-
-def _set_up_postgres(connection: Any, _: Any) -> None:
-    # A plan made while the log was tiny would go on scanning it. JIT would overreact to the ban.
-    connection.execute("SET enable_seqscan = off; SET jit = off")
-    # A worker that freezes, or whose machine vanishes, must not keep the bandit's lock.
-    connection.execute(f"SET idle_in_transaction_session_timeout = '{10 * PATIENCE}s'")
-    connection.commit()
 
 
 # SQLite's file locks do not pass to a child, though its belief that it holds them does, and that
 # loses commits. So a fork waits until no SQLite connection is in use, and closes them all.
-_sqlite_turn = threading.RLock()
-_open: "weakref.WeakSet[Database]" = weakref.WeakSet()
+_registry_lock = threading.RLock()
+_databases: "weakref.WeakSet[Database]" = weakref.WeakSet()
 
 
 def _before_fork() -> None:
-    _sqlite_turn.acquire()
-    for database in _open:
+    _registry_lock.acquire()
+    for database in _databases:
         if database.sqlite:
-            database.engine.dispose()
+            database._turns.get()
+            database._close_idle()
+
+
+def _in_parent() -> None:
+    for database in _databases:
+        if database.sqlite:
+            database._turns.put(None)
+    _registry_lock.release()
 
 
 def _in_child() -> None:
-    for database in _open:
-        database.engine.dispose(close=False)
-    _sqlite_turn.release()
+    for database in _databases:
+        database._empty_the_pool()  # closing the parent's connections would end its sessions
+    _registry_lock.release()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_sqlite_turn.release, after_in_child=_in_child
-    )
+    os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)

@@ -1,14 +1,17 @@
 """Check a reward when it arrives, so that learning never meets one that it must refuse."""
 
 import json
-from collections.abc import Mapping, Sequence
+import math
+import secrets
+from collections.abc import Container, Sequence
 from typing import Any, Literal
 
 from bayesarms.agents import slate_outcomes
 from bayesarms.core import checks
 from bayesarms.learners import Stackable, check_outcomes
-from bayesarms.serving._rows import to_json
-from bayesarms.serving._store import Row
+from bayesarms.serving._connection import Row
+from bayesarms.serving._decisions import Decisions
+from bayesarms.serving._text import to_json
 from bayesarms.storage import Reader, Writer
 
 Reason = Literal["unknown", "invalid", "conflict", "late"]
@@ -20,6 +23,10 @@ class RewardError(ValueError):
     Attributes:
         reason: `"unknown"` if no decision has that id, `"invalid"` if the arm cannot have that
             outcome, `"conflict"` if another was recorded, or `"late"` if the window has closed.
+
+    Examples:
+        >>> RewardError("The window has closed", "late").reason
+        'late'
     """
 
     def __init__(self, message: str, reason: Reason) -> None:
@@ -30,32 +37,145 @@ class RewardError(ValueError):
         return str(self.args[0])
 
 
-def write_reward(members: Mapping[Any, Stackable], slate: Sequence[Any], y: Any) -> str:
-    """One outcome for each slot's learner, as text that is the same whenever the outcomes are."""
-    try:
-        pairs = zip(slate, slate_outcomes(y, slate, members), strict=True)
-        return to_json([outcome(members[token], value) for token, value in pairs])
-    except ValueError as error:
-        raise RewardError(str(error), "invalid") from None
+class Rewards:
+    """What can be said of one logged decision. Each method says whether it was news.
+
+    Args:
+        row: The decision, as it was last read.
+        tokens: Its slate.
+        learners: The learner of each slot.
+    """
+
+    def __init__(
+        self, log: Decisions, row: Row, tokens: list[Any], learners: list[Stackable], now: float
+    ) -> None:
+        self.log, self.row, self.tokens, self.learners, self.now = log, row, tokens, learners, now
+
+    def record(self, y: Any, arms: Container[Any]) -> bool:
+        """`arms` are the tokens by which `y` might be labelled."""
+        try:
+            outcomes = slate_outcomes(y, self.tokens, arms)
+            value = to_json(list(map(plain_outcome, self.learners, outcomes)))
+        except ValueError as error:
+            raise RewardError(str(error), "invalid") from None
+        if self.row.reward is None:
+            if self.log.reward(self.row.id, value, self.now):
+                return True
+            self._read_again()  # another worker may have been quicker
+        if self.row.reward is None:
+            raise self._late()
+        if self.row.reward != value:
+            raise self._conflict(f"already has the reward {self.row.reward}")
+        return False
+
+    def add(self, y: Any, event: str | None, slot: int | None, cap: float | None) -> bool:
+        if self.row.closes_at is None:
+            raise ValueError("add_reward needs a reward_window, or no outcome would ever be final")
+        slot, amount, limit = self._read_addition(y, slot, cap)
+        if event is None and limit is None:
+            raise ValueError(
+                "add_reward needs an event, such as the order's id, so that a retry counts once; "
+                "or else a cap"
+            )
+        name, refused_with = event or secrets.token_hex(16), -1
+        while True:
+            events = self.log.events(self.row.id)
+            self._read_again()
+            if self.row.reward is not None and self.row.reached is None:
+                raise self._conflict(f"was given its whole outcome, {self.row.reward}, by reward()")
+            for known in events:
+                if known.event == name:
+                    if (known.slot, known.amount) == (slot, amount):
+                        return False
+                    raise self._conflict(f"has the event {name!r} with another amount or slot")
+            if len(events) == refused_with:
+                raise self._late()
+            outcomes = json.loads(self.row.reward or "null") or [None] * len(self.tokens)
+            total = math.fsum([amount, *(known.amount for known in events if known.slot == slot)])
+            total = total if limit is None else min(total, limit)
+            if event is None and total == outcomes[slot]:
+                return False
+            try:
+                outcomes[slot] = plain_outcome(self.learners[slot], total)
+            except ValueError as error:
+                raise RewardError(f"With {amount:g} added, {error}", "invalid") from None
+            added = {"event": name, "slot": slot, "amount": amount, "value": to_json(outcomes)}
+            added["reached"] = max(slot + 1, self.row.reached or 0)
+            if self.log.add_event(self.row.id, added, len(events), self.now):
+                return True
+            refused_with = len(events)
+
+    def mark_seen(self, slots: int) -> bool:
+        try:
+            slots = min(checks.integer("slots", slots, least=0), len(self.tokens))
+        except ValueError as error:
+            raise RewardError(str(error), "invalid") from None
+        if self.log.mark_seen(self.row.id, slots, self.now):
+            return True
+        self._read_again()
+        if self.row.seen is None or self.row.seen < slots:
+            raise self._late()
+        return False
+
+    def _read_addition(
+        self, y: Any, slot: int | None, cap: float | None
+    ) -> tuple[int, float, float | None]:
+        """The slot, the amount, and where the outcome stops."""
+        slots, cap = len(self.tokens), checks.optional(checks.positive)("cap", cap)
+        try:
+            if slot is None and slots > 1:
+                raise ValueError(f"This decision is a slate of {slots}: say which slot")
+            if (slot := checks.integer("slot", slot or 0, least=0)) >= slots:
+                raise ValueError(f"slot must be below {slots}, got {slot}")
+            if self.learners[slot].outcome_classes is not None:
+                raise ValueError("Outcomes that are classes cannot be added up: use reward()")
+            if (given := checks.array(y)).size != 1:
+                raise ValueError(f"y must be one number, got shape {given.shape}")
+            amount = checks.within("y", given.reshape(1)).item() + 0.0
+        except ValueError as error:
+            raise RewardError(str(error), "invalid") from None
+        return slot, amount, min(cap or 1, 1) if self.learners[slot].outcome_range[1] == 1 else cap
+
+    def _read_again(self) -> None:
+        if (row := self.log.find(self.row.id)) is None:
+            raise self._late()
+        self.row = row
+
+    def _late(self) -> RewardError:
+        return RewardError(f"The reward window of decision {self.row.id} has closed", "late")
+
+    def _conflict(self, why: str) -> RewardError:
+        return RewardError(f"Decision {self.row.id} {why}", "conflict")
 
 
-def outcome(member: Stackable, y: Any) -> Any:
-    """A checked outcome, ready for JSON."""
-    (encoded,) = check_outcomes(member, checks.array(y).reshape(1))
-    if classes := member.outcome_classes:
-        return Writer().token(classes[encoded.argmax()])
-    return float(encoded) + 0.0  # -0.0 becomes 0.0
+def plain_outcome(learner: Stackable, y: Any) -> Any:
+    """A checked outcome, as JSON data that is the same whenever the outcomes are."""
+    (checked,) = check_outcomes(learner, checks.array(y).reshape(1))
+    if (classes := learner.outcome_classes) is not None:
+        return Writer().token(list(classes)[checked.argmax()])
+    return float(checked) + 0.0  # -0.0 becomes 0.0
 
 
 def read_slots(rows: Sequence[Row], reader: Reader) -> tuple[list[Any], list[Any], list[Any]]:
-    """The tokens, probabilities and outcomes of logged decisions: for each, a list a decision."""
+    """The tokens, probabilities and outcomes of the slots that were seen, by decision."""
 
     def column(texts: list[str]) -> Any:
-        return reader.value(json.loads(f"[{','.join(texts)}]"))
+        joined = f"[{','.join(texts)}]"  # most have no tagged value, and need no second pass
+        return reader.value(json.loads(joined)) if "{" in joined else json.loads(joined)
 
     tokens = column([row.tokens for row in rows])
-    texts = [
-        row.reward or f"[{','.join([row.default_reward] * len(slate))}]"
-        for row, slate in zip(rows, tokens, strict=True)
-    ]
-    return tokens, column([row.probabilities for row in rows]), column(texts)
+    probabilities = column([row.probabilities for row in rows])
+    outcomes = column(
+        [
+            row.reward or f"[{','.join([row.default_reward] * len(slate))}]"
+            for row, slate in zip(rows, tokens, strict=True)
+        ]
+    )
+    for at, row in enumerate(rows):
+        if row.reached is not None:  # slots with no event have the default
+            default = reader.value(json.loads(row.default_reward))
+            outcomes[at] = [default if y is None else y for y in outcomes[at]]
+        if row.seen is not None:  # and a slot with an event was seen, as were those before it
+            for slates in (tokens, probabilities, outcomes):
+                del slates[at][max(row.seen, row.reached or 0) :]
+    return tokens, probabilities, outcomes

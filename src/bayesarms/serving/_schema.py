@@ -1,69 +1,133 @@
-"""The tables. docs/production.md describes every column; times are seconds since the epoch."""
+"""The tables, and the migration to them. docs/serving-reference.md describes every column."""
 
-import sqlalchemy as sa
+import json
 
-VERSION = 1
+from bayesarms.serving._connection import Connection
+from bayesarms.serving._database import Database
 
-_CREATING = 0x62617965  # names PostgreSQL's advisory lock
-_Id = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+VERSION = 2
 
-metadata = sa.MetaData()
+_PIECE = 16 * 2**20
 
-schema = sa.Table("bayesarms_schema", metadata, sa.Column("version", sa.Integer, nullable=False))
+_SCHEMA_1 = """
+CREATE TABLE bayesarms_schema (version INTEGER NOT NULL);
+CREATE TABLE bayesarms_decisions (
+    bandit {name} NOT NULL, id {name} NOT NULL, key {name}, part INTEGER NOT NULL,
+    decided_at DOUBLE PRECISION NOT NULL, closes_at DOUBLE PRECISION, due_at DOUBLE PRECISION,
+    learned_at DOUBLE PRECISION, tokens TEXT NOT NULL, probabilities TEXT NOT NULL,
+    default_reward TEXT, reward TEXT, error TEXT, context TEXT,
+    PRIMARY KEY (bandit, id)
+) {clustered};
+CREATE UNIQUE INDEX bayesarms_by_key ON bayesarms_decisions (bandit, key, part)
+    WHERE key IS NOT NULL;
+CREATE INDEX bayesarms_by_due ON bayesarms_decisions (bandit, due_at) WHERE due_at IS NOT NULL;
+INSERT INTO bayesarms_schema VALUES (1)
+"""
+"""What schema 2 keeps of schema 1. A new database is built as an old one is migrated."""
 
-bandits = sa.Table(
-    "bayesarms_bandits",
-    metadata,
-    sa.Column("name", _Id, primary_key=True),
-    sa.Column("version", sa.BigInteger, nullable=False),
-    sa.Column("aged_at", sa.Double, nullable=False),
-    sa.Column("features", sa.BigInteger),
-    sa.Column("declared", sa.Text, nullable=False),
-    sa.Column("retired", sa.Text, nullable=False),
-    sa.Column("agent", sa.LargeBinary, nullable=False),
-)
+# Every write of release 1.0.0 names `due_at` or `agent`, so its workers fail once those are gone.
+_SCHEMA_2 = """
+ALTER TABLE bayesarms_decisions RENAME COLUMN due_at TO learn_at;
+ALTER TABLE bayesarms_decisions ADD COLUMN rewarded_at DOUBLE PRECISION;
+ALTER TABLE bayesarms_decisions ADD COLUMN reached INTEGER;
+ALTER TABLE bayesarms_decisions ADD COLUMN seen INTEGER;
+ALTER TABLE bayesarms_decisions ADD COLUMN candidates TEXT;
+ALTER TABLE bayesarms_decisions ADD COLUMN offsets TEXT;
+ALTER TABLE bayesarms_decisions ADD COLUMN offered TEXT;
+CREATE INDEX bayesarms_by_error ON bayesarms_decisions (bandit, error) WHERE error IS NOT NULL;
+CREATE TABLE bayesarms_bandits (
+    name {name} PRIMARY KEY, version BIGINT NOT NULL DEFAULT 0, edited BIGINT NOT NULL DEFAULT 0,
+    epoch BIGINT NOT NULL DEFAULT 0, snapshot {name} NOT NULL, saved BIGINT NOT NULL DEFAULT 0,
+    size BIGINT NOT NULL, replay_cost BIGINT NOT NULL DEFAULT 0, columns TEXT, features BIGINT,
+    clock_offset DOUBLE PRECISION, period DOUBLE PRECISION
+);
+CREATE TABLE bayesarms_snapshots (
+    bandit {name} NOT NULL, snapshot {name} NOT NULL, part INTEGER NOT NULL,
+    unpacked INTEGER, content {bytes} NOT NULL,
+    PRIMARY KEY (bandit, snapshot, part)
+);
+CREATE TABLE bayesarms_changes (
+    bandit {name} NOT NULL, version BIGINT NOT NULL, decisions INTEGER NOT NULL,
+    oldest DOUBLE PRECISION, due_since DOUBLE PRECISION, body TEXT NOT NULL,
+    PRIMARY KEY (bandit, version)
+);
+CREATE TABLE bayesarms_units (
+    bandit {name} NOT NULL, unit {name} NOT NULL, id {name} NOT NULL,
+    tokens TEXT NOT NULL, probabilities TEXT NOT NULL,
+    PRIMARY KEY (bandit, unit)
+) {clustered};
+CREATE TABLE bayesarms_events (
+    bandit {name} NOT NULL, id {name} NOT NULL, event {name} NOT NULL, slot INTEGER NOT NULL,
+    amount DOUBLE PRECISION NOT NULL, added_at DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (bandit, id, event)
+) {clustered};
+CREATE TABLE bayesarms_layouts (
+    bandit {name} NOT NULL, digest {name} NOT NULL, used_at DOUBLE PRECISION NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (bandit, digest)
+);
+UPDATE bayesarms_schema SET version = 2
+"""
 
-decisions = sa.Table(
-    "bayesarms_decisions",
-    metadata,
-    sa.Column("bandit", _Id, primary_key=True),
-    sa.Column("id", _Id, primary_key=True),
-    sa.Column("key", _Id),
-    sa.Column("part", sa.Integer, nullable=False),
-    sa.Column("decided_at", sa.Double, nullable=False),
-    sa.Column("closes_at", sa.Double),
-    sa.Column("due_at", sa.Double),
-    sa.Column("learned_at", sa.Double),
-    sa.Column("tokens", sa.Text, nullable=False),
-    sa.Column("probabilities", sa.Text, nullable=False),
-    sa.Column("default_reward", sa.Text),
-    sa.Column("reward", sa.Text),
-    sa.Column("error", sa.Text),
-    sa.Column("context", sa.Text),
-    sqlite_with_rowid=False,
-)
+
+def prepare(database: Database) -> None:
+    """Create or migrate the tables, in one transaction, unless they are up to date."""
+    if database.run(_version) != VERSION:
+        database.run(_upgrade, atomic=True)
 
 
-def _partial_index(name: str, *columns: str, unique: bool = False) -> None:
-    """An index of just the rows that have a value in the first of these columns."""
-    where = decisions.c[columns[0]].is_not(None)
-    keys = (decisions.c[column] for column in ("bandit", *columns))
-    sa.Index(name, *keys, unique=unique, sqlite_where=where, postgresql_where=where)
-
-
-_partial_index("bayesarms_by_key", "key", "part", unique=True)
-_partial_index("bayesarms_by_due", "due_at")
-
-
-def prepare(connection: sa.Connection) -> None:
-    """Create the tables, or check their version. Call it in a transaction."""
-    if connection.dialect.name == "postgresql":
-        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_CREATING)))
-    if not sa.inspect(connection).has_table(schema.name):
-        metadata.create_all(connection)
-        connection.execute(schema.insert().values(version=VERSION))
-    if (found := connection.scalar(sa.select(schema.c.version))) != VERSION:
+def check_version(found: int) -> int:
+    if found > VERSION:
         raise ValueError(
             f"The database has schema version {found}, and this release reads version {VERSION}. "
             "Upgrade bayesarms"
         )
+    return found
+
+
+def _version(db: Connection) -> int:
+    if not db.has_table("bayesarms_schema"):
+        return 0
+    return check_version(db.read("SELECT version FROM bayesarms_schema")[0].version)
+
+
+def _upgrade(db: Connection) -> None:
+    db.lock_schema(migrating=False)
+    if (found := _version(db)) == 0:
+        _run(db, f"{_SCHEMA_1};{_SCHEMA_2}")
+    elif found == 1:
+        db.lock_schema(migrating=True)
+        db.write("ALTER TABLE bayesarms_bandits RENAME TO bayesarms_bandits_1")
+        _run(db, _SCHEMA_2)
+        _move_agents(db)
+        db.write("DROP TABLE bayesarms_bandits_1")
+
+
+def _move_agents(db: Connection) -> None:
+    """Each agent becomes a first snapshot. It is cut up in SQL, as it may be too large to fetch."""
+    for bandit in db.read(
+        "SELECT name, aged_at, features, declared, retired, length(agent) AS size "
+        "FROM bayesarms_bandits_1"
+    ):
+        header = {key: json.loads(getattr(bandit, key)) for key in ("declared", "retired")}
+        db.write(
+            "INSERT INTO bayesarms_snapshots VALUES (:name, '0', 0, NULL, :header)",
+            name=bandit.name,
+            header=json.dumps(header | {"aged_at": bandit.aged_at}).encode(),
+        )
+        for part, start in enumerate(range(1, bandit.size + 1, _PIECE), 1):
+            db.write(
+                f"INSERT INTO bayesarms_snapshots SELECT name, '0', {part}, NULL, "
+                f"substr(agent, {start}, {_PIECE}) FROM bayesarms_bandits_1 WHERE name = :name",
+                name=bandit.name,
+            )
+        db.write(
+            "INSERT INTO bayesarms_bandits (name, snapshot, size, features) "
+            "VALUES (:name, '0', :size, :features)",
+            **bandit._asdict(),
+        )
+
+
+def _run(db: Connection, script: str) -> None:
+    for statement in script.split(";"):
+        db.write(statement.strip())

@@ -1,0 +1,125 @@
+"""The calls of a `DurableAgent`, awaited."""
+
+import asyncio
+import contextvars
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial, wraps
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+
+from sqlalchemy import URL
+
+from bayesarms.agents import BaseAgent
+from bayesarms.core import Arm
+from bayesarms.core.types import Token
+from bayesarms.serving._database import QUEUED_AT
+from bayesarms.serving._durable import DurableAgent
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _awaited(
+    method: Callable[Concatenate[Any, P], T],
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    @wraps(method)
+    async def call(self: "AsyncDurableAgent[Any]", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self._run(lambda: method(self._open(), *args, **kwargs))
+
+    return call
+
+
+class AsyncDurableAgent(Generic[Token]):
+    """A `DurableAgent` for async code: the same arguments and calls, awaited.
+
+    Each call runs in a thread of this agent's own, so the event loop never waits for the database
+    or for learning. For the same reason the database is opened, and the arguments are checked, by
+    `async with` or else by the first call. A call that is cancelled takes effect wholly or not at
+    all, so repeat it with the same `key` or `event`.
+
+    Args:
+        agent: The arms, learners and policy.
+        url: The database.
+        **options: Those of `DurableAgent`.
+
+    Examples:
+        >>> import asyncio, tempfile
+        >>> from bayesarms import Agent, Arm, BetaBernoulli, ThompsonSampling
+        >>> agent = Agent([Arm("A", learner=BetaBernoulli())], ThompsonSampling())
+        >>> async def visit(url):
+        ...     async with AsyncDurableAgent(agent, url) as live:
+        ...         (decision,) = await live.decide()
+        ...         return await live.reward(decision.id, 1)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     asyncio.run(visit(f"sqlite:///{folder}/bandits.db"))
+        True
+    """
+
+    def __init__(
+        self, agent: BaseAgent[Token], url: str | URL = "sqlite:///bandits.db", **options: Any
+    ) -> None:
+        self._build = partial(DurableAgent, agent, url, **options)
+        self._live: DurableAgent[Token] | None = None
+        self._opening, self._closed = threading.Lock(), False
+        self._failure: tuple[float, Exception] | None = None
+        self._threads = ThreadPoolExecutor(8, "bayesarms")
+
+    decide = _awaited(DurableAgent.decide)
+    reward = _awaited(DurableAgent.reward)
+    add_reward = _awaited(DurableAgent.add_reward)
+    mark_seen = _awaited(DurableAgent.mark_seen)
+    forget = _awaited(DurableAgent.forget)
+    sync = _awaited(DurableAgent.sync)
+    status = _awaited(DurableAgent.status)
+    summary = _awaited(DurableAgent.summary)
+    snapshot = _awaited(DurableAgent.snapshot)
+    log = _awaited(DurableAgent.log)
+    add_arm = _awaited(DurableAgent.add_arm)
+    remove_arm = _awaited(DurableAgent.remove_arm)
+    prune = _awaited(DurableAgent.prune)
+
+    async def arms(self) -> list[Arm[Token]]:
+        """What the property `DurableAgent.arms` gives.
+
+        Returns:
+            The arms being served, in the order that masks use.
+        """
+        return await self._run(lambda: self._open().arms)
+
+    async def close(self) -> None:
+        """Finish the calls that are under way, and close the connections."""
+        self._closed = True
+        await asyncio.shield(asyncio.to_thread(self._close))
+
+    async def __aenter__(self) -> Self:
+        await self._run(self._open)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _run(self, work: Callable[[], T]) -> T:
+        if self._closed:
+            raise ValueError("This AsyncDurableAgent is closed")
+        context = contextvars.copy_context()
+        context.run(QUEUED_AT.set, time.monotonic())
+        return await asyncio.get_running_loop().run_in_executor(self._threads, context.run, work)
+
+    def _open(self) -> DurableAgent[Token]:
+        """Calls that waited for an attempt share its failure. Later ones try again."""
+        with self._opening:
+            if self._failure and self._failure[0] > (QUEUED_AT.get() or 0):
+                raise self._failure[1]
+            try:
+                self._live = self._live or self._build()
+            except Exception as error:
+                self._failure = time.monotonic(), error
+                raise
+            return self._live
+
+    def _close(self) -> None:
+        self._threads.shutdown()
+        if self._live:
+            self._live.close()

@@ -1,0 +1,149 @@
+"""Databases that release 1.0.0 wrote migrate whole, on SQLite and on PostgreSQL."""
+
+import multiprocessing
+import os
+import shutil
+import signal
+from contextlib import closing
+
+import pytest
+import sqlalchemy as sa
+
+import bayesarms as ba
+from bayesarms.serving import _schema
+from tests.frozen import served, test_frozen
+from tests.serving.conftest import also_pooled
+from tests.serving.helpers import (
+    WINDOW,
+    assert_same,
+    connect,
+    counts,
+    forks,
+    in_processes,
+    locked,
+    refusal,
+    sql,
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+
+
+@pytest.fixture
+def thaw(url, tmp_path, clock):
+    """Puts a frozen SQLite database of schema 1 at the test's URL."""
+
+    def thaw(path=served.PATH):
+        clock.now = served.START + 61
+        if url.startswith("sqlite"):
+            shutil.copy(path, sa.make_url(url).database)
+            return
+        sql(url, (path.parent / "schema-1.postgresql.sql").read_text())
+        tables = sa.MetaData()
+        with connect(f"sqlite:///{shutil.copy(path, tmp_path)}") as old, connect(url) as new:
+            tables.reflect(old)
+            for table in tables.tables.values():
+                new.execute(table.insert(), old.execute(table.select()).mappings().all())
+
+    return thaw
+
+
+def assert_clicks_carry_on(live, clock):
+    assert [arm.action_token for arm in live.arms] == ["A", "B", ("D", 1)]
+    (learned,), (rewarded,), slates = (
+        live.decide(key=k) for k in ("learned", "rewarded", "slates")
+    )
+    assert live.log().id == [learned.id] and not live.reward(learned, 1)
+    assert refusal(live.add_reward, rewarded, 1) == "conflict"
+    assert live.add_reward(slates[1], 1, slot=slates[1].tokens.index("B"))
+    clock.now += WINDOW
+    live.add_arm(ba.Arm("C", learner=ba.BetaBernoulli()))
+    assert live.log().id == [learned.id, rewarded.id, slates[0].id, slates[1].id]
+    assert counts(live) == {"A": (1, 0), "B": (1, 1), "C": (1, 0), ("D", 1): (0, 2)}
+
+
+def test_the_first_frozen_database_carries_on(thaw, start, clock):
+    thaw(test_frozen.HERE / "bandits-1.sqlite")
+    test_frozen.assert_carries_on(start(test_frozen.template()), clock)
+
+
+def test_every_bandit_keeps_its_evidence_open_decisions_keys_and_log(
+    thaw, start, clock, monkeypatch
+):
+    monkeypatch.setattr(_schema, "_PIECE", 300)
+    thaw()
+    assert_clicks_carry_on(start(served.clicks(), name="clicks"), clock)
+
+    live, plain = start(served.shared(), name="shared"), served.shared()
+    assert live.reward(*live.decide([[0.0]], key="silent"), 5)
+    plain.add_arm(ba.Arm("C"), [3.0])
+    plain.update([[1.0], [2.0]], [2, 5], arm=["A", "C"])
+    assert_same(live, plain, [[1.0]])
+
+    for name, (function, tables) in served.CONTEXTS.items():
+        live, plain = start(served.reader(function), name=name), served.reader(function)
+        live.reward(*live.decide(tables[0]), 9)  # a new row beside the old ones
+        clock.now += WINDOW
+        for y, X in [*enumerate(tables, 1), (9, tables[0])]:
+            plain.update(X, y, arm="A")
+        assert_same(live, plain, tables[0])
+        assert live.log().X.shape[0] == len(tables) + 1
+
+
+def test_a_bandit_that_a_bad_arm_had_stopped_learns_again(thaw, start, url):
+    thaw()
+    live = start(served.reader(), name="stuck", reward_window=None)
+    live.reward(*live.decide([[1.0]]), 2)
+    assert live.summary([[1.0]]).observations == [2]
+    assert sql(url, "SELECT saved FROM bayesarms_bandits WHERE name = 'stuck'") == [(1,)]
+
+
+@forks
+@also_pooled
+def test_workers_that_race_migrate_once(thaw, start, clock):
+    thaw()
+    found = in_processes(lambda _: start(served.clicks(), name="clicks").decide(key="slates"))
+    assert found == [found[0]] * 4
+    assert_clicks_carry_on(start(served.clicks(), name="clicks"), clock)
+
+
+@forks
+def test_a_kill_in_mid_migration_leaves_schema_1_as_it_was(thaw, start, clock, url):
+    def die_midway():
+        move = _schema._move_agents
+        _schema._move_agents = lambda db: (move(db), os.kill(os.getpid(), signal.SIGKILL))
+        start(served.clicks(), name="clicks")
+
+    def everything():
+        return [
+            sql(url, f"SELECT * FROM bayesarms_{t}") for t in ("schema", "bandits", "decisions")
+        ]
+
+    thaw()
+    before = everything()
+    (child := multiprocessing.get_context("fork").Process(target=die_midway)).start()
+    child.join()
+    assert child.exitcode == -signal.SIGKILL and everything() == before
+    with locked(url), pytest.raises(ConnectionError):
+        start(served.clicks(), name="clicks", timeout=0.2)
+    assert_clicks_carry_on(start(served.clicks(), name="clicks"), clock)
+
+
+OLD_WRITES = [
+    "INSERT INTO bayesarms_decisions (bandit, id, part, decided_at, due_at, tokens, probabilities) "
+    "VALUES ('clicks', 'a', 0, 0, 0, '[]', '[]')",
+    "UPDATE bayesarms_decisions SET reward = '[0]', due_at = closes_at",
+    "UPDATE bayesarms_decisions SET learned_at = 0, due_at = NULL, error = NULL",
+    "DELETE FROM bayesarms_decisions WHERE due_at IS NULL OR error IS NOT NULL",
+    "UPDATE bayesarms_bandits SET version = 9, agent = ''",
+]
+
+
+def test_a_worker_of_release_1_that_is_still_running_can_write_nothing(thaw, start, url):
+    """These are its five writes: to decide, reward, mark as learned, prune and store the agent."""
+    thaw()
+    with closing(connect(url)) as old:
+        old.exec_driver_sql("SELECT due_at FROM bayesarms_decisions").all()
+        start(served.clicks(), name="clicks")
+        for statement in OLD_WRITES:
+            with pytest.raises(sa.exc.DBAPIError, match=r"due_at|agent"):
+                old.exec_driver_sql(statement)
