@@ -1,4 +1,4 @@
-"""A headline test as a web service: any number of workers, late clicks, and nothing lost.
+"""A headline test as an async web service: many workers, returning visitors and late clicks.
 
 It needs the `sql` extra, FastAPI, and uvicorn or httpx. With no arguments it plays a short test
 against itself. To serve it:
@@ -9,22 +9,27 @@ against itself. To serve it:
 import os
 import random
 import tempfile
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import asdict
 from datetime import timedelta
+from typing import Any
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
 from bayesarms import Agent, Arm, BetaBernoulli, ThompsonSampling
-from bayesarms.serving import DurableAgent, RewardError
+from bayesarms.serving import AsyncDurableAgent, RewardError
 
 HEADLINES = ["Ten tips", "You won't believe it", "A plain report"]
 STATUS = {"unknown": 404, "conflict": 409, "late": 410, "invalid": 422}
+NAME = r"^[^\x00]{1,255}$"
 
 
 class Visit(BaseModel):
-    key: str | None = Field(None, pattern=r"^[^\x00]{1,255}$")
+    visitor: str | None = Field(None, pattern=NAME)  # who gets the same headline on every visit
+    key: str | None = Field(None, pattern=NAME)  # names the request, so that a retry counts once
 
 
 class Click(BaseModel):
@@ -32,38 +37,43 @@ class Click(BaseModel):
     reward: float = 1
 
 
-def create_app(url, **options):
+def create_app(url: str, **options: Any) -> FastAPI:
+    arms = [Arm(headline, learner=BetaBernoulli()) for headline in HEADLINES]
+    agent = Agent(arms, ThompsonSampling(), min_probability=0.01)
+    options = {"background": True, "timeout": 2.0, "on_outage": "serve", **options}
+
     @asynccontextmanager
-    async def lifespan(app):
-        arms = [Arm(headline, learner=BetaBernoulli()) for headline in HEADLINES]
-        agent = Agent(arms, ThompsonSampling(), min_probability=0.01)
-        with DurableAgent(agent, url, name="headline", **options) as app.state.live:
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        async with AsyncDurableAgent(agent, url, name="headline", **options) as app.state.live:
             yield
 
     app = FastAPI(lifespan=lifespan)
 
-    # The routes wait for the disk, so they are plain functions, which FastAPI runs in threads.
     @app.post("/decide")
-    def decide(visit: Visit):
-        (decision,) = app.state.live.decide(key=visit.key)
-        return {"id": decision.id, "headline": decision.token}
+    async def decide(visit: Visit) -> dict[str, Any]:
+        (decision,) = await app.state.live.decide(unit=visit.visitor, key=visit.key)
+        return {"id": decision.id, "headline": decision.token, "logged": decision.logged}
 
     @app.post("/reward")
-    def reward(click: Click):
-        return {"new": app.state.live.reward(click.id, click.reward)}
+    async def reward(click: Click) -> dict[str, bool]:
+        return {"new": await app.state.live.reward(click.id, click.reward)}
 
     @app.get("/summary")
-    def summary():
-        s = app.state.live.summary()
+    async def summary() -> list[dict[str, Any]]:
+        s = await app.state.live.summary()
         rows = zip(s.tokens, s.observations, s.mean, s.p_best, strict=True)
         return [dict(zip(("headline", "views", "rate", "p_best"), r, strict=True)) for r in rows]
 
+    @app.get("/health")
+    async def health() -> dict[str, Any]:
+        return asdict(await app.state.live.status())
+
     @app.exception_handler(RewardError)
-    def refused(request, error):
+    async def refused(request: Request, error: RewardError) -> JSONResponse:
         return JSONResponse({"detail": str(error)}, STATUS[error.reason])
 
     @app.exception_handler(ConnectionError)
-    def unavailable(request, error):
+    async def unavailable(request: Request, error: ConnectionError) -> JSONResponse:
         return JSONResponse({"detail": "The database is away. Try again."}, 503)
 
     return app
@@ -75,27 +85,30 @@ app = create_app(
 )
 
 
-def main():
+def main() -> None:
     from fastapi.testclient import TestClient
 
     rates, rng, now = dict(zip(HEADLINES, [0.1, 0.3, 0.15], strict=True)), random.Random(0), 0.0
+    # Time is simulated, one visitor a minute, so learning must keep pace with that.
+    options = {"clock": lambda: now, "reward_window": timedelta(minutes=30), "background": False}
     with (
         tempfile.TemporaryDirectory() as folder,
-        TestClient(create_app(f"sqlite:///{folder}/bandits.db", clock=lambda: now)) as client,
+        TestClient(create_app(f"sqlite:///{folder}/bandits.db", **options)) as client,
     ):
         for visitor in range(500):
-            now += 60  # one visitor a minute, and a window of half an hour
-            shown = client.post("/decide", json={"key": f"visit-{visitor}"}).json()
+            now += 60
+            shown = client.post("/decide", json={"visitor": f"visitor-{visitor}"}).json()
             if rng.random() < rates[shown["headline"]]:
                 client.post("/reward", json={"id": shown["id"]})
 
-        shown = client.post("/decide", json={"key": "last"}).json()
-        print("The same key again:", client.post("/decide", json={"key": "last"}).json() == shown)
+        shown, again = (client.post("/decide", json={"visitor": "last"}).json() for _ in range(2))
+        print("A second visit gets the same headline:", again == shown)
         for case, reward in [("A click", 1), ("Its repeat", 1), ("A conflict", 0), ("Nonsense", 7)]:
             answer = client.post("/reward", json={"id": shown["id"], "reward": reward})
             print(f"{case}: {answer.status_code} {answer.json()}")
 
         now += 1800
+        print("Health:", client.get("/health").json())
         for arm in client.get("/summary").json():
             print("{headline:<22}{views:4.0f} views {rate:6.1%}, best: {p_best:.0%}".format(**arm))
 
