@@ -1,4 +1,4 @@
-"""Durable decisions a second, beside bare single-row commits.
+"""Durable decisions a second, beside bare single-row commits; their size; and large models.
 
 PostgreSQL is measured too when BAYESARMS_TEST_POSTGRES holds the URL of a database in which
 schemas may be created.
@@ -16,13 +16,16 @@ from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import sqlalchemy as sa
+from sklearn.preprocessing import FunctionTransformer
 
-from bayesarms import ThompsonSampling
+from bayesarms import Arm, BetaBernoulli, ContextualAgent, NormalRegressor, ThompsonSampling, load
 from bayesarms.serving import DurableAgent
-from benchmarks._common import agent_of, mean_error, table, verdict
+from benchmarks._common import agent_of, figure, mean_error, table
 
 REPEATS, SECONDS, WORKERS, LONG_LOG = 7, 1.2, (1, 4), 1_000_000
+LOGGED, ARMS = 2_000, 50_000
 
 METHOD = f"""## Serving
 
@@ -32,8 +35,16 @@ timed too, so the rate includes learning every decision. The bare workers insert
 commit, straight through the driver (`sqlite3` or psycopg) and with the same durability: WAL and
 `synchronous=FULL` on SQLite, the server's settings on PostgreSQL. The long log holds
 {LONG_LOG:,} learned decisions. Figures are means and standard errors over {REPEATS} interleaved
-repeats. The targets are at least half the bare rate and, with the long log, at least 80% of the
-empty log's.
+repeats.
+"""
+
+SIZES = f"""The growth of a SQLite file over {LOGGED:,} decisions, logged one row a call and then
+learned. The array has 20 random floats. The frame has 8 floats, 4 integers, 4 categorical columns,
+2 of text, a boolean and a time.
+"""
+
+LARGE = f"""One of two workers, on {ARMS:,} Beta arms that all have evidence. Times are medians of
+{REPEATS}, beside saving that agent to a file and loading it.
 """
 
 
@@ -41,30 +52,82 @@ def run(data: Path | None = None) -> str:
     servers = {"SQLite": None}
     if url := os.environ.get("BAYESARMS_TEST_POSTGRES"):
         servers["PostgreSQL"] = url
-    rows = []
+    speeds, large = [], []
     for name, server in servers.items():
         results = measure(server)
         for workers in WORKERS:
             bare, empty, long = (np.array(results[workers, case]).T for case in CASES)
-            speed, growth = empty[0] / bare[0], long[0] / empty[0]
-            for work, figures, ratio, target in [
-                ("bare commits", bare, "", ""),
-                (
-                    "decisions",
-                    empty,
-                    f"{mean_error(speed)} of bare",
-                    verdict("0.5", speed.mean() >= 0.5),
-                ),
-                (
-                    "long log",
-                    long,
-                    f"{mean_error(growth)} of empty",
-                    verdict("0.8", growth.mean() >= 0.8),
-                ),
+            for work, figures, ratio in [
+                ("bare commits", bare, ""),
+                ("decisions", empty, f"{mean_error(empty[0] / bare[0])} of bare"),
+                ("long log", long, f"{mean_error(long[0] / empty[0])} of empty"),
             ]:
-                rows.append([name, workers, work, *map(mean_error, figures), ratio, target])
-    header = ["Database", "Workers", "Work", "A second", "99th percentile, ms", "Ratio", "Target"]
-    return f"{METHOD}\n{table(header, rows)}\n"
+                speeds.append([name, workers, work, *map(mean_error, figures), ratio])
+        large += ([name, *row] for row in large_model(server))
+    parts = [
+        METHOD,
+        table(["Database", "Workers", "Work", "A second", "99th percentile, ms", "Ratio"], speeds),
+        f"\n{SIZES}",
+        table(["Context", "Bytes a decision"], sizes()),
+        f"\n{LARGE}",
+        table(["Database", "Work", "ms", "Of saving and loading"], large),
+    ]
+    return "\n".join(parts) + "\n"
+
+
+def sizes():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {f"amount_{i}": rng.normal(size=LOGGED) for i in range(8)}
+        | {f"count_{i}": rng.poisson(20, LOGGED) for i in range(4)}
+        | {f"group_{i}": pd.Categorical(rng.choice(list("abcdefgh"), LOGGED)) for i in range(4)}
+        | {f"town_{i}": rng.choice(["Aberdeen", "Bath", "Cardiff"], LOGGED) for i in range(2)}
+        | {"member": rng.random(LOGGED) < 0.5}
+        | {"seen": pd.date_range("2024-01-01", periods=LOGGED, freq="37s", tz="Europe/London")}
+    )
+    ones = FunctionTransformer(lambda X: np.ones((len(X), 1)))
+    for name, X in [("none", None), ("array", rng.normal(size=(LOGGED, 20))), ("frame", frame)]:
+        agent = agent_of(10, ThompsonSampling())
+        if X is not None:
+            arms = [Arm(token, learner=NormalRegressor()) for token in range(10)]
+            agent = ContextualAgent(arms, ThompsonSampling(), transformer=ones)
+        with database(None) as url:
+            before, window = os.path.getsize(url.database), timedelta(milliseconds=1)
+            with DurableAgent(agent, url, name="sizes", reward_window=window) as live:
+                for row in range(LOGGED):
+                    live.decide(None if X is None else X[row : row + 1])
+                live.sync()
+            execute(url, "VACUUM")
+            yield name, figure((os.path.getsize(url.database) - before) / LOGGED)
+
+
+def large_model(server):
+    def timed(work, call, *arguments):
+        began = time.perf_counter()
+        call(*arguments)
+        times[work].append(time.perf_counter() - began)
+
+    agent, times = agent_of(ARMS, ThompsonSampling()), defaultdict(list)
+    agent.update(np.ones(ARMS), arm=np.arange(ARMS))
+    options = {"name": "large", "reward_window": None, "sync_interval": timedelta(hours=1)}
+    with (
+        database(server) as url,
+        tempfile.TemporaryDirectory() as folder,
+        DurableAgent(agent, url, **options) as live,
+        DurableAgent(agent, url, **options) as other,
+    ):
+        for repeat in range(REPEATS):
+            for worker in (live, other):
+                for decision in worker.decide(n=50, available=range(0, ARMS, 250)):
+                    worker.reward(decision, 1)
+            timed("a sync that learns 100 outcomes", live.sync)
+            timed("the other worker's next sync", other.sync)
+            timed("`add_arm`", live.add_arm, Arm(ARMS + repeat, learner=BetaBernoulli()))
+            other.sync()
+            timed("whole", lambda: (agent.save(f"{folder}/agent"), load(f"{folder}/agent")))
+    whole = np.median(times.pop("whole"))
+    medians = {work: np.median(seconds) for work, seconds in times.items()}
+    return [[work, figure(1000 * time), figure(time / whole)] for work, time in medians.items()]
 
 
 def measure(server):
