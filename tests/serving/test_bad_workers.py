@@ -10,7 +10,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 import bayesarms as ba
 from bayesarms.serving import _learning, _worker
-from tests.serving.conftest import sqlite_only
+from tests.serving.conftest import postgresql_only, sqlite_only
 from tests.serving.helpers import WINDOW, beta, counts, eventually, linear, sql, state
 
 YEAR = 365 * 86_400
@@ -65,6 +65,7 @@ def test_the_half_life_works_in_a_bandit_that_a_wrong_clock_created(start, clock
     assert observations(live) == observations(start(beta("A"), **HOURLY)) == pytest.approx(0.5)
 
 
+@postgresql_only
 def test_a_machines_own_clock_is_set_right_by_the_databases(start, monkeypatch):
     real = time.time
     good = start(clock=real)

@@ -94,7 +94,7 @@ class Learning:
         try:
             snapshot = replica.snapshot()
             Replica(self.template, snapshot, replica.version, replica.epoch)  # it can be read back
-        except (TypeError, ValueError) as error:
+        except Exception as error:  # a user's learner may raise anything
             logger.error("No snapshot was written, so starting will grow slower: %s", error)
             return
         if self.journal.save(snapshot, replica.version, replica.epoch):

@@ -233,13 +233,12 @@ class Replica:
 
     def new_shape(self) -> dict[str, tuple[Any, Any]]:
         """What this copy knows of X and the bandit's row does not: each column's old and new."""
-        columns, features = self.model.columns, self.model.transformer and self.model.features
-        shape = {
-            "columns": columns
-            and to_json([columns.width, plain_tokens(columns.names or ()) or None]),
-            "features": features.width if features else None,
-        }
-        return {k: (self._stored[k], v) for k, v in shape.items() if v and v != self._stored[k]}
+        model, shape = self.model, dict[str, Any]()
+        if columns := model.columns:
+            shape["columns"] = to_json([columns.width, plain_tokens(columns.names or ()) or None])
+        if model.transformer is not None and model.features:
+            shape["features"] = model.features.width
+        return {k: (self._stored[k], v) for k, v in shape.items() if v != self._stored[k]}
 
     def check(self) -> None:
         """Refuse a state that could not be served, aged, given the default reward or stored."""

@@ -21,7 +21,7 @@ from bayesarms.serving._threads import Chore, logger
 from bayesarms.storage import NotLentError
 
 MOST_SKEW = 5.0
-"""A machine's clock that is more seconds than this from the database's is corrected."""
+"""A machine's clock that is more seconds than this from PostgreSQL's is corrected."""
 
 PATIENCE = 0.05
 """For how many seconds a request searches for rows that fail, before a thread takes over."""
@@ -159,7 +159,7 @@ class Worker:
 
     def _poll(self) -> tuple[Row, float]:
         asked_at, head = time.time(), self.journal.head()
-        if self._clock is time.time:
+        if self._clock is time.time and not self.journal.database.sqlite:
             skew = head.time - min(max(head.time, asked_at), time.time())
             self._skew = skew if abs(skew) > MOST_SKEW else 0.0
         return head, self.now()
