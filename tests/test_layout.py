@@ -12,8 +12,8 @@ import bayesarms
 
 SOURCE = Path(bayesarms.__file__).parent
 PACKAGES = sorted(path.parent.name for path in SOURCE.glob("*/__init__.py"))
-FRONTS = [name for name in ("simulation", "evaluation", "experiments") if name in PACKAGES]
-PYTHONS_OWN = {"_replace", "_asdict", "_fields"}  # of every namedtuple
+FRONTS = [n for n in ("simulation", "evaluation", "experiments", "serving") if n in PACKAGES]
+PYTHONS_OWN = {"_replace", "_asdict", "_fields", "_make"}  # of every namedtuple
 
 
 def is_private(name):

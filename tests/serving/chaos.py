@@ -76,7 +76,10 @@ def serve(url, arms, ticks, tell):
 
 
 def run(url, kills, restarts, control=None, arms=3):
-    """A restart crashes the server that `control` runs; with none, it kills all workers at once."""
+    """A restart crashes the server that `control` runs; with none, it kills all workers at once.
+
+    With a few arms each sync writes a snapshot. With a thousand, workers replay the changes.
+    """
     context, rng = multiprocessing.get_context("fork"), random.Random(0)
     ticks, (listen, tell) = context.RawValue("d", 1.7e9), os.pipe()
 
@@ -141,13 +144,11 @@ def check(live, said, url, arms):
 
 
 def main():
-    """With 3 arms each sync writes a snapshot. With 3,000, workers replay the changes."""
     logging.disable(logging.WARNING)
-    for arms in (3, 3_000):
-        with tempfile.TemporaryDirectory() as folder:
-            print("SQLite", arms, run(f"sqlite:///{folder}/a.db", 200, 5, arms=arms), flush=True)
-        with own_server() as (url, control):
-            print("PostgreSQL", arms, run(url, 200, 5, control, arms), flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        print("SQLite", run(f"sqlite:///{folder}/a.db", kills=200, restarts=5), flush=True)
+    with own_server() as (url, control):
+        print("PostgreSQL", run(url, kills=200, restarts=5, control=control))
 
 
 if __name__ == "__main__":

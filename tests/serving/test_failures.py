@@ -112,9 +112,9 @@ def test_a_sync_that_stops_at_any_step_learns_each_decision_once(
 
 
 @forks
-@pytest.mark.parametrize("url", ["sqlite", "pgbouncer"], indirect=True)
-def test_nothing_is_lost_or_learned_twice_under_random_kills(url):
-    assert chaos.run(url, kills=8, restarts=1).events > 0
+@pytest.mark.parametrize(("url", "arms"), [("sqlite", 1500), ("pgbouncer", 3)], indirect=["url"])
+def test_nothing_is_lost_or_learned_twice_under_random_kills(url, arms):
+    assert chaos.run(url, kills=8, restarts=1, arms=arms).events > 0
 
 
 @forks
