@@ -67,6 +67,7 @@ nav:
       - Many machines: many-machines.md
   - Reference:
       - API: reference.md
+      - Serving: serving-reference.md
       - The maths: maths.md
       - Extending: extending.md
       - Migrating: migrating.md
