@@ -25,9 +25,9 @@ def as_frame(X: Any) -> "nw.DataFrame[Any] | None":
 
 def frame_values(frame: "nw.DataFrame[Any]") -> NDArray[Any]:
     """The cells of a frame. Left to itself, polars would turn dates beside numbers into numbers."""
-    if not frame.implementation.is_pandas_like() and any(
-        dtype.is_temporal() for dtype in frame.schema.values()
-    ):
+    if frame.implementation.is_pandas():  # narwhals fails on a time zone beside a number
+        return np.asarray(frame.to_native().to_numpy())
+    if any(dtype.is_temporal() for dtype in frame.schema.values()):
         return np.array(frame.rows(), dtype=object).reshape(frame.shape)
     return frame.to_numpy()
 
