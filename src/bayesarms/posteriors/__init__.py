@@ -1,33 +1,46 @@
 """Array maths over the posteriors of many arms at once. Nothing here checks input."""
 
-from bayesarms.posteriors import best_arm
+from bayesarms.posteriors import best_arm, cells, hierarchy
 from bayesarms.posteriors._base import Marginals, Posterior
 from bayesarms.posteriors._beta import Beta
 from bayesarms.posteriors._designs import Factored, touched
 from bayesarms.posteriors._diagonal import DiagonalCovariance
 from bayesarms.posteriors._dirichlet import Dirichlet
 from bayesarms.posteriors._empirical import fit_beta, fit_gamma, fit_normal
+from bayesarms.posteriors._encoding import Encoding, Family
 from bayesarms.posteriors._full import FullCovariance
 from bayesarms.posteriors._gamma import Gamma
 from bayesarms.posteriors._gaussian import Gaussian, GaussianPrior
 from bayesarms.posteriors._links import LINKS, Link
+from bayesarms.posteriors._relevance import Relevance, explained, refit
+from bayesarms.posteriors._zero_inflated import RateTimesAmount
+from bayesarms.posteriors.hierarchy import JointNormal
 
 __all__ = [
     "LINKS",
     "Beta",
     "DiagonalCovariance",
     "Dirichlet",
+    "Encoding",
     "Factored",
+    "Family",
     "FullCovariance",
     "Gamma",
     "Gaussian",
     "GaussianPrior",
+    "JointNormal",
     "Link",
     "Marginals",
     "Posterior",
+    "RateTimesAmount",
+    "Relevance",
     "best_arm",
+    "cells",
+    "explained",
     "fit_beta",
     "fit_gamma",
     "fit_normal",
+    "hierarchy",
+    "refit",
     "touched",
 ]

@@ -20,6 +20,16 @@ class Marginals(ABC):
     exact_quantiles = True
     """Whether `quantile` has."""
 
+    knows_unit = True
+    """Whether the outcomes so far give a scale. If not, the arms' order means more than values."""
+
+    bounds: tuple[float, float] | None = None
+    """Limits on the mean outcome that these distributions do not keep to themselves."""
+
+    def reported(self) -> "Marginals":
+        """For a user to read. A policy gets no clipped values, as they would tie."""
+        return self if self.bounds is None else Clipped(self, self.bounds)
+
     @abstractmethod
     def sample(self, rng: np.random.Generator, rows: int, size: int) -> Floats:
         """Draws of shape (arms, rows, size), independent along the last two axes."""
@@ -35,6 +45,23 @@ class Marginals(ABC):
         raise NotImplementedError
 
 
+class Clipped(Marginals):
+    def __init__(self, marginals: Marginals, limits: tuple[float, float]) -> None:
+        self.marginals, self.limits, self.knows_unit = marginals, limits, marginals.knows_unit
+
+    def sample(self, rng: np.random.Generator, rows: int, size: int) -> Floats:
+        return self.marginals.sample(rng, rows, size).clip(*self.limits)
+
+    def mean(self) -> Floats:
+        return self.marginals.mean().clip(*self.limits)
+
+    def deviation(self) -> Floats:
+        return self.marginals.deviation()
+
+    def quantile(self, level: float | Floats) -> Floats:
+        return self.marginals.quantile(level).clip(*self.limits)
+
+
 class Posterior(ABC):
     """The posteriors of several arms, each a prior plus evidence, along a leading arm axis."""
 
@@ -43,6 +70,15 @@ class Posterior(ABC):
 
     independent = True
     """Whether an arm's posterior owes nothing to the evidence of the others."""
+
+    @property
+    def shared(self) -> dict[str, Floats] | None:
+        """If arms learn from one another: any state that belongs to none of them, such as a prior.
+
+        It goes wherever some of the evidence does, and reaches `merge` with it. Its arrays must
+        be replaced, never changed. Evidence with a `"basis"` here adds only to that with the same.
+        """
+        return None
 
     @abstractmethod
     def at(self, X: Matrix, arms: Selection) -> Marginals:

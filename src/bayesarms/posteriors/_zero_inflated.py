@@ -1,0 +1,110 @@
+"""Posteriors of an outcome that is mostly 0: a rate of sales times the mean amount of a sale."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betaincinv
+
+from bayesarms.core.types import Bools, Floats, Ints, Matrix, Selection
+from bayesarms.posteriors._base import Marginals, Posterior
+
+LEAST_STRENGTH, MOST_STRENGTH = 1.5, 10.0
+"""How many sales the pooled mean amount is worth, if the arms' amounts are far apart or alike."""
+
+DISPERSION_STRENGTH = 2.0
+"""Amounts are taken to vary as much as their mean, as if by this many sales."""
+
+POOLED_STRENGTH = 10.0
+"""An arm's dispersion is drawn toward that of all the arms, as if by this many sales."""
+
+FAINT = 1e-9
+"""Sales that have decayed below this say nothing of the amounts."""
+
+
+class Amounts(NamedTuple):
+    """Inverse-gamma posteriors of the arms' mean amounts."""
+
+    mean: Floats
+    shape: Floats
+
+
+class RateTimesAmount(Posterior):
+    """A Beta rate, with a row (alpha, beta) of prior for each arm, and amounts that are pooled."""
+
+    independent = False
+
+    def __init__(self, prior: Floats) -> None:
+        self.prior = prior
+        self.counts = np.zeros_like(prior)  # of sales and of zeros
+        self.amounts = np.zeros_like(prior)  # their sum, and the sum of their squares
+        self.evidence = {"outcomes": self.counts, "amounts": self.amounts}
+
+    @property
+    def shared(self) -> dict[str, Floats]:
+        """The pooled prior follows from the evidence, so there is none to keep."""
+        return {}
+
+    def at(self, X: Matrix, arms: Selection) -> "GammaRatio":
+        a, b = (self.prior[arms] + self.counts[arms]).T[:, :, None]
+        amounts = self.mean_amounts()
+        # The rate is given the gamma distribution with the Beta's mean and variance.
+        mean = a / (a + b) * amounts.mean[arms, None]
+        marginals = GammaRatio(mean, a * (a + b + 1) / b, amounts.shape[arms, None])
+        marginals.knows_unit = bool(self._sold().any())
+        return marginals
+
+    def update(self, arms: Ints, X: Matrix, y: Floats, weight: Floats) -> None:
+        np.add.at(self.counts, (arms, (y == 0).astype(np.intp)), weight)
+        np.add.at(self.amounts, arms, np.column_stack([weight * y, weight * y * y]))
+
+    def mean_amounts(self) -> Amounts:
+        """Amounts are modelled as gamma, so an arm's estimate rests on its plain average.
+
+        With no sale at all, the unit is taken to be 1. It is the same for every arm, so it
+        changes no choice.
+        """
+        sold = self._sold()
+        if not sold.any():
+            return Amounts(np.ones(len(sold)), np.full(len(sold), MOST_STRENGTH + 1))
+        sales, (total, squares) = self.counts[:, 0] * sold, self.amounts.T * sold
+        pooled = total.sum() / sales.sum()
+        average = np.divide(total, sales, out=np.full_like(total, pooled), where=sold)
+
+        # Dispersion is variance over squared mean. An arm's is never taken to be below that of
+        # all the arms, since its large orders may be yet to come.
+        errors, free = (squares / average**2 - sales).clip(0), (sales - 1).clip(0)
+        overall = (errors.sum() + DISPERSION_STRENGTH) / (free.sum() + DISPERSION_STRENGTH)
+        dispersion = ((errors + POOLED_STRENGTH * overall) / (free + POOLED_STRENGTH)).clip(overall)
+        precision, gaps = sales / dispersion, np.log(average / pooled)
+
+        trust = precision / (precision + 1)
+        spread = (trust * gaps**2).sum() / trust.sum()
+        strength = max(LEAST_STRENGTH, 1 / (1 / MOST_STRENGTH + spread))
+        # Shrinking the logarithm keeps a cheap arm from being dragged up by a dear one.
+        mean = pooled * np.exp(gaps * precision / (precision + strength))
+        return Amounts(mean, precision + strength + 1)
+
+    def _sold(self) -> Bools:
+        return (self.counts[:, 0] > FAINT) & (self.amounts[:, 0] > 0)
+
+
+class GammaRatio(Marginals):
+    """A gamma variable of shape p over another of shape q > 2, scaled to have this mean."""
+
+    def __init__(self, mean: Floats, p: Floats, q: Floats) -> None:
+        self.location, self.p, self.q, self.scale = mean, p, q, mean * (q - 1) / p
+
+    def sample(self, rng: np.random.Generator, rows: int, size: int) -> Floats:
+        shape = (len(self.p), rows * size)
+        ratio = rng.standard_gamma(self.p, shape) / rng.standard_gamma(self.q, shape)
+        return (self.scale * ratio).reshape(-1, rows, size)
+
+    def mean(self) -> Floats:
+        return self.location
+
+    def deviation(self) -> Floats:
+        return np.asarray(self.location * np.sqrt((self.p + self.q - 1) / self.p / (self.q - 2)))
+
+    def quantile(self, level: float | Floats) -> Floats:
+        part, remainder = betaincinv(self.p, self.q, level), betaincinv(self.q, self.p, 1 - level)
+        return np.asarray(self.scale * part / remainder)
