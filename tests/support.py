@@ -13,6 +13,7 @@ from bayesarms import (
     Agent,
     Arm,
     ArmFeatures,
+    AutoLearner,
     BayesianGLM,
     BetaBernoulli,
     ContextualAgent,
@@ -24,6 +25,7 @@ from bayesarms import (
     SharedModelAgent,
     ThompsonSampling,
     UpperConfidenceBound,
+    ZeroInflated,
 )
 
 UNLIKELY = 1e-5
@@ -44,6 +46,7 @@ def is_built_in(thing, method):
 COUNTING = {
     "beta": BetaBernoulli,
     "gamma": GammaPoisson,
+    "zero-inflated": ZeroInflated,
     "dirichlet": partial(DirichletCategorical, {0: 1.0, 1: 1.0}),
 }
 LINEAR = {
@@ -58,7 +61,8 @@ APPROXIMATE = {
     "logit-diagonal": partial(BayesianGLM, covariance="diagonal", fit_intercept=True),
 }
 CONJUGATE, REGRESSORS = COUNTING | LINEAR, LINEAR | APPROXIMATE
-LEARNERS = CONJUGATE | APPROXIMATE
+FIXED_PRIOR = CONJUGATE | APPROXIMATE
+LEARNERS = FIXED_PRIOR | {"auto": AutoLearner}
 """Makers of every sort of built-in learner. All of them take the outcomes 0 and 1."""
 
 POLICIES = {

@@ -117,7 +117,8 @@ def test_arms_seen_never_and_once_have_finite_figures(name):
     np.testing.assert_allclose(agent.summary().p_best, 1 / 3, atol=0.01)
     agent.update(1, arm="B")
     s = agent.summary()
-    assert np.isfinite([getattr(s, column) for column in COLUMNS]).all()
+    unknown = {"expected_loss"} if name == "auto" else set()  # one outcome gives it no unit
+    assert np.isfinite([getattr(s, column) for column in {*COLUMNS} - unknown]).all()
     assert not s.can_stop(1e-3)
 
 

@@ -8,12 +8,14 @@ from importlib.metadata import version
 from bayesarms.agents import Agent, ContextualAgent, Decision, SharedModelAgent, Summary
 from bayesarms.core import Arm, Learner
 from bayesarms.learners import (
+    AutoLearner,
     BayesianGLM,
     BetaBernoulli,
     DirichletCategorical,
     GammaPoisson,
     NormalInverseGammaRegressor,
     NormalRegressor,
+    ZeroInflated,
 )
 from bayesarms.models import ArmFeatures, ArmView
 from bayesarms.policies import (
@@ -39,6 +41,7 @@ __all__ = [
     "Arm",
     "ArmFeatures",
     "ArmView",
+    "AutoLearner",
     "BayesianGLM",
     "BayesianUCB",
     "BetaBernoulli",
@@ -58,5 +61,6 @@ __all__ = [
     "ThompsonSampling",
     "ThompsonUCB",
     "UpperConfidenceBound",
+    "ZeroInflated",
     "load",
 ]

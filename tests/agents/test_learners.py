@@ -87,7 +87,7 @@ def test_counts_equal_the_rows_that_they_sum_up(kind, name):
     assert_same_beliefs(learned(counted, [[1]]), learned(listed, [[1]]), rtol=1e-5)
 
 
-@pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.parametrize("name", sorted(set(LEARNERS) - {"auto"}))  # its arms teach one another
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array])
 @pytest.mark.parametrize("tokens", [TOKENS, np.arange(24)[::-1]], ids=["few", "one a row"])
 def test_stacked_learners_equal_lone_ones(name, form, tokens):

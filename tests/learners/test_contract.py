@@ -15,13 +15,14 @@ from scipy import sparse
 from sklearn.base import clone
 
 import bayesarms
-from tests.support import CONJUGATE, LEARNERS, REGRESSORS, is_built_in
+from tests.support import CONJUGATE, FIXED_PRIOR, LEARNERS, REGRESSORS, is_built_in
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(30, 3)), RNG.integers(0, 2, 30)
 PROBES = RNG.normal(size=(4, 3))
 
 every = pytest.mark.parametrize("make", LEARNERS.values(), ids=LEARNERS)
+fixed_prior = pytest.mark.parametrize("make", FIXED_PRIOR.values(), ids=FIXED_PRIOR)
 conjugate = pytest.mark.parametrize("make", CONJUGATE.values(), ids=CONJUGATE)
 regressors = pytest.mark.parametrize("make", REGRESSORS.values(), ids=REGRESSORS)
 
@@ -81,7 +82,7 @@ def test_a_weight_equals_repetition_in_any_order(make, log, data):
     assert_same(weighted, make().fit(repeated[:, :3], repeated[:, 3]), atol=1e-5)
 
 
-@every
+@fixed_prior
 @settings(max_examples=8)
 @given(logs, st.floats(0, 0.99))
 def test_decay_tends_to_the_prior(make, log, rate):
@@ -95,7 +96,7 @@ def test_decay_equals_a_smaller_weight(make):
     assert_same(learner, make().fit(X, Y, sample_weight=[0.25] * 20 + [1] * 10))
 
 
-@every
+@fixed_prior
 def test_draws_widen_after_decay(make):
     learner = make(random_state=0).fit(X, Y, sample_weight=100)
     before = learner.sample(PROBES, 300).std(axis=0)

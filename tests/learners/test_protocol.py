@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bayesarms as ba
+from bayesarms.core import Columns
 from bayesarms.serving import DurableAgent
 from bayesarms.simulation import BernoulliBandit, simulate
 from tests.support import (
@@ -85,6 +86,8 @@ def test_a_stack_equals_calling_the_protocol_arm_by_arm(make, disguise, tmp_path
         summary = ba.load(tmp_path / "agent", agent.fresh()).summary(X[:1])
         return summary.observations, summary.mean, summary.lower, summary.p_best
 
+    if disguise is Forwards and not make().make_posterior([make()], Columns(1)).independent:
+        pytest.skip("Behind a wrapper, each arm learns alone")
     for kind in ("contextual", "shared") if make in REGRESSORS.values() else ("contextual",):
         stacked, plain = (make_agent(kind, learner=m) for m in (make, lambda: disguise(make())))
         sampled = kind == "shared" or make is LEARNERS["dirichlet"]

@@ -8,12 +8,14 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from bayesarms import (
+    AutoLearner,
     BayesianGLM,
     BetaBernoulli,
     DirichletCategorical,
     GammaPoisson,
     NormalInverseGammaRegressor,
     NormalRegressor,
+    ZeroInflated,
 )
 
 DO_NOT_APPLY = {
@@ -68,6 +70,8 @@ class GLM(Binarised, BayesianGLM): ...
         (NormalRegressor(), {}),
         (NormalRegressor(covariance="diagonal"), {}),
         (NormalInverseGammaRegressor(fit_intercept=True), {}),
+        (ZeroInflated(), NOT_TO_COUNTERS),
+        (AutoLearner(), {}),
         (GLM(), NOT_TO_GLMS),
         (GLM(link="log"), NOT_TO_GLMS),
     ],

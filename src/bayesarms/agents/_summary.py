@@ -1,5 +1,6 @@
 """Who is winning, how surely, and whether the test can stop."""
 
+import warnings
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Literal
 
@@ -8,8 +9,9 @@ import numpy as np
 from bayesarms.agents._plot import plot_posteriors
 from bayesarms.core import Contexts, checks, display
 from bayesarms.core.types import ALL, Floats, Token
-from bayesarms.models import CandidateView, Model
-from bayesarms.posteriors import best_arm
+from bayesarms.learners import sure_of_equal_outcomes
+from bayesarms.models import CandidateView, Model, reported_marginals
+from bayesarms.posteriors import Marginals, best_arm
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,7 +36,8 @@ class Summary(Generic[Token]):
         upper: Its upper end.
         p_best: The probability of being the best arm.
         expected_loss: What one decision is expected to lose by this arm, against the best. It
-            is huge while some posterior is too vague to have a mean.
+            is huge while some posterior is too vague to have a mean, and infinite until a
+            `ZeroInflated` has seen a sale or an `AutoLearner` ten outcomes, not all equal.
         level: The interval's level.
 
     >>> from bayesarms import Agent, Arm, BetaBernoulli, ThompsonSampling
@@ -58,7 +61,7 @@ class Summary(Generic[Token]):
     @property
     def best(self) -> Token:
         """The arm to keep if the test stopped now: it has the highest mean and the least loss."""
-        return self.tokens[int(self.mean.argmax())]
+        return self.tokens[int(np.lexsort((self.expected_loss, -self.mean))[0])]
 
     def can_stop(self, max_loss: float) -> bool:
         """Whether keeping `best` is expected to lose at most `max_loss` per decision.
@@ -119,9 +122,12 @@ def summarise(model: Model, contexts: Contexts, level: float) -> Summary[Any]:
     """Integrate where the arms are independent and their quantiles known, and otherwise sample."""
     view: CandidateView[Any] = CandidateView(model, contexts, ALL, np.random.default_rng(0))
     ends = np.array([1 - level, 1 + level]) / 2
-    interval = _known_quantiles(view, ends)
+    reported = reported_marginals(model, contexts)
+    interval = _known_quantiles(reported, ends)
     few = model.independent and len(view) <= MOST_INTEGRATED
-    integrated = few and best_arm.integrable(grid := _known_quantiles(view, best_arm.LEVELS))
+    integrated = few and best_arm.integrable(
+        grid := _known_quantiles(view.marginals, best_arm.LEVELS)
+    )
     if integrated:
         p_best, loss, average = best_arm.from_quantiles(grid)
     else:
@@ -131,12 +137,16 @@ def summarise(model: Model, contexts: Contexts, level: float) -> Summary[Any]:
         unknown = np.isnan(interval).any(axis=1)
         interval[unknown] = np.quantile(grid[unknown], ends, axis=1).T
 
-    probes = _known_quantiles(view, best_arm.PROBES)
+    probes = _known_quantiles(view.marginals, best_arm.PROBES)
     average = np.where(best_arm.has_no_mean(probes), probes[:, 0], average)  # then the median
     known = view.marginals.mean()[:, 0]
     mean = np.where(np.isnan(known), average, known)
     # Losses differ exactly as means do, so one estimate gives them all, and in the right order.
     loss = loss[mean.argmax()] + (mean.max() - mean)
+    if not reported.knows_unit:
+        loss = np.full_like(loss, np.inf)
+    mean = np.where(np.isnan(known), mean, reported.mean()[:, 0])
+    _warn_of_equal_outcomes(model)
 
     plotted = grid[_leaders(mean, MOST_PLOTTED)]
     plotted = plotted if integrated else np.quantile(plotted, best_arm.LEVELS, axis=1).T
@@ -145,11 +155,24 @@ def summarise(model: Model, contexts: Contexts, level: float) -> Summary[Any]:
     return Summary(tokens, counts, mean, lower, upper, p_best, loss, level, _quantiles=plotted)
 
 
+def _warn_of_equal_outcomes(model: Model) -> None:
+    learners = model.learners()
+    if found := sure_of_equal_outcomes(learners):
+        tokens = [model.roster.tokens[i] for i in found[:5]]
+        whose = f"the arms {tokens}" if len(learners) == len(model.arms) else "the shared model"
+        warnings.warn(
+            f"All the outcomes of {whose} were equal, so NormalInverseGammaRegressor takes them to "
+            "have almost no noise, and this summary may be far too sure. For outcomes that are "
+            "mostly 0, such as revenue, use ZeroInflated",
+            stacklevel=5,
+        )
+
+
 def _leaders(mean: Floats, count: int) -> list[int]:
     """The indices of the highest means, in the arms' own order."""
     return sorted(np.argsort(-mean, kind="stable")[:count].tolist())
 
 
-def _known_quantiles(view: CandidateView[Any], levels: Floats) -> Floats:
+def _known_quantiles(marginals: Marginals, levels: Floats) -> Floats:
     """Of shape (arms, levels), with NaN for an arm that has no closed form."""
-    return view.marginals.quantile(levels[:, None, None])[:, :, 0].T
+    return marginals.quantile(levels[:, None, None])[:, :, 0].T

@@ -1,7 +1,10 @@
 """Learners, one file for each family, and the stacks in which agents keep their evidence."""
 
 from bayesarms.learners._adapter import Adapter, stackable, stackable_of, state_methods
+from bayesarms.learners._auto import AutoLearner
 from bayesarms.learners._base import StackedLearner, resume_stream, stream_of
+from bayesarms.learners._cells import check_kinds, read_cells, read_table
+from bayesarms.learners._common import ArmRows, Design
 from bayesarms.learners._copying import Snapshot, check_mergeable, merge_learners, without_evidence
 from bayesarms.learners._counting import BetaBernoulli, DirichletCategorical, GammaPoisson
 from bayesarms.learners._gathering import (
@@ -11,13 +14,22 @@ from bayesarms.learners._gathering import (
     find_evidence,
     gather,
 )
-from bayesarms.learners._regressors import BayesianGLM, NormalInverseGammaRegressor, NormalRegressor
+from bayesarms.learners._regressors import (
+    BayesianGLM,
+    NormalInverseGammaRegressor,
+    NormalRegressor,
+    sure_of_equal_outcomes,
+)
 from bayesarms.learners._stack import Evidence, Key, Stack, Stackable, check_outcomes, seat_of
+from bayesarms.learners._zero_inflated import ZeroInflated
 
 __all__ = [
     "Adapter",
+    "ArmRows",
+    "AutoLearner",
     "BayesianGLM",
     "BetaBernoulli",
+    "Design",
     "DirichletCategorical",
     "Evidence",
     "GammaPoisson",
@@ -28,19 +40,24 @@ __all__ = [
     "Stack",
     "Stackable",
     "StackedLearner",
+    "ZeroInflated",
     "check_arrays",
     "check_evidence",
+    "check_kinds",
     "check_mergeable",
     "check_outcomes",
     "copy_to_stack",
     "find_evidence",
     "gather",
     "merge_learners",
+    "read_cells",
+    "read_table",
     "resume_stream",
     "seat_of",
     "stackable",
     "stackable_of",
     "state_methods",
     "stream_of",
+    "sure_of_equal_outcomes",
     "without_evidence",
 ]

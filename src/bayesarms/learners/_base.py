@@ -1,6 +1,7 @@
 """The `Learner` protocol, whole, for any family that can be stacked."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +18,13 @@ from bayesarms.core import (
 )
 from bayesarms.core.types import Floats, Numbers, Outcomes, Seed, Table
 from bayesarms.learners._estimator import BaseEstimator
-from bayesarms.learners._gathering import check_arrays, check_evidence, copy_to_stack, stack_of
+from bayesarms.learners._gathering import (
+    check_arrays,
+    check_evidence,
+    copy_to_stack,
+    stack_of,
+    with_siblings,
+)
 from bayesarms.learners._stack import Evidence, Stack, Stackable, check_outcomes, seat_of
 from bayesarms.posteriors import Marginals
 
@@ -140,7 +147,7 @@ class StackedLearner(Stackable, BaseEstimator):
                 marginals = stack.posterior.at_pairs(features, row, rows=1)
                 return np.asarray(marginals.sample(self._rng, 1, size)[:, 0].T)
             marginals = stack.at(contexts, slice(row, row + 1))
-            return marginals.sample(self._rng, contexts.rows, size)[0].swapaxes(0, 1)
+            return marginals.sample(self._rng, contexts.rows, size).swapaxes(1, 2)[0, ...]
 
     def decay(self, *, decay_rate: float, steps: float = 1) -> Self:
         """Multiply the evidence by `decay_rate ** steps`. The prior stays.
@@ -195,7 +202,10 @@ class StackedLearner(Stackable, BaseEstimator):
                 return {}
             columns = evidence.columns and tuple(evidence.columns)
             arrays = evidence.take([seat.row]).arrays
-            return {"key": evidence.key, "columns": columns, "arrays": arrays}
+            state: dict[str, Any] = {"key": evidence.key, "columns": columns, "arrays": arrays}
+            if evidence.shared is not None:
+                state["shared"] = deepcopy(evidence.shared)
+            return state
 
     def set_state(self, state: dict[str, Any]) -> None:
         """Replace all that it has learned. The prior stays.
@@ -214,7 +224,9 @@ class StackedLearner(Stackable, BaseEstimator):
         if not state:
             return None
         columns = state["columns"] and Columns(*state["columns"])
-        evidence = Evidence(state["key"], columns, state["arrays"]).take([0])
+        evidence = Evidence(
+            state["key"], columns, state["arrays"], deepcopy(state.get("shared"))
+        ).take([0])
         check_evidence(evidence, self, None)
         check_arrays(evidence, self, rows=1)
         return evidence
@@ -242,7 +254,7 @@ class StackedLearner(Stackable, BaseEstimator):
             if not contexts.rows:
                 return np.empty(0)
             stack, row = self._stack(contexts.columns)
-            values = statistic(stack.at(contexts, slice(row, row + 1)))[0]
+            values = statistic(stack.at(contexts, slice(row, row + 1)).reported())[0]
             return np.broadcast_to(values, (contexts.rows, *values.shape[1:])).copy()
 
     def _columns(self) -> Columns | None:
@@ -251,8 +263,11 @@ class StackedLearner(Stackable, BaseEstimator):
 
     def _stack(self, columns: Columns | None = None) -> tuple[Stack, int]:
         """A stack to read this learner from, and its row. A new learner stays free of `columns`."""
-        if seat_of(self).evidence is None:
+        seat = seat_of(self)
+        if (evidence := seat.evidence) is None:
             return Stack([self], columns), 0
+        if evidence.stale and evidence.shared is not None and len(evidence.count) > 1:
+            return with_siblings(self, evidence), seat.row  # alone, it would forget what they teach
         return stack_of(self, self._columns())
 
     def __setattr__(self, name: str, value: Any) -> None:

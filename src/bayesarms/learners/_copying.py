@@ -9,7 +9,7 @@ import numpy as np
 from bayesarms.core import Columns, Undo, declared_method
 from bayesarms.learners._adapter import CORE, Adapter
 from bayesarms.learners._gathering import check_evidence, find_evidence
-from bayesarms.learners._stack import Stack, Stackable, seat_of
+from bayesarms.learners._stack import Evidence, Stack, Stackable, seat_of
 
 
 def without_evidence(learner: Stackable) -> Any:
@@ -18,7 +18,13 @@ def without_evidence(learner: Stackable) -> Any:
         twin = copy(learner)
         twin._seat = None
         vars(twin).pop("_rng", None)
-        return deepcopy(twin)
+        twin, seat = deepcopy(twin), seat_of(learner)
+        if seat.evidence and seat.evidence.basis is not None:  # so that the two can be merged
+            blank = seat.evidence.take([seat.row])
+            for array in blank.arrays.values():
+                array[:] = 0
+            seat_of(twin).move(blank)
+        return twin
     if not hasattr(learner.learner, "decay"):
         raise TypeError(f"{type(learner.learner).__name__} has no decay method to forget with")
     own = deepcopy(learner.learner)
@@ -47,10 +53,13 @@ def check_mergeable(
 
 def merge_learners(undo: Undo, mine: Sequence[Stackable], theirs: Sequence[Stackable]) -> None:
     """Add what `check_mergeable` has passed. Each of `mine` is in a stack, if it gains anything."""
-    for evidence, (positions, rows) in find_evidence(theirs).items():
-        seats = [seat_of(mine[position]) for position in positions]
-        stack, own_rows = seats[0].evidence, np.array([seat.row for seat in seats])
+    moves: dict[tuple[Evidence | None, Evidence], list[tuple[int, int]]] = {}
+    for target, source in zip(map(seat_of, mine), map(seat_of, theirs), strict=True):
+        if evidence := source.learned():
+            moves.setdefault((target.evidence, evidence), []).append((target.row, source.row))
+    for (stack, evidence), pairs in moves.items():
         assert isinstance(stack, Stack)
+        own_rows, rows = np.array(pairs).T
         stack.checkpoint(undo, own_rows)
         stack.merge(own_rows, evidence.take(rows))
     memo: dict[int, Any] = {}
@@ -78,7 +87,7 @@ class Snapshot:
     def restore(self) -> None:
         seats = [seat_of(learner) for learner in self.learners]
         for seat in seats:
-            if seat.learned():
+            if seat.known():
                 seat.move(None)
         for positions, evidence in self.evidence:
             for row, position in enumerate(positions):

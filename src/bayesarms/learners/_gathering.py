@@ -52,11 +52,19 @@ def stack_of(learner: Stackable, columns: Columns | None) -> tuple[Stack, int]:
     return stack, seat.row
 
 
+def with_siblings(learner: Stackable, evidence: Evidence) -> Stack:
+    """A stack to read a learner from, with all the rows of the stale evidence that it sits in."""
+    rows = np.arange(len(evidence.count))
+    stack = Stack([learner] * len(rows), evidence.columns)
+    stack.merge(rows, evidence.take(rows))
+    return stack
+
+
 def find_evidence(learners: Sequence[Stackable]) -> dict[Evidence, tuple[list[int], list[int]]]:
     """Wherever some of these learners have evidence: their positions here, and their rows there."""
     found: dict[Evidence, tuple[list[int], list[int]]] = {}
     for position, seat in enumerate(map(seat_of, learners)):
-        if evidence := seat.learned():
+        if evidence := seat.known():
             positions, rows = found.setdefault(evidence, ([], []))
             positions.append(position)
             rows.append(seat.row)
@@ -88,11 +96,11 @@ def check_arrays(evidence: Evidence, learner: Stackable, rows: int) -> None:
     classes = learner.outcome_classes
     shapes: dict[str, tuple[int, ...]]
     shapes = {"count": (), "total": (len(classes),) if classes else ()}
-    shapes |= learner.evidence_shapes(evidence.columns)
+    shapes |= learner.shapes_of(evidence)
     wanted = {name: (rows, *shape) for name, shape in shapes.items()}
     if (found := {name: array.shape for name, array in evidence.arrays.items()}) != wanted:
         raise ValueError(f"the evidence has the shapes {found}, where {wanted} are needed")
-    for name, array in evidence.arrays.items():
+    for name, array in (evidence.arrays | (evidence.shared or {})).items():
         negative = name in ("count", *learner._nonnegative) and (array < 0).any()
         if array.dtype != float or negative or not np.isfinite(array).all():
             raise ValueError(f"the evidence {name!r} holds impossible numbers")

@@ -10,7 +10,8 @@ from bayesarms.core import Columns, checks, labels
 from bayesarms.core.types import LARGEST, Floats, Ints, Matrix, Numbers, Seed
 from bayesarms.learners._base import StackedLearner
 from bayesarms.learners._estimator import RegressorMixin
-from bayesarms.learners._stack import Key, seat_of
+from bayesarms.learners._gathering import find_evidence
+from bayesarms.learners._stack import Key, Stackable, seat_of
 from bayesarms.posteriors import (
     LINKS,
     DiagonalCovariance,
@@ -354,3 +355,20 @@ def _stacked(name: str, learners: Sequence[Regressor], columns: Columns) -> Floa
     if len({len(value) for value in values}) > 1:
         values = [np.broadcast_to(value, weights) for value in values]
     return np.broadcast_to(values, (len(learners), weights))
+
+
+def sure_of_equal_outcomes(learners: Sequence[Stackable]) -> list[int]:
+    """The positions of the learners that take the noise to be small as all outcomes were equal."""
+    some = {
+        i: one for i, one in enumerate(learners) if isinstance(one, NormalInverseGammaRegressor)
+    }
+    indices, shapes, found = np.array([*some]), np.array([one.a for one in some.values()]), []
+    for evidence, (positions, rows) in find_evidence([*some.values()]).items():
+        arrays = evidence.take(rows).arrays
+        squares = np.vecdot(arrays["triangle"][:, :, -1], arrays["triangle"][:, :, -1])
+        average = arrays["total"] / arrays["count"]
+        equal = np.isclose(squares, arrays["weight"] * average**2, rtol=1e-12, atol=0)
+        # The data has two thirds of the say about the noise, and is more than a row or two.
+        sure = arrays["weight"] >= np.maximum(4 * shapes[positions], 3)
+        found += indices[positions][equal & sure].tolist()
+    return sorted(found)

@@ -52,6 +52,10 @@ class Stackable:
         """One learner's arrays of evidence. Their names and shapes are part of the file format."""
         return {}
 
+    def shapes_of(self, evidence: "Evidence") -> dict[str, tuple[int, ...]]:
+        """`evidence_shapes`, for a learner whose shapes depend on the state that arms share."""
+        return self.evidence_shapes(evidence.columns)
+
     def prior_width(self) -> int | None:
         """How many features the prior is written for, if it says."""
         return None
@@ -82,12 +86,34 @@ class Evidence:
     stale = True
     """Whether the learners must be gathered again before this is drawn from."""
 
-    def __init__(self, key: Key, columns: Columns | None, arrays: dict[str, Floats]) -> None:
-        self.key, self.columns, self.arrays, self.count = key, columns, arrays, arrays["count"]
+    def __init__(
+        self,
+        key: Key,
+        columns: Columns | None,
+        arrays: dict[str, Floats],
+        shared: dict[str, Floats] | None = None,
+    ) -> None:
+        self.key, self.columns, self.count = key, columns, arrays["count"]
+        self._arrays, self._shared = arrays, shared
+
+    @property
+    def arrays(self) -> dict[str, Floats]:
+        return self._arrays
+
+    @property
+    def shared(self) -> dict[str, Floats] | None:
+        """The posterior's `shared`, which is None unless the rows learn from one another."""
+        return self._shared
+
+    @property
+    def basis(self) -> float | None:
+        """If it is not None, this evidence adds only to evidence that has the same or none."""
+        return float(shared["basis"]) if (shared := self.shared) and "basis" in shared else None
 
     def take(self, rows: Sequence[int] | Ints) -> "Evidence":
         index = np.asarray(rows)
-        return Evidence(self.key, self.columns, {k: v[index] for k, v in self.arrays.items()})
+        arrays = {name: array[index] for name, array in self.arrays.items()}
+        return Evidence(self.key, self.columns, arrays, self.shared)
 
 
 class Stack(Evidence):
@@ -99,11 +125,18 @@ class Stack(Evidence):
         self.reads_features, self.accepts_frames = first.reads_features, first.accepts_frames
         self.posterior = first.make_posterior(learners, columns)
         self.total: Floats = np.zeros((len(learners), len(classes)) if classes else len(learners))
-        arrays = {"count": np.zeros(len(learners)), "total": self.total, **self.posterior.evidence}
-        super().__init__(key, columns, arrays)
+        super().__init__(key, columns, {"count": np.zeros(len(learners)), "total": self.total})
         self.stale = False
         # Copying a small stack whole is quicker than finding the rows that an update touches.
         self._small = 0 < sum(array.size for array in self.posterior.evidence.values()) <= CELLS
+
+    @property
+    def arrays(self) -> dict[str, Floats]:
+        return self._arrays | self.posterior.evidence
+
+    @property
+    def shared(self) -> dict[str, Floats] | None:
+        return self.posterior.shared
 
     def take(self, rows: Sequence[int] | Ints) -> Evidence:
         self.posterior.flush()
@@ -149,7 +182,7 @@ class Stack(Evidence):
         self.posterior.decay(factor)
 
     def merge(self, rows: Ints, evidence: Evidence) -> None:
-        self.posterior.merge(rows, evidence.arrays)
+        self.posterior.merge(rows, evidence.arrays | (evidence.shared or {}))
         self.count[rows] += evidence.count
         self.total[rows] += evidence.arrays["total"]
 
@@ -177,6 +210,11 @@ class Seat:
         """The evidence, if the learner's own row holds any."""
         evidence = self.evidence
         return evidence if evidence and evidence.count[self.row] > 0 else None
+
+    def known(self) -> Evidence | None:
+        """The evidence, if the learner's own row holds any or it learns from the other rows."""
+        evidence = self.evidence
+        return evidence if evidence and evidence.shared is not None else self.learned()
 
     def learned_columns(self) -> Columns | None:
         return evidence.columns if (evidence := self.learned()) else None

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from bayesarms.core import Contexts, checks, read_contexts, read_transformed
 from bayesarms.core.types import Matrix, Table, Transformer
+from bayesarms.learners import read_table
 from bayesarms.models._catalogue import read_catalogue
 from bayesarms.models._layout import Layout
 from bayesarms.models._model import check_transformer
@@ -24,7 +25,8 @@ class ArmFeatures:
     Args:
         table: Numbers that describe each arm: a dict from token to features, a pandas frame
             indexed by token, a polars or Arrow table with the tokens in its first column, or an
-            array with a row per arm. It may list arms that are added later.
+            array with a row per arm. It may list arms that are added later. For an
+            `AutoLearner` it may also hold text, dates and gaps.
         interactions: Multiply the context by the arm's features. Without that, every context
             ranks the arms alike.
         transformer: A fitted scikit-learn transformer of the contexts, applied once per call.
@@ -70,6 +72,8 @@ class ArmFeatures:
         """
         tokens = checks.tokens("tokens", tokens)
         layout = self._own_layout or self._layout([*dict.fromkeys(tokens)], True)
+        if layout.raw:
+            raise TypeError("An AutoLearner makes its own features, so there are none to give here")
         contexts = self._read(X, layout)
         matrix = contexts.features.matrix
         if matrix.shape[0] == 1:
@@ -92,13 +96,15 @@ class ArmFeatures:
 
     def _read(self, X: Any, layout: Layout) -> Contexts:
         if self.transformer is None:
-            return read_contexts(X, layout.columns)
-        return read_transformed(X, layout.columns, self.transformer, layout.features)
+            return (read_table if layout.raw else read_contexts)(X, layout.columns)
+        return read_transformed(
+            X, layout.columns, self.transformer, layout.features, not layout.raw
+        )
 
-    def _layout(self, tokens: Sequence[Any], full_covariance: bool) -> Layout:
+    def _layout(self, tokens: Sequence[Any], full_covariance: bool, raw: bool = False) -> Layout:
         if self.table is None:
             return Layout({}, 0, None, bool(self.interactions), True)
-        keys, matrix, names = read_catalogue(self.table, tokens)
+        keys, matrix, names = read_catalogue(self.table, tokens, raw)
         identity = self.identity
         if identity is None:
             identity = len(keys) <= MOST_IDENTITIES or not full_covariance

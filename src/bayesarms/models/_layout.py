@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bayesarms.core import Columns, checks
+from bayesarms.core import Columns, Contexts, checks
 from bayesarms.core.types import Floats, Ints, Matrix
-from bayesarms.models._catalogue import read_row
+from bayesarms.learners import ArmRows, Design, check_kinds, read_cells
+from bayesarms.models._catalogue import read_row, read_row_cells
 from bayesarms.posteriors import Factored, touched
 
 
@@ -25,6 +26,9 @@ class Layout:
 
     features: Columns | None = None
     """The same after any transformer."""
+
+    raw = False
+    """Whether the learner encodes for itself, so that an arm's features are cells of any kind."""
 
     def __init__(
         self,
@@ -108,6 +112,18 @@ class Layout:
         data, *cells = (np.concatenate(part) for part in zip(*blocks, strict=True))
         return sparse.csr_array((data, tuple(cells)), shape=(rows, self.width(features)))
 
+    def arm_rows(self, contexts: Contexts, numbers: Ints) -> ArmRows:
+        """Contexts and arms as they are, for a learner that makes its own features."""
+        names = contexts.columns.names if contexts.columns else None
+        cells = read_cells(contexts.raw, names)
+        return ArmRows(
+            cells,
+            numbers * self.identity,
+            self.table[numbers],
+            Design(True, self.table_width, self.interactions, self.identity),
+            (*(names or range(cells.shape[1])), *(self.names or ())),
+        )
+
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "catalogue": dict(self.catalogue), "numbers": dict(self.numbers)}
 
@@ -124,9 +140,15 @@ class Layout:
         return 1 + features + crossed * self.table_width + numbers * own + index
 
     def _read_row(self, features: Any) -> Floats:
-        row = checks.within("features", read_row("features", features, self.names))
+        if self.raw:
+            row = read_row_cells("features", features, self.names)
+        else:
+            row = checks.within("features", read_row("features", features, self.names))
         if len(row) != self.table_width:
             raise ValueError(
                 f"features has {len(row)} numbers, but table has {self.table_width} columns"
             )
+        if self.raw:
+            kinds = check_kinds(np.array([*self.catalogue.values()]), None, self.names, "table")
+            check_kinds(row[None], kinds, self.names, "features")
         return row.copy()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayesarms.core import Arm, Contexts, Roster, reward_of
-from bayesarms.core.types import Floats, Selection
+from bayesarms.core.types import ALL, Floats, Selection
 from bayesarms.models._model import Parts, Source
 from bayesarms.posteriors import Marginals
 
@@ -25,6 +25,12 @@ def reward_marginals(source: Source, contexts: Contexts, arms: Selection) -> Mar
         if marginals.exact_moments and marginals.exact_quantiles:
             return marginals
     return Rewards(source.roster, arms, parts, contexts)
+
+
+def reported_marginals(source: Source, contexts: Contexts) -> Marginals:
+    """`reward_marginals` of all the arms, for a user to read rather than for a policy."""
+    parts = [(at, part.reported()) for at, part in source.outcomes(contexts, ALL)]
+    return Rewards(source.roster, ALL, parts, contexts)
 
 
 def counts(source: Source, contexts: Contexts, arms: Selection) -> Floats:
@@ -66,6 +72,7 @@ class Rewards(Marginals):
         self.parts = [(at, part, _with_functions(roster, arms, at)) for at, part in parts]
         self.contexts, self.shape = contexts, (len(roster.indices[arms]), contexts.rows)
         plain = not any(functions for _, _, functions in self.parts)
+        self.knows_unit = all(part.knows_unit for _, part in parts)
         self.exact_moments = plain and all(part.exact_moments for _, part in parts)
         self.exact_quantiles = plain and all(part.exact_quantiles for _, part in parts)
 

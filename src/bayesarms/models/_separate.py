@@ -19,6 +19,7 @@ from bayesarms.core import (
 from bayesarms.core.types import ALL, Floats, Selection, Transformer
 from bayesarms.learners import (
     Adapter,
+    AutoLearner,
     Key,
     Stack,
     Stackable,
@@ -27,6 +28,7 @@ from bayesarms.learners import (
     check_outcomes,
     gather,
     merge_learners,
+    read_table,
     seat_of,
     stackable_of,
     without_evidence,
@@ -45,14 +47,20 @@ class Groups:
 
     def __init__(self, learners: list[Stackable]) -> None:
         by_key: dict[Key, list[int]] = {}
+        first_bases: dict[Key, float] = {}
         for index, learner in enumerate(learners):
-            by_key.setdefault(learner.stack_key(), []).append(index)
+            key, evidence = learner.stack_key(), seat_of(learner).evidence
+            basis = evidence.basis if evidence else None
+            if basis is not None and basis != first_bases.setdefault(key, basis):
+                key = (*key, basis)  # it was fitted apart from the others, so it stays apart
+            by_key.setdefault(key, []).append(index)
         self.learners = [[learners[index] for index in group] for group in by_key.values()]
         self.indices = [np.array(group) for group in by_key.values()]
         self.group_of, self.row_of = np.zeros((2, len(learners)), dtype=np.intp)
         for group, indices in enumerate(self.indices):
             self.group_of[indices], self.row_of[indices] = group, range(len(indices))
         self.need_numbers = any(_needs_numbers(first) for first, *_ in self.learners)
+        self.need_table = any(isinstance(first, AutoLearner) for first, *_ in self.learners)
         self.seen: Columns | None = None
         for seat in map(seat_of, learners):
             self.seen = richest(self.seen, seat.learned_columns())
@@ -143,6 +151,8 @@ class SeparateModel(Model):
         groups = self._groups()
         expected = richest(self.features, groups.seen)
         if self.transformer is None:
+            if groups.need_table and not groups.need_numbers:
+                return read_table(X, expected)
             return read_contexts(X, expected, groups.need_numbers)
         return read_transformed(X, self.columns, self.transformer, expected, groups.need_numbers)
 

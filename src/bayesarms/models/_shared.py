@@ -20,6 +20,7 @@ from bayesarms.core import (
 from bayesarms.core.types import ALL, CELLS, Floats, Ints, Selection
 from bayesarms.learners import (
     Adapter,
+    AutoLearner,
     Stack,
     Stackable,
     check_mergeable,
@@ -56,9 +57,11 @@ class SharedModel(Model):
         arms, covariance = list(arms), getattr(learner, "covariance", None)
         self._full_covariance = not (isinstance(covariance, str) and covariance == "diagonal")
         self.has_layout = type(featurizer).__call__ is ArmFeatures.__call__  # else a function
+        self._raw = self.has_layout and isinstance(self._stackable, AutoLearner)
         layout = (self.featurizer if self.has_layout else ArmFeatures())._layout(
             [getattr(arm, "action_token", None) for arm in arms],
             self._full_covariance,
+            self._raw,
         )
         if self.has_layout:
             self.featurizer = copy(featurizer) if self.featurizer._in_agent else featurizer
@@ -78,7 +81,7 @@ class SharedModel(Model):
         self._layout, self._numbers = layout, None
         if self.has_layout:
             self.featurizer._own_layout, self.featurizer._in_agent = layout, True
-            seat_of(self._stackable).layout = layout
+            seat_of(self._stackable).layout, layout.raw = layout, self._raw
 
     @property
     def columns(self) -> Columns | None:
@@ -118,8 +121,12 @@ class SharedModel(Model):
             raise ValueError("features needs an arm_featurizer that is ArmFeatures with a table")
         if self.has_layout and self.features and arm.action_token not in self.layout.numbers:
             # A number is never given back, so one that the learner has no room for is refused.
-            width = self.layout.width(self.features.width, len(self.layout.numbers) + 1)
-            self._stackable.check_columns(Columns(width), 1)
+            arms = len(self.layout.numbers) + 1
+            if not self._raw:
+                width = self.layout.width(self.features.width, arms)
+                self._stackable.check_columns(Columns(width), 1)
+            elif self.layout.interactions and not self.layout.table_width:
+                self._stackable.check_columns(self.features, arms)
         self.layout.add(arm.action_token, features)
         self.arms[arm.action_token] = arm
         self._arms_changed()
@@ -137,6 +144,9 @@ class SharedModel(Model):
         return read_contexts(X, self.columns, numeric=False)
 
     def outcomes(self, contexts: Contexts, arms: Selection) -> Parts:
+        if self._raw:
+            stack, given = self.pairs(contexts, self.roster.indices[arms])
+            return [(ALL, stack.posterior.at(given.raw, ALL))]
         if self.has_layout and isinstance(posterior := self._stack(contexts).posterior, Gaussian):
             numbers, X = self._numbers_of(arms), contexts.features.matrix
             design = self.layout.design(X, numbers, self._table_of(numbers))
@@ -159,6 +169,8 @@ class SharedModel(Model):
     def cost(self, contexts: Contexts, arms: int) -> int:
         """A draw takes a number for each arm and one for each weight that the rows touch."""
         X = contexts.features.matrix
+        if self._raw:
+            return arms
         if X is None or sparse.issparse(X):  # unknown, or growing with the rows: take few
             return max(arms, CELLS // 32)
         return arms + self.layout.width(X.shape[1], None if self._full_covariance else arms)
@@ -196,9 +208,10 @@ class SharedModel(Model):
             or not np.array_equal(mine.table[:arms], theirs.table)
         ):
             raise ValueError("The other agent's arms or features differ: start it from fresh()")
-        check_mergeable(*learners, columns, widen=self.has_layout)
+        widen = self.has_layout and not self._raw
+        check_mergeable(*learners, columns, widen)
         if seat_of(other._stackable).learned():
-            gather(self.learners(), columns, widen=self.has_layout)
+            gather(self.learners(), columns, widen)
         merge_learners(undo, *learners)
         undo.keep(self.arm_tallies, ALL)
         self.arm_tallies[:arms] += other.arm_tallies
@@ -217,6 +230,10 @@ class SharedModel(Model):
     def pairs(self, contexts: Contexts, arms: Ints) -> tuple[Stack, Contexts]:
         """The learner's stack, and its rows: the features of row i of the contexts with arms[i]."""
         learner = self._stackable
+        if self._raw:
+            columns = contexts.features.columns
+            given = self.layout.arm_rows(contexts.features, self._numbers_of(arms))
+            return gather([learner], columns), Contexts(given, None, contexts.rows, columns)
         if self.has_layout:
             X, stack = contexts.features.matrix, self._stack(contexts)
             matrix = self.layout.pairs(X, self._numbers_of(arms))
@@ -275,7 +292,7 @@ class SharedModel(Model):
     def _blocks(self, contexts: Contexts) -> list[Ints]:
         """Rows to learn at a time. Only an exact posterior may take a long log piece by piece."""
         rows = np.arange(contexts.rows)
-        if self.has_layout and len(rows) > 64:
+        if self.has_layout and not self._raw and len(rows) > 64:
             posterior = self._stack(contexts).posterior
             if isinstance(posterior, FullCovariance) and posterior.link is None:
                 return np.array_split(rows, 1 + len(rows) // max(64, 16 * CELLS // posterior.d))

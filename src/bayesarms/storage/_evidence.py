@@ -23,19 +23,20 @@ _TALLIES = ("count", "total")
 
 
 def write_evidence(learners: Sequence[Stackable], writer: Writer) -> list[Any]:
-    alike: dict[tuple[Key, Columns | None], list[tuple[list[int], Evidence]]] = {}
+    alike: dict[tuple[Key, Columns | None, Evidence | None], list[tuple[list[int], Evidence]]] = {}
     for evidence, (positions, rows) in find_evidence(learners).items():
         for position in positions:
             check_evidence(evidence, learners[position], None)
-        alike.setdefault((evidence.key, evidence.columns), []).append(
+        apart = None if evidence.shared is None else evidence
+        alike.setdefault((evidence.key, evidence.columns, apart), []).append(
             (positions, evidence.take(rows))
         )
     blocks = []
-    for (key, columns), parts in alike.items():
+    for (key, columns, _), parts in alike.items():
         positions = [position for some, _ in parts for position in some]
-        names = parts[0][1].arrays
+        names, shared = parts[0][1].arrays, parts[0][1].shared
         arrays = {name: np.concatenate([part.arrays[name] for _, part in parts]) for name in names}
-        check_arrays(Evidence(key, columns, arrays), learners[positions[0]], len(positions))
+        check_arrays(Evidence(key, columns, arrays, shared), learners[positions[0]], len(positions))
         blocks.append(
             {
                 "learners": writer.value(np.array(positions, dtype=np.uint32)),
@@ -43,6 +44,8 @@ def write_evidence(learners: Sequence[Stackable], writer: Writer) -> list[Any]:
                 "arrays": {name: writer.value(array) for name, array in arrays.items()},
             }
         )
+        if shared is not None:
+            blocks[-1]["shared"] = {name: writer.value(array) for name, array in shared.items()}
     return blocks
 
 
@@ -56,6 +59,8 @@ def read_evidence(blocks: list[Any], learners: Sequence[Stackable], reader: Read
         owners = [learners[position] for position in reader.value(block["learners"]).tolist()]
         columns = read_columns(block["columns"], reader)
         arrays = {name: reader.value(array) for name, array in block["arrays"].items()}
+        if (shared := block.get("shared")) is not None:
+            shared = {name: reader.value(array) for name, array in shared.items()}
         tallies = {name: arrays[name] for name in _TALLIES}
         checked: dict[Key, Evidence] = {}
         for row, owner in enumerate(owners):
@@ -69,7 +74,9 @@ def read_evidence(blocks: list[Any], learners: Sequence[Stackable], reader: Read
                 continue
             for learner, its_arrays in seats:
                 if (key := learner.stack_key()) not in checked:
-                    checked[key] = Evidence(key, columns, its_arrays)
+                    checked[key] = Evidence(
+                        key, columns, its_arrays, shared if its_arrays is arrays else None
+                    )
                     check_arrays(checked[key], learner, len(owners))
                 seat_of(learner).move(checked[key], row)
 

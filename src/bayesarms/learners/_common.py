@@ -1,0 +1,109 @@
+"""What the `AutoLearner`s of one stack have in common, and the first rows that they hold."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesarms.core.types import Floats, Ints
+from bayesarms.posteriors import Encoding, cells
+
+LEARNER, SLOT, WEIGHT, MEAN, SQUARES, FIRST_CELL = range(6)
+"""The columns of a matrix of rows. `SQUARES` is the outcomes' sum of squares about `MEAN`."""
+
+
+class Design(NamedTuple):
+    """How a shared model's `ArmFeatures` tells arms apart. By default arms share no model."""
+
+    shared: bool = False
+    items: int = 0
+    """How many of the last columns describe the arm."""
+    interactions: bool = True
+    identity: bool = True
+
+    def own(self, features: int) -> int:
+        """On how many of the first features an arm has weights of its own."""
+        return features if self.interactions and not self.items else 1
+
+
+@dataclass(frozen=True)
+class ArmRows:
+    """What a shared model passes for X: contexts, and arms that each have a slot and features.
+
+    An update pairs each row with the arm at its position. A pull pairs it with them all.
+    """
+
+    cells: Floats
+    slots: Ints
+    items: Floats
+    design: Design
+    names: tuple[object, ...]
+    """Of the contexts' columns and then the items', for errors."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.cells.shape
+
+    def __getitem__(self, rows: Ints) -> "ArmRows":
+        parts = self.cells[rows], self.slots[rows], self.items[rows]
+        return ArmRows(*parts, self.design, self.names)
+
+
+@dataclass(frozen=True, eq=False)
+class Common:
+    """It is replaced, never changed, so stacks, copies and checkpoints can all point at one."""
+
+    encoding: Encoding
+    design: Design
+    kinds: Floats
+    held: Floats
+    """The rows so far, until the encoding is fixed."""
+    variances: Floats
+    origin: float
+    """The evidence is about outcomes less this, so that a large offset loses no precision."""
+    fixed: bool = False
+    binary: bool = True
+    """Whether every outcome has been 0 or 1."""
+    encoded: int = 0
+    """How many distinct contexts the encoding was fitted to."""
+    next_review: int = 0
+    """How many held rows make it time to combine the equal ones, and perhaps encode anew."""
+    level: float = 0.0
+    unit: float = 0.0
+    """The variance of the outcomes, or 0 while they are all equal."""
+    noise: float = 0.5
+    spread: float = 0.0
+    determined: float = 0.0
+
+    @cached_property
+    def arrays(self) -> dict[str, Floats]:
+        arrays = {f.name: np.asarray(getattr(self, f.name), float) for f in fields(self)[1:]}
+        arrays |= {f"encoding_{name}": a for name, a in self.encoding.to_arrays().items()}
+        return arrays | ({"basis": self.encoding.fingerprint} if self.fixed else {})
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Floats]) -> "Common":
+        own = {name[9:]: array for name, array in arrays.items() if name.startswith("encoding_")}
+        shared, items, interactions, identity = arrays["design"].tolist()
+        design = Design(bool(shared), int(items), bool(interactions), bool(identity))
+        values: list[Any] = [
+            f.type(arrays[f.name]) if isinstance(f.type, type) else arrays[f.name]
+            for f in fields(cls)[2:]
+        ]
+        return cls(Encoding.from_arrays(own), design, *values)
+
+
+def combine(rows: Floats) -> tuple[Floats, Floats, Floats]:
+    """One row for each arm and context; then the distinct contexts, and the weight of each."""
+    first, context = cells.distinct_rows(rows[:, FIRST_CELL:])
+    keys = (rows[:, LEARNER] + rows[:, SLOT]).astype(np.int64) * len(first) + context
+    _, kept, group = np.unique(keys, return_index=True, return_inverse=True)
+    combined, weight = rows[kept], rows[:, WEIGHT]
+    combined[:, WEIGHT] = np.bincount(group, weight)
+    offsets = rows[:, MEAN] - combined[group, MEAN]  # exactly 0 where outcomes are equal
+    shift = np.bincount(group, weight * offsets) / combined[:, WEIGHT]
+    combined[:, MEAN] += shift
+    squares = rows[:, SQUARES] + weight * (offsets - shift[group]) ** 2
+    combined[:, SQUARES] = np.bincount(group, squares)
+    return combined, rows[first, FIRST_CELL:], np.bincount(context, weight).astype(float)
