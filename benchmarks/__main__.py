@@ -14,8 +14,19 @@ for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
 os.environ["MPLBACKEND"] = "Agg"
 
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
-SECTIONS = ["speed", "scale", "regret", "stress", "contextual", "priors", "calibration", "serving"]
-NEED_DATA = {"regret", "contextual", "priors"}
+SECTIONS = [
+    "speed",
+    "scale",
+    "regret",
+    "stress",
+    "contextual",
+    "auto",
+    "revenue",
+    "priors",
+    "calibration",
+    "serving",
+]
+NEED_DATA = {"regret", "contextual", "auto", "priors"}
 PACKAGES = [
     "numpy",
     "scipy",
