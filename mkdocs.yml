@@ -53,7 +53,7 @@ nav:
       - Headline test: headline-test.md
       - Contextual bandits: contextual.md
       - Recommending: recommending.md
-      - Pricing: pricing.md
+      - Revenue and pricing: pricing.md
       - Adversaries: adversaries.md
       - Nightly batch: nightly-batch.md
   - Measuring:
