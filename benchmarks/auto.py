@@ -23,8 +23,8 @@ from bayesarms import (
 )
 from benchmarks._common import figure, mean_error, table
 
-SETS, SHUFFLES, ROUNDS = ["mushroom", "shuttle", "adult", "pendigits", "segment"], 3, 5000
-PROBLEMS, RUNS = ["Flat", "Main effect", "Bands", "Money", "Logistic"], 10
+SETS, SHUFFLES, ROUNDS = ["mushroom", "shuttle", "adult", "pendigits", "segment"], 2, 5000
+PROBLEMS, RUNS = ["Flat", "Main effect", "Bands", "Money", "Logistic"], 6
 VISITORS, BATCH = 40_000, 200
 RATES = np.array([0.02, 0.025, 0.03, 0.033, 0.036])
 
@@ -35,7 +35,7 @@ Every agent here plays `ThompsonUCB()`, and every learner has its defaults. `Aut
 raw frame. The linear learners get standardised numbers, one-hot categories and a constant.
 
 **Classification**, as under [regret with context](#regret-with-context): the fraction of the
-first 5,000 rounds lost, over three shuffles.
+first 5,000 rounds lost, over two shuffles.
 
 {classification}
 
@@ -171,7 +171,7 @@ def many_arms() -> str:
     return table(["", "Clicks lost"], rows)
 
 
-def cost(rounds: int = 30_000) -> tuple[str, str]:
+def cost(rounds: int = 20_000) -> tuple[str, str]:
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(rounds, 20))).add_prefix("x")
     clicks = rng.random((rounds, 1)) < expit(frame.to_numpy() @ rng.normal(0, 0.3, (20, 10)) - 1)

@@ -19,7 +19,7 @@ from bayesarms import (
 )
 from benchmarks._common import mean_error, table
 
-RUNS, BATCHES = 400, [20] * 100 + [2000] * 29
+RUNS, BATCHES = 300, [20] * 100 + [2000] * 29
 MENU, MENU_PROBABILITIES = np.array([0.25, 1, 10]), np.array([0.6, 0.35, 0.05])
 
 METHOD = f"""\
@@ -33,7 +33,7 @@ and then of 2,000, in {RUNS} runs. The normal learner is told the mean and the d
 visitor's revenue, as [setting its prior](priors.md#rewards-in-any-unit) describes."""
 
 
-def play(learner: Callable[[], Any], menu: bool, seed: int) -> tuple[float, float, bool]:
+def play(learner: Callable[[], Any], menu: bool, seed: int) -> tuple[float, float, float, bool]:
     rng = np.random.default_rng(seed)
     rates, orders = np.array([[0.03], [60]]) * rng.lognormal(0, 0.1, (2, 4))
     truth, regret = rates * orders * (MENU @ MENU_PROBABILITIES if menu else 1), 0.0
@@ -49,7 +49,7 @@ def play(learner: Callable[[], Any], menu: bool, seed: int) -> tuple[float, floa
         summary = agent.summary()
     covered = np.mean((summary.lower <= truth) & (truth <= summary.upper))
     wrong = np.delete(summary.p_best, truth.argmax()).max() > 0.95
-    return regret / sum(BATCHES) / (truth.max() - truth.mean()), covered, wrong
+    return regret, sum(BATCHES) * (truth.max() - truth.mean()), covered, wrong
 
 
 def run(data: Path | None) -> str:
@@ -62,14 +62,16 @@ def run(data: Path | None) -> str:
     for orders, menu in (("Log-normal", False), ("Menu", True)):
         for name, learner in learners.items():
             calls = (delayed(play)(learner, menu, seed) for seed in range(RUNS))
-            regret, covered, wrong = np.transpose(Parallel(-1)(calls))
-            rows.append(
-                [orders, name, mean_error(regret), f"{covered.mean():.1%}", f"{wrong.mean():.1%}"]
-            )
+            regret, even, covered, wrong = np.transpose(Parallel(-1)(calls))
+            total = regret.sum() / even.sum()
+            terms = total + (regret - total * even) / even.mean()  # these give the ratio's error
+            ratios = [mean_error(terms), mean_error(regret / even)]
+            rows.append([orders, name, *ratios, f"{covered.mean():.1%}", f"{wrong.mean():.1%}"])
     header = [
         "Orders",
         "Learner",
-        "Regret over an even split's",
+        "Total regret over an even split's",
+        "The same ratio, averaged by run",
         "95% intervals that cover",
         "Runs where a loser's `p_best` is over 95%",
     ]

@@ -14,6 +14,7 @@ from bayesarms.simulation import (
     GaussianBandit,
     simulate,
 )
+from tests.support import beliefs, make_agent
 
 RATES = [0.2, 0.8, 0.5]
 
@@ -209,3 +210,14 @@ def test_there_is_no_progress_bar_where_nobody_is_watching(monkeypatch, capsys):
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     simulate({"a": agent()}, BernoulliBandit(RATES), 3)
     assert "step" in capsys.readouterr().err
+
+
+def test_final_estimates_of_clicks_stay_between_0_and_1():
+    X, template = (
+        np.linspace(0, 1, 40)[:, None],
+        make_agent("contextual", "A", None, ba.AutoLearner),
+    )
+    template.update(X, X[:, 0] > 0.5, arm="A")
+    unclipped = beliefs(template, X).means[0]
+    result = play(template, ClassificationBandit(X[[unclipped.argmax()]], ["A"]), 1, 1, delay=1)
+    assert result.estimates["a"].item() <= 1 < unclipped.max()

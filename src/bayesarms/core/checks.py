@@ -17,6 +17,8 @@ _NUMBERS = (float, Real, Decimal, np.bool_)
 
 def _float(value: Any) -> float:
     """NaN for whatever is not a number that a float can hold."""
+    if type(value) is float:
+        return value
     if not isinstance(value, _NUMBERS) or isinstance(value, np.timedelta64):  # an int to NumPy
         return math.nan
     try:

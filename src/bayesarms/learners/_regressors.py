@@ -351,6 +351,9 @@ def _entries(name: str, value: Any) -> NDArray[Any]:
 def _stacked(name: str, learners: Sequence[Regressor], columns: Columns) -> Floats:
     """A parameter as an array of shape (learners, weights), which takes no room if it is scalar."""
     weights = columns.width + int(learners[0].fit_intercept)
+    values = [getattr(learner, name) for learner in learners]
+    if all(map(_is_scalar, values)):
+        return np.broadcast_to(np.array(values, dtype=float)[:, None], (len(learners), weights))
     values = [learner._per_weight(name, columns) for learner in learners]
     if len({len(value) for value in values}) > 1:
         values = [np.broadcast_to(value, weights) for value in values]

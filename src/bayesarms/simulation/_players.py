@@ -21,7 +21,7 @@ from bayesarms.core import (
 )
 from bayesarms.core.types import ALL, Floats, Ints, Selection
 from bayesarms.learners import Adapter, check_outcomes, copy_to_stack
-from bayesarms.models import CandidateView, Parts, Source, Tallies
+from bayesarms.models import CandidateView, Parts, Source, Tallies, reported_marginals
 from bayesarms.posteriors import Marginals
 
 
@@ -80,9 +80,7 @@ class Stacked:
         return means
 
     def assess(self, truth: Floats) -> tuple[Floats, Floats]:
-        return CandidateView(
-            self.source, self.request.contexts, ALL, self.chooser.rng
-        ).means.T, truth
+        return _estimates(self.source, self.request.contexts, self.chooser.rng), truth
 
 
 class _Runs(Source):
@@ -180,10 +178,7 @@ class Single:
     def assess(self, truth: Floats) -> tuple[Floats, Floats]:
         """With contexts, both are averages over the last 200."""
         engine = self.engine
-        estimates = [
-            CandidateView(engine.model, engine.read(X), ALL, engine.rng).means.T
-            for X, _ in self.recent
-        ]
+        estimates = [_estimates(engine.model, engine.read(X), engine.rng) for X, _ in self.recent]
         return np.mean(estimates, axis=0), np.mean([values for _, values in self.recent], axis=0)
 
     def _contexts(self, X: Any) -> Any:
@@ -191,3 +186,11 @@ class Single:
         if not self.engine.contextual:
             return 1
         return np.ones((1, 1)) if X is None else X
+
+
+def _estimates(source: Source, contexts: Contexts, rng: np.random.Generator) -> Floats:
+    """The posterior means as a summary would report them, of shape (rows, arms)."""
+    known = reported_marginals(source, contexts).mean()
+    if np.isnan(known).any():
+        known = np.where(np.isnan(known), CandidateView(source, contexts, ALL, rng).means, known)
+    return known.T
