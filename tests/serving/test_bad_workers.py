@@ -175,3 +175,28 @@ def test_a_worker_that_cannot_repeat_a_change_stores_no_snapshot(start, clock, m
     clock.now += WINDOW
     assert observations(bad, [[1.0]]) == 2 and "cannot repeat" in caplog.text
     assert observations(good, [[1.0]]) == observations(bad, [[1.0]]) == 3
+
+
+def test_a_wrong_clock_that_came_first_destroys_no_evidence(start):
+    options = {"reward_window": None, **HOURLY}
+    bad = start(beta("A"), clock=lambda: time.time() + YEAR, **options)
+    good = start(beta("A"), clock=time.time, **options)
+    for decision in good.decide(n=8):
+        good.reward(decision, 1)
+    bad.sync()
+    assert observations(good) == pytest.approx(8, rel=0.01)
+
+
+@sqlite_only
+def test_a_clock_that_takes_the_databases_with_it_destroys_no_evidence(start, clock, monkeypatch):
+    live = start(beta("A"), reward_window=None, **HOURLY)
+    for decision in live.decide(n=8):
+        live.reward(decision, 1)
+    head = _worker.Journal.head
+    with monkeypatch.context() as patch:
+        patch.setattr(clock, "now", clock.now + YEAR)
+        patch.setattr(
+            _worker.Journal, "head", lambda j: (h := head(j))._replace(time=h.time + YEAR)
+        )
+        live.sync()
+    assert observations(live) == observations(start(beta("A"), **HOURLY)) == pytest.approx(8)

@@ -81,13 +81,14 @@ class Learning:
         """Write a snapshot, once the changes since the last one cost more to load than it does.
 
         A snapshot cannot be taken back. So a copy that lacks some decisions writes none, nor does
-        one whose evidence was decayed by a clock that has jumped, against the database's.
+        one whose evidence was decayed by a clock that jumped, with or against the database's.
         """
         if replica.version <= head.saved or not (force or head.replay_cost >= head.size):
             return
         jump = abs(now - head.time - head.clock_offset)
         jumped = jump > max(self.template.clock_tolerance, 15)
-        if (jumped or replica.incomplete_from) and head.version - head.saved < BELIEVED_AFTER:
+        unsound = jumped or replica.leapt_at >= head.saved or replica.incomplete_from
+        if unsound and head.version - head.saved < BELIEVED_AFTER:
             return
         if not force and head.size > PIECE // 16 and not self.journal.claim(head):
             return

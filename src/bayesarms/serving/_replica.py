@@ -92,6 +92,9 @@ class Replica:
     incomplete_from: int | None = None
     """The first change that this worker's code could not repeat in full."""
 
+    leapt_at = -1
+    """The latest version at which the evidence aged by more than a half-life in one step."""
+
     def __init__(self, template: Template, snapshot: Snapshot, version: int, epoch: int) -> None:
         self.template, self.version, self.epoch = template, version, epoch
         self.agent, header = template.restore(snapshot.agent), snapshot.header
@@ -297,6 +300,8 @@ class Replica:
         if (time := min(time, now)) > self.aged_at:
             if half_life := self.template.half_life:
                 self._pools.clear()
+                if time - self.aged_at > half_life:
+                    self.leapt_at = self.version
                 self.agent.decay(decay_rate=0.5, steps=(time - self.aged_at) / half_life)
             self.aged_at = float(time)
 

@@ -59,8 +59,10 @@ class Worker:
         if self.journal.find() is None:
             self.journal.create(self.template.first(self.now()))
         head, now = self._poll()
-        if head.clock_offset is None:
-            self.journal.settle("clock_offset", now - head.time)
+        offset, stored = now - head.time, head.clock_offset
+        # A clock that agrees with the database's overrules the one that happened to come first.
+        if stored is None or abs(offset) <= MOST_SKEW < abs(stored):
+            self.journal.settle("clock_offset", offset, stored)
         while True:
             replica, changed = fit_code(self.learning, self.example, now, migrate)
             if not changed:
