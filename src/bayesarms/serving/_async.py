@@ -26,7 +26,8 @@ def _awaited(
 ) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
     @wraps(method)
     async def call(self: "AsyncDurableAgent[Any]", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self._run(lambda: method(self._open(), *args, **kwargs))
+        threads = self._deciders if method is DurableAgent.decide else self._threads
+        return await self._run(lambda: method(self._open(), *args, **kwargs), threads)
 
     return call
 
@@ -65,6 +66,8 @@ class AsyncDurableAgent(Generic[Token]):
         self._opening, self._closed = threading.Lock(), False
         self._failure: tuple[float, Exception] | None = None
         self._threads = ThreadPoolExecutor(8, "bayesarms")
+        # Other calls may wait for learning or for a database that is away, and `decide` must not.
+        self._deciders = ThreadPoolExecutor(8, "bayesarms")
 
     decide = _awaited(DurableAgent.decide)
     reward = _awaited(DurableAgent.reward)
@@ -100,12 +103,13 @@ class AsyncDurableAgent(Generic[Token]):
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _run(self, work: Callable[[], T]) -> T:
+    async def _run(self, work: Callable[[], T], threads: ThreadPoolExecutor | None = None) -> T:
         if self._closed:
             raise ValueError("This AsyncDurableAgent is closed")
         context = contextvars.copy_context()
         context.run(QUEUED_AT.set, time.monotonic())
-        return await asyncio.get_running_loop().run_in_executor(self._threads, context.run, work)
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(threads or self._threads, context.run, work)
 
     def _open(self) -> DurableAgent[Token]:
         """Calls that waited for an attempt share its failure. Later ones try again."""
@@ -121,5 +125,6 @@ class AsyncDurableAgent(Generic[Token]):
 
     def _close(self) -> None:
         self._threads.shutdown()
+        self._deciders.shutdown()
         if self._live:
             self._live.close()
