@@ -119,8 +119,10 @@ def _split(X: Any) -> list[dict[str, Any]]:
         raise TypeError(f"X cannot be logged: a frame must be of pandas or polars, not {type(X)}")
     if not sparse.issparse(X):
         array = checks.array(X) if np.ma.is_masked(X) else np.asarray(X)
-        dtype = array.dtype.kind if array.dtype.kind in "SU" else array.dtype.str
-        if array.dtype.kind not in "biufmMSUO" or array.dtype.char == "g":
+        dtype: Any = array.dtype.kind if array.dtype.kind in "STU" else array.dtype.str
+        if array.dtype.names:
+            dtype = [field for field in array.dtype.descr if field[0]]  # the others are padding
+        elif array.dtype.kind not in "biufmMSTUO" or array.dtype.char == "g":
             raise TypeError(f"X cannot be logged: an array of {array.dtype} is not plain data")
         form: dict[str, Any] = {"kind": "array", "dtype": dtype, "shape": list(array.shape[1:])}
         plain = array.astype(np.int64) if array.dtype.kind in "mM" else array

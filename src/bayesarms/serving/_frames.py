@@ -10,7 +10,7 @@ import json
 import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Iterator, Sequence
-from datetime import datetime, time
+from datetime import datetime, time, timezone
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -37,6 +37,8 @@ class CellWriter(Writer):
         if kind.__module__.startswith("pandas"):
             if kind.__name__ in ("NAType", "NaTType"):
                 return {"pandas": repr(value).strip("<>")}
+            if type(getattr(value, "tz", None)).__module__.startswith("dateutil"):
+                value = value.tz_convert(timezone(value.utcoffset()))  # it has no name to read back
             if kind.__name__ in ("Timestamp", "Timedelta", "Period", "Interval"):
                 return {"pandas": _write_index(_pandas().Index([value]))}
         return super().value(value)
@@ -175,6 +177,8 @@ def _split_column(column: Any) -> tuple[list[Any], Column]:
         categories = _write_index(dtype.categories)
         return ["category", categories, bool(dtype.ordered)], pa.array(column.array.codes)
     if isinstance(dtype, pandas.SparseDtype):
+        if dtype.subtype.kind in "biu" and pandas.isna(dtype.fill_value):  # no such dense column
+            return ["gaps", dtype.subtype.str, WRITER.value(dtype.fill_value)], list(column.array)
         dense = np.asarray(column.array.to_dense(), dtype.subtype)
         inner, values = _split_column(pandas.Series(dense, dtype=dense.dtype))
         return ["sparse", inner, WRITER.value(dtype.fill_value)], values
@@ -203,6 +207,9 @@ def _join_column(described: list[Any], values: Column) -> Any:
         case ["sparse", inner, fill]:
             dense = _join_column(inner, values)
             return dense.astype(pandas.SparseDtype(dense.dtype, READER.value(fill)))
+        case ["gaps", name, fill]:
+            dtype, cells = pandas.SparseDtype(name, READER.value(fill)), np.array(values, object)
+            return pandas.Series(pandas.arrays.SparseArray(cells, dtype=dtype))
         case ["arrow"]:
             dtype = pandas.ArrowDtype(values.type)
         case ["string", storage, usual]:
