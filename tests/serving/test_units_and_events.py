@@ -164,3 +164,24 @@ def test_clicks_on_a_slate_count_apart_and_unseen_slots_are_not_learned(start, c
     live.mark_seen(live.decide()[0], 0)  # a batch with nothing to learn
     clock.now += WINDOW
     assert counts(live) == counts(plain) and live.status().failed == 0
+
+
+@pytest.mark.parametrize("amounts", [(0.1, 0.7, -0.8), (0.1, 0.2, -0.3)])
+def test_a_full_refund_leaves_exactly_nothing(start, clock, amounts):
+    live = start()
+    (decision,) = live.decide()
+    assert all(live.add_reward(decision, y, event=at) for at, y in enumerate(amounts))
+    clock.now += WINDOW
+    assert live.log().reward.tolist() == [0]
+
+
+def test_no_later_call_takes_away_an_acknowledged_outcome(start, clock):
+    live = start(ba.Agent([ba.Arm(t, learner=ba.GammaPoisson()) for t in "ABC"], ba.UCB1()))
+    first, second, third = live.decide(n=3, top_k=3)
+    assert live.mark_seen(first, 1) and live.reward(first, [0, 2, 0])
+    assert live.add_reward(second, 10, event="large", slot=0)
+    live.add_reward(second, 1, cap=3, slot=0)
+    assert live.add_reward(third, 1, event="click", slot=1)
+    assert not live.reward(third, [0, 1, 0])
+    clock.now += WINDOW
+    assert [live.log(slot=s).reward.tolist() for s in range(3)] == [[0, 10, 0], [2, 0, 1], [0, 0]]

@@ -126,7 +126,8 @@ class Decisions:
         return rows[0].context if rows else None
 
     def find(self, id_: str) -> Row | None:
-        query = f"SELECT id, tokens, reward, reached, seen, closes_at {_ITS} AND id = :id"
+        columns = "id, tokens, reward, default_reward, reached, seen, closes_at"
+        query = f"SELECT {columns} {_ITS} AND id = :id"
         return next(iter(self._read(query, id=id_)), None)
 
     def reward(self, id_: str, value: str, now: float) -> bool:

@@ -211,7 +211,7 @@ class DurableAgent(Generic[Token]):
         Args:
             decision: The decision, or its id.
             slots: How many were seen, perhaps 0. The greatest number reported stands, and a slot
-                that has an added reward counts as seen.
+                with an added reward, or any outcome but the default, counts as seen.
 
         Returns:
             True; or False if as many were already reported, or the decision was not logged.

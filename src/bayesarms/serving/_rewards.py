@@ -1,9 +1,9 @@
 """Check a reward when it arrives, so that learning never meets one that it must refuse."""
 
 import json
-import math
 import secrets
 from collections.abc import Container, Sequence
+from fractions import Fraction
 from typing import Any, Literal
 
 from bayesarms.agents import slate_outcomes
@@ -64,7 +64,8 @@ class Rewards:
             self._read_again()  # another worker may have been quicker
         if self.row.reward is None:
             raise self._late()
-        if self.row.reward != value:
+        sums = self.row.reward.replace("null", self.row.default_reward or "null")
+        if value not in (self.row.reward, sums):  # a slot with no event has the default
             raise self._conflict(f"already has the reward {self.row.reward}")
         return False
 
@@ -91,8 +92,9 @@ class Rewards:
             if len(events) == refused_with:
                 raise self._late()
             outcomes = json.loads(self.row.reward or "null") or [None] * len(self.tokens)
-            total = math.fsum([amount, *(known.amount for known in events if known.slot == slot)])
-            total = total if limit is None else min(total, limit)
+            amounts = [amount, *(known.amount for known in events if known.slot == slot)]
+            total = float(sum(map(Fraction, map(str, amounts))))  # so 1.1 + 2.2 - 3.3 is 0
+            total = total if limit is None else min(total, max(limit, outcomes[slot] or 0))
             if event is None and total == outcomes[slot]:
                 return False
             try:
@@ -175,7 +177,9 @@ def read_slots(rows: Sequence[Row], reader: Reader) -> tuple[list[Any], list[Any
         if row.reached is not None:  # slots with no event have the default
             default = reader.value(json.loads(row.default_reward))
             outcomes[at] = [default if y is None else y for y in outcomes[at]]
-        if row.seen is not None:  # and a slot with an event was seen, as were those before it
+        if row.seen is not None:  # a slot with an outcome was seen, as were those before it
+            silence = reader.value(json.loads(row.default_reward or "0"))
+            heard = [slot + 1 for slot, y in enumerate(outcomes[at]) if y != silence]
             for slates in (tokens, probabilities, outcomes):
-                del slates[at][max(row.seen, row.reached or 0) :]
+                del slates[at][max(row.seen, row.reached or 0, *heard) :]
     return tokens, probabilities, outcomes
