@@ -167,3 +167,11 @@ def test_it_keeps_no_text_and_then_no_rows(fitted):
         sizes.append(len(pickle.dumps(learner.get_state())))
     assert not learner.get_state()["shared"]["held"].size
     assert sizes[0] == sizes[1]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("bad", [np.inf, -np.inf])
+def test_float32_is_read_quietly_and_its_infinities_are_refused(bad):
+    learner = AutoLearner().fit(np.float32([[1], [2]]), [0, 1])
+    with pytest.raises(ValueError, match=r"Column 0 of X holds -?inf"):
+        learner.partial_fit(np.float32([[bad]]), [1])

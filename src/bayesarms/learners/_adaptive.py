@@ -110,7 +110,7 @@ class Adaptive(Posterior):
         # With no identity, the one constant that stands in for the arms' own is common to all.
         if not rows.design.identity:
             root, apart = np.dstack([root, apart]), 0 * apart
-        return self._marginals(mean.T, apart.T, root)
+        return self._marginals(mean.T, apart.T, root, solved.noise[arms])
 
     def at_pairs(self, X: Any, arm: int, rows: int) -> JointNormal:
         table = self._read(X)[0].cells
@@ -119,7 +119,8 @@ class Adaptive(Posterior):
         mean, covariance = self.solve().arm_weights(arm)
         features = self.common.encoding(table).reshape(rows, -1, len(mean))
         location = (features @ mean).T
-        return self._marginals(location, 0 * location, hierarchy.narrow_root(features, covariance))
+        root = hierarchy.narrow_root(features, covariance)
+        return self._marginals(location, 0 * location, root, self.solve().noise[[arm]])
 
     def update(self, arms: Ints, X: Any, y: Floats, weight: Floats) -> None:
         given, kinds = self._read(X)
@@ -214,10 +215,10 @@ class Adaptive(Posterior):
             kinds = np.concatenate([kinds, of_items])
         return X, kinds
 
-    def _marginals(self, mean: Floats, apart: Floats, root: Floats) -> JointNormal:
+    def _marginals(self, mean: Floats, apart: Floats, root: Floats, noise: Floats) -> JointNormal:
         marginals = JointNormal(mean + self.common.origin, apart, root)
         marginals.knows_unit = bool(self.common.unit and self.sums()[0][:, 0, 0].sum() >= FEWEST)
-        marginals.bounds = (0.0, 1.0) if self.common.binary else None
+        marginals.click_noise = noise[:, None] if self.common.binary else None
         return marginals
 
     def _take_in(self, rows: Floats) -> None:
@@ -252,11 +253,22 @@ class Adaptive(Posterior):
         level, square = cross[:, 0, -1].sum() / total, rest[:, -1, -1].sum() / total
         unit = square - level**2 if square - level**2 > 1e-12 * square else 0.0
         due = total >= GROWTH * self.evidence["fit"][:, :, 1].sum() or unit > 2 * common.unit
+        due = due or self._has_noisy_arm()
         if len(common.held) and (due or len(common.held) >= common.next_review):
             due = self._encode(common) or due
         if due:
             # After long decay, one new row would make it seem that outcomes hardly vary.
             self._refit(level, unit and unit + max(common.unit - unit, 0) / (1 + total))
+
+    def _has_noisy_arm(self) -> bool:
+        """Whether an arm's data has grown, and varies far more than the last refit allowed for."""
+        (cross, rest), (noise, before) = self.sums(), _flat(self.evidence["fit"]).T
+        if len(rest) < len(cross):  # the arms have one noise
+            return False
+        weight, total = cross[:, 0, 0], cross[:, 0, -1]
+        allowed = 2 * self.common.unit * np.maximum(noise, 1) * weight**2
+        noisy = weight * rest[:, -1, -1] - total**2 > allowed
+        return bool(self.common.unit and (noisy & (weight >= GROWTH * before + FEWEST)).any())
 
     def _encode(self, common: Common) -> bool:
         """Combine the held rows. If there are new contexts among them, fit an encoding to all."""

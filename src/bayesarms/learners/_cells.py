@@ -49,7 +49,7 @@ def read_cells(X: Any, names: Any = None, name: str = "X") -> Floats:
             "data: [x] is one row, and x.reshape(-1, 1) is one feature"
         )
     _check_width(values.shape[1], name)
-    if values.dtype != object and not categorical and np.abs(values).max() <= LARGEST:
+    if values.dtype != object and not categorical and float(np.abs(values).max()) <= LARGEST:
         return values.astype(float)
     result = np.empty(values.shape)
     for i, column in enumerate(values.T.tolist()):

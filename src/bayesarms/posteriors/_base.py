@@ -23,12 +23,9 @@ class Marginals(ABC):
     knows_unit = True
     """Whether the outcomes so far give a scale. If not, the arms' order means more than values."""
 
-    bounds: tuple[float, float] | None = None
-    """Limits on the mean outcome that these distributions do not keep to themselves."""
-
     def reported(self) -> "Marginals":
         """For a user to read. A policy gets no clipped values, as they would tie."""
-        return self if self.bounds is None else Clipped(self, self.bounds)
+        return self
 
     @abstractmethod
     def sample(self, rng: np.random.Generator, rows: int, size: int) -> Floats:

@@ -26,8 +26,14 @@ between the arms must be explored.
 FEW_ROWS = 7.0
 """With only about this many rows for each arm, any group may explain a third of the variance."""
 
+UNTRIED = 1e-3
+"""A group that has varied in less than this fraction of the rows is judged by those alone."""
+
 FAMILY_STRENGTH = 2.0
 """A group's variance is drawn toward its family's, as if by this many more weights."""
+
+UNUSUAL_NOISE = 1.5
+"""An arm with more than this many times the usual noise is drawn less toward the others."""
 
 NOISE_STRENGTH = 10.0
 """An arm's noise is drawn toward that of all the arms, as if by this many more rows."""
@@ -58,6 +64,9 @@ class Relevance(NamedTuple):
         arms, weight = self.determined + 1, self.arm_weight
         typical = (self.spread + _guess(IDENTITY_GUESS, _average(weight))) / arms
         each[:, 0] = self.unit * np.maximum(typical, _guess(IDENTITY_GUESS, weight) / arms**2)
+        # Nor is one whose outcomes vary far more than the rest's, as a higher rate of clicks does.
+        excess = (self.arm_noise - UNUSUAL_NOISE * self.noise) * _guess(IDENTITY_GUESS, weight)
+        each[:, 0] = np.maximum(each[:, 0], 2 * self.unit * excess)
         # An arm is never taken to be less noisy than the rest: its rare outcomes may be to come.
         return Variances(self.level, shared, each, self.unit * self.arm_noise.clip(self.noise))
 
@@ -101,7 +110,22 @@ def refit(cross: Floats, rest: Floats, encoding: Encoding, fit: Relevance) -> Re
             determined=sums[3][0],
             arm_noise=arm_noise * (len(rest) == len(weight)) + np.zeros_like(weight),
         )
-    return fit
+    return fit._replace(variances=np.maximum(fit.variances, _untried(cross, rest, encoding)))
+
+
+def _untried(cross: Floats, rest: Floats, encoding: Encoding) -> Floats:
+    """The least variance of each group, which is 0 unless its features have hardly ever varied.
+
+    Rows in which a flag was never set, or no category was new, say nothing of what one would do.
+    """
+    groups, weight = encoding.groups, cross[:, 0, 0]
+    squares = np.append(np.einsum("aii->i", cross[:, :, : cross.shape[1]]), rest.sum(0).diagonal())
+    rows, scale = np.zeros(len(encoding.families)), np.ones(len(encoding.families))
+    scale[groups] = encoding.scale**2
+    np.add.at(rows, groups, squares[:-1] / scale[groups])
+    linear = np.isin(encoding.families, [Family.CONTEXT, Family.ITEM])
+    untried = linear & (rows < UNTRIED * weight.sum())
+    return np.asarray(untried * _guess(OWN_GUESS, rows * _average(weight) / weight.sum()) / scale)
 
 
 def explained(cross: Floats, rest: Floats, posterior: Hierarchy, sets: list[Bools]) -> Floats:

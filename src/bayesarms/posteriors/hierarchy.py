@@ -17,7 +17,7 @@ from scipy.special import ndtri
 
 from bayesarms.core import group_rows
 from bayesarms.core.types import Floats, Ints, Selection
-from bayesarms.posteriors._base import Marginals
+from bayesarms.posteriors._base import Clipped, Marginals
 
 JITTER = 1 + 1e-10
 """Diagonals are multiplied by this, so that rounding cannot make a matrix indefinite."""
@@ -129,8 +129,20 @@ class JointNormal(Marginals):
     has shape (rows, arms, any), and the other arrays (arms, rows).
     """
 
+    click_noise: Floats | None = None
+    """For 0/1 outcomes, the one variance that each arm was fitted with, of shape (arms, 1)."""
+
     def __init__(self, location: Floats, apart: Floats, root: Floats) -> None:
         self.location, self.apart, self.root = location, apart, root
+
+    def reported(self) -> Marginals:
+        """Where a rate is nearer 1/2 than its arm's usual one, outcomes are noisier than fitted."""
+        if self.click_noise is None:
+            return self
+        wider = np.sqrt((self.location * (1 - self.location) / self.click_noise).clip(1))
+        widened = JointNormal(self.location, wider * self.apart, wider.T[:, :, None] * self.root)
+        widened.knows_unit = self.knows_unit
+        return Clipped(widened, (0.0, 1.0))
 
     def sample(self, rng: np.random.Generator, rows: int, size: int) -> Floats:
         draws = rng.standard_normal((len(self.location), rows, size))
