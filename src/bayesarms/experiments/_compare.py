@@ -1,0 +1,190 @@
+"""Read an experiment's log into counts by arm and period, and compare the arms."""
+
+import re
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bayesarms import _checks
+from bayesarms._types import Floats, Ints
+from bayesarms.experiments._comparison import Comparison
+from bayesarms.experiments._findings import Findings, Metric
+from bayesarms.experiments._lifts import Cells, Lifts, binary_cells, lifts, terms
+
+MOST_CELLS = 5_000_000
+"""The most arms times periods. Each takes about 150 bytes while it is compared."""
+
+MOST_LOOKS = 120
+"""The most points in time that the charts show."""
+
+
+def compare(
+    *,
+    arm: ArrayLike,
+    reward: ArrayLike,
+    control: Hashable,
+    period: ArrayLike | None = None,
+    trials: ArrayLike | None = None,
+    guardrails: Mapping[str, ArrayLike] | None = None,
+    level: float = 0.95,
+    stratum: ArrayLike | None = None,
+) -> Comparison:
+    """Estimate each arm's lift over a control, and name a winner if there is one.
+
+    The intervals hold for all arms at once, however often you look, however the rates drift and
+    however the traffic moves between periods. Within a period, visitors must be assigned at
+    random by a split that holds still, and each must be counted once.
+
+    Args:
+        arm: The token of each row's arm, of shape (rows,).
+        reward: Each row's outcome, such as a click or an amount, where more is better. Visitors
+            who did nothing need a row of 0. With `trials`, the number of successes.
+        control: The token of the arm to beat.
+        period: When each row's visitors were assigned: dates, strings or numbers, in any order.
+            Arms are compared only within a period. Leave it out only if the split never moved.
+        trials: How many visitors each row counts. Rows of no trials are ignored.
+        guardrails: Costs by name, each a column like `reward`. An arm that is shown to raise
+            one cannot win.
+        level: The probability that all of a metric's intervals hold at every look.
+        stratum: A further label for each row, if the split differs within a period, as by
+            country or by model version. Arms are compared only where both labels agree.
+
+    Returns:
+        The lifts, their intervals and the verdict. A lift that cannot be estimated is NaN, and
+        `reasons` says why.
+
+    Raises:
+        ValueError: If the control has no rows or is the only arm, a value is missing, the
+            columns differ in length, or there are over 5 million arms times periods.
+
+    >>> result = compare(arm=["A", "B"], reward=[600, 780], trials=[20_000, 20_000], control="A")
+    >>> result.winner, result.lift.round(2).tolist()
+    ('B', [0.0, 0.3])
+    """
+    level = _checks.level("level", level)
+    if not isinstance(guardrails, Mapping | None):
+        raise TypeError("guardrails must be a dict from each cost's name to its column")
+    costs = {f"guardrails[{name!r}]": column for name, column in (guardrails or {}).items()}
+    outcomes = {"reward": reward, **costs}
+    _checks.aligned(arm=arm, period=period, stratum=stratum, trials=trials, **outcomes)
+
+    size = len(_checks.column("reward", reward))
+    counts = None
+    rows = np.arange(size)
+    if trials is not None:
+        counts = _numbers(
+            "trials", np.full(size, trials) if np.isscalar(trials) else trials, rows, size
+        )
+        rows = np.flatnonzero(_checks.within("trials", counts, 0))
+        counts = counts[rows]
+    tokens, arms = _control_first(control, *_labels("arm", arm, rows, size))
+    periods, times = _labels("period", period, rows, size)
+    names, strata = _labels("stratum", stratum, rows, size)
+    pairs, strata = np.unique(times * len(names) + strata, return_inverse=True)
+    shape = len(tokens), len(pairs)
+    if shape[0] * shape[1] > MOST_CELLS:
+        raise ValueError(
+            f"{shape[0]:,} arms times {shape[1]:,} periods is over the limit of {MOST_CELLS:,}. "
+            "Use longer periods, such as days"
+        )
+
+    shown = np.unique(np.linspace(len(periods) - 1, 0, MOST_LOOKS).round().astype(int))
+    looks = np.searchsorted(pairs // len(names), shown, side="right") - 1
+    places = arms * shape[1] + strata
+    metrics = []
+    for name, column in outcomes.items():
+        values = _numbers(name, column, rows, size)
+        if counts is None:
+            cells, binary = _cells(values, places, shape), bool(np.isin(values, (0, 1)).all())
+        else:
+            _check_successes(name, values, counts, rows)
+            cells = binary_cells(_add_up(values, places, shape), _add_up(counts, places, shape))
+            binary = True
+        metrics.append(_metric(cells, looks, level, binary, bool(values.min() < 0)))
+    traffic = np.diff(cells.count.cumsum(axis=1)[:, looks], prepend=0)
+    named = dict(zip(guardrails or {}, metrics[1:], strict=True))
+    labels = None if period is None else [periods[i] for i in shown]
+    return Comparison(Findings(tokens, labels, traffic, metrics[0], named, level))
+
+
+def _metric(cells: Cells, looks: Ints, level: float, binary: bool, signed: bool) -> Metric:
+    sums = terms(cells).cumsum(axis=-1)[..., looks]
+    history = Lifts(
+        *(np.pad(part, ((1, 0), (0, 0))) for part in lifts(sums, level, binary, signed))
+    )
+    mean = cells.total.sum(axis=1) / cells.count.sum(axis=1)
+    return Metric(history, mean, np.append(True, sums[0, :, -1] > 0), binary)
+
+
+def _cells(values: Floats, places: Ints, shape: tuple[int, int]) -> Cells:
+    count, total = _add_up(np.ones(len(values)), places, shape), _add_up(values, places, shape)
+    deviations = values - total.flat[places] / count.flat[places]
+    return Cells(count, total, _add_up(deviations**2, places, shape))
+
+
+def _add_up(values: Floats, places: Ints, shape: tuple[int, int]) -> Floats:
+    return np.bincount(places, values, shape[0] * shape[1]).astype(float).reshape(shape)
+
+
+def _numbers(name: str, values: ArrayLike, rows: Ints, size: int) -> Floats:
+    column = _checks.column(name, values)
+    _checks.same_length(size, "reward", **{name: len(column)})
+    return _checks.within(name, column[rows], rows=rows)
+
+
+def _check_successes(name: str, successes: Floats, trials: Floats, rows: Ints) -> None:
+    if (wrong := (successes < 0) | (successes > trials)).any():
+        i = wrong.argmax()
+        raise ValueError(
+            f"With trials, {name} counts successes, but row {rows[i]} has {successes[i]:g} in "
+            f"{trials[i]:g} trials. For amounts, pass a row for each visitor and no trials"
+        )
+
+
+def _labels(name: str, values: Any, rows: Ints, size: int) -> tuple[list[Any], Ints]:
+    """The distinct labels of these rows, in order, and the place of each row's label."""
+    if not _checks.is_column(values) and not isinstance(values, tuple):
+        return [values], np.zeros(len(rows), dtype=np.intp)
+    _checks.same_length(size, "reward", **{name: len(values)})
+    array = np.asarray(values if hasattr(values, "dtype") else None)
+    if array.dtype.kind in "biufM" and array.ndim == 1 and (array == array).all():
+        # Fast path for arrays of numbers or times with none missing.
+        found, places = np.unique(array[rows], return_inverse=True)
+        return list(found) if array.dtype.kind == "M" else found.tolist(), places
+    column = _checks.tokens(name, values)
+    column = column if len(rows) == size else [column[row] for row in rows]
+    distinct = list(dict.fromkeys(column))
+    for label in distinct:
+        if label is None or str(label == label) != "True":  # NaN, NaT, or pandas' NA
+            row = next(row for row, other in zip(rows, column, strict=True) if other is label)
+            raise ValueError(f"{name} is missing in row {row}")
+    place_of = {label: place for place, label in enumerate(_in_order(distinct))}
+    return list(place_of), np.fromiter(map(place_of.__getitem__, column), np.intp, len(column))
+
+
+def _in_order(labels: list[Any]) -> list[Any]:
+    """Sorted, with "day 2" before "day 10". Names such as "Monday" stay in the order given."""
+    if all(isinstance(label, str) for label in labels):
+        if len({re.sub(r"\d+", "", label) for label in labels}) > 1:
+            return labels
+        return sorted(labels, key=lambda label: [float(n) for n in re.findall(r"\d+", label)])
+    try:
+        return sorted(labels)
+    except TypeError:
+        return labels
+
+
+def _control_first(control: Hashable, tokens: list[Any], arms: Ints) -> tuple[list[Any], Ints]:
+    if control not in tokens or not len(arms):
+        found = f"The arms are {tokens[:20]}" if len(arms) else "There are no observations"
+        raise ValueError(f"The control {control!r} has no observations. {found}")
+    if len(tokens) == 1:
+        raise ValueError(f"The control {control!r} is the only arm with observations")
+    if all(isinstance(token, str) for token in tokens):
+        keys: list[Any] = [re.sub(r"\d+", lambda n: n[0].zfill(20), token) for token in tokens]
+    else:
+        keys = list(range(len(tokens)))
+    order = sorted(range(len(tokens)), key=lambda i: (tokens[i] != control, keys[i]))
+    return [tokens[i] for i in order], np.argsort(order)[arms]

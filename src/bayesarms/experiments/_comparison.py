@@ -1,0 +1,102 @@
+"""What `compare` returns."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import narwhals as nw
+
+from bayesarms.experiments import _charts, _report
+from bayesarms.experiments._findings import Findings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Comparison:
+    """Each arm's lift over the control, and the verdict. Arrays have an entry for each arm.
+
+    Attributes:
+        tokens: The arms, with the control first.
+        observations: How many visitors each had.
+        mean: Each arm's plain mean reward. Drift distorts these, but not the lifts.
+        lift: The arm's mean relative to the control's in the same periods: 0.1 is 10% more. It
+            is 0 for the control, and NaN where it cannot be estimated.
+        lower: The lower end of the lift's interval.
+        upper: Its upper end, which is infinite while the control has few conversions.
+        guardrails: For each cost by name, its own `lift`, `lower` and `upper`. The upper end is
+            the largest harm that is not ruled out.
+        winner: The token with the highest lift among the arms that are shown to beat the
+            control and not shown to raise a guardrail, or None. It need not beat the others.
+        verdict: The verdict in a sentence.
+        reasons: Why there is no winner, and why any arm is out of the running.
+        level: The intervals' level.
+
+    >>> from bayesarms.experiments import compare
+    >>> compare(arm=["A", "B"], reward=[600, 780], trials=20_000, control="A").verdict[:25]
+    "'B' beats the control 'A'"
+    """
+
+    def __init__(self, findings: Findings) -> None:
+        self._findings = findings
+        self.tokens = list(findings.tokens)
+        self.observations = findings.traffic.sum(axis=1)
+        self.mean = findings.reward.mean
+        self.lift, self.lower, self.upper = findings.reward.latest
+        self.guardrails = {name: cost.latest for name, cost in findings.guardrails.items()}
+        self.winner = None if findings.winner is None else self.tokens[findings.winner]
+        self.verdict = findings.verdict()
+        self.reasons = tuple(findings.reasons())
+        self.level = findings.level
+
+    def to_frame(self, backend: Literal["pandas", "polars"] = "pandas") -> Any:
+        """A frame with a row for each arm.
+
+        Args:
+            backend: The library whose frame to return.
+
+        Returns:
+            The columns token, observations, mean, lift, lower, upper and status, then for a
+            guardrail "refunds" the columns refunds_lift, refunds_lower and refunds_upper.
+        """
+        columns: dict[str, Any] = {"token": self.tokens}
+        for name in ("observations", "mean", "lift", "lower", "upper"):
+            columns[name] = getattr(self, name)
+        columns["status"] = [self._findings.status(arm) for arm in range(len(self.tokens))]
+        for name, lifts in self.guardrails.items():
+            columns |= {f"{name}_{part}": values for part, values in lifts._asdict().items()}
+        return nw.from_dict(columns, backend=backend).to_native()
+
+    def plot(self) -> "Figure":
+        """Draw the lifts, and how they and the traffic moved, for up to nine arms and the control.
+
+        Returns:
+            A matplotlib figure.
+
+        Raises:
+            ImportError: Without the plot extra.
+        """
+        return _charts.overview(self._findings)
+
+    def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
+        """Write the report as one page, which has no scripts and loads nothing else.
+
+        Args:
+            path: The file to write, if any.
+
+        Returns:
+            The page.
+
+        Raises:
+            ImportError: Without the plot extra.
+        """
+        page = _report.page(self._findings)
+        if path is not None:
+            Path(path).write_text(page, "utf-8")
+        return page
+
+    def __repr__(self) -> str:
+        return _report.text(self._findings)
+
+    def _repr_html_(self) -> str:
+        return _report.fragment(self._findings)
