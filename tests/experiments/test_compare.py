@@ -77,7 +77,7 @@ def test_intervals_hold_at_every_look_under_drift_and_a_moving_split(skew):
         arm = np.where(rng.random(len(day)) < 0.9 - day / 25, 0, rng.integers(1, 3, len(day)))
         bought = rng.random(len(day)) < (0.05 + day / 100) * (1 + lifts[arm])
         reward = bought * rng.lognormal(0, skew, len(day))
-        history = compare(arm=arm, reward=reward, period=day, control=0)._findings.reward.history
+        history = compare(arm=arm, reward=reward, period=day, control=0).history
         missed += ((lifts < history.lower.T) | (lifts > history.upper.T)).any()
     assert missed <= 5
 
@@ -87,7 +87,7 @@ def test_the_history_is_what_each_earlier_call_gave():
     whole = compare(arm=log.arm, reward=log.amount, period=log.day, control="A")
     early = log[log.day <= 6]
     then = compare(arm=early.arm, reward=early.amount, period=early.day, control="A")
-    assert np.array(whole._findings.reward.history)[:, :, 6] == pytest.approx(figures(then))
+    assert np.array(whole.history)[:, :, 6] == pytest.approx(figures(then))
 
 
 def test_more_arms_and_a_higher_level_widen_the_interval():
@@ -128,7 +128,7 @@ def test_periods_of_any_kind_in_any_row_order(label, holder):
     arm, reward = holder(log.arm.tolist()), holder(log.amount.tolist())
     period = holder([label(day) for day in log.day])
     result = compare(arm=arm, reward=reward, period=period, control="A")
-    np.testing.assert_allclose(result._findings.reward.history, expected._findings.reward.history)
+    np.testing.assert_allclose(result.history, expected.history)
 
 
 @pytest.mark.parametrize("unit", [1e-20, 1e20])

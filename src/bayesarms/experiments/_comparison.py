@@ -26,6 +26,9 @@ class Comparison:
         upper: Its upper end, which is infinite while the control has few conversions.
         guardrails: For each cost by name, its own `lift`, `lower` and `upper`. The upper end is
             the largest harm that is not ruled out.
+        periods: The periods in order, thinned to at most 120, or None if none were given.
+        history: `lift`, `lower` and `upper` as they stood after each of those periods, each of
+            shape (arms, periods).
         winner: The token with the highest lift among the arms that are shown to beat the
             control and not shown to raise a guardrail, or None. It need not beat the others.
         verdict: The verdict in a sentence.
@@ -44,6 +47,7 @@ class Comparison:
         self.mean = findings.reward.mean
         self.lift, self.lower, self.upper = findings.reward.latest
         self.guardrails = {name: cost.latest for name, cost in findings.guardrails.items()}
+        self.periods, self.history = findings.periods, findings.reward.history
         self.winner = None if findings.winner is None else self.tokens[findings.winner]
         self.verdict = findings.verdict()
         self.reasons = tuple(findings.reasons())
