@@ -73,6 +73,8 @@ POLICIES = {
     "exact-quantile": partial(UpperConfidenceBound, samples=None),
     "kaufmann": UpperConfidenceBound.kaufmann,
     "optimistic": partial(EpsilonGreedy, initial_value=2.0),
+    # By default it gives half of the traffic to arms that it knows to be worse.
+    "TopTwoThompson": partial(bayesarms.TopTwoThompson, leader_probability=0.99),
 }
 
 KINDS = ("plain", "contextual", "shared")

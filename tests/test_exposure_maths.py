@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from bayesarms.posteriors import _exposure as exposure
+from bayesarms.posteriors import exposure
 
 both = pytest.mark.parametrize("bounded", [True, False])
 

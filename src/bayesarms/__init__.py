@@ -1,6 +1,6 @@
 """Bayesian bandits for application code, in the style of scikit-learn.
 
-`bayesarms.simulation`, `bayesarms.evaluation` and `bayesarms.serving` are imported on their own.
+The packages `simulation`, `evaluation`, `experiments` and `serving` are imported on their own.
 """
 
 from importlib.metadata import version
@@ -28,6 +28,7 @@ from bayesarms.policies import (
     ScoringPolicy,
     ThompsonSampling,
     ThompsonUCB,
+    TopTwoThompson,
     UpperConfidenceBound,
 )
 from bayesarms.storage import load
@@ -60,6 +61,7 @@ __all__ = [
     "Summary",
     "ThompsonSampling",
     "ThompsonUCB",
+    "TopTwoThompson",
     "UpperConfidenceBound",
     "ZeroInflated",
     "load",

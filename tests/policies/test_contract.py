@@ -44,6 +44,8 @@ def decisive(make):
     policy = quick(make)
     if hasattr(policy, "eta"):
         policy.eta, policy.ix_gamma = 100.0, 1.0
+    if hasattr(policy, "leader_probability"):
+        policy.leader_probability = 1.0
     return policy
 
 

@@ -1,6 +1,6 @@
 """What every layer shares: arms, requests, feedback, protocols, input reading, locks, display."""
 
-from bayesarms.core import checks, display, labels, types
+from bayesarms.core import checks, display, labels, periods, types
 from bayesarms.core._arm import Arm, check_learner, reward_of, wrapped_learner
 from bayesarms.core._available import read_available
 from bayesarms.core._contexts import (
@@ -49,6 +49,7 @@ __all__ = [
     "group_rows",
     "labels",
     "match_columns",
+    "periods",
     "read_available",
     "read_contexts",
     "read_transformed",

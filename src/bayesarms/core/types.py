@@ -47,6 +47,8 @@ Outcomes: TypeAlias = Hashable | SupportsArray | Sequence[object] | Mapping[Any,
 """As `Numbers`, but a `DirichletCategorical` takes its classes."""
 Tokens: TypeAlias = Token | Sequence[Token] | SupportsArray
 """One arm's token, or one for each row."""
+Periods: TypeAlias = Hashable | Sequence[Hashable] | SupportsArray
+"""One label, such as a date, or one for each row."""
 Available: TypeAlias = (
     Iterable[Token] | Sequence[bool] | Sequence[Sequence[int] | SupportsArray] | SupportsArray
 )

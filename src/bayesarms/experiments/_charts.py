@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesarms._extras import require
-from bayesarms._types import Floats
+from bayesarms.core import display, require
+from bayesarms.core.types import Floats
 from bayesarms.experiments._findings import Findings, change
 
 if TYPE_CHECKING:
@@ -23,9 +23,7 @@ _COLOURS = ["0.6", "C0", "C1", "C2", "C3", "C4", "C5", "C6", "C8", "C9"]  # the 
 def overview(findings: Findings) -> "Figure":
     """All the charts, side by side."""
     charts = _charts(findings)
-    figure: Figure = require("matplotlib.pyplot", "plot").figure(
-        figsize=(WIDTH * len(charts), HEIGHT), layout="constrained"
-    )
+    figure = display.figure((WIDTH * len(charts), HEIGHT))
     panels = figure.subplots(1, len(charts), squeeze=False)[0]
     for axes, title in zip(panels, charts, strict=True):
         _draw(axes, title, findings)

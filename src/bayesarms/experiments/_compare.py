@@ -5,10 +5,9 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from bayesarms import _checks
-from bayesarms._types import Floats, Ints
+from bayesarms.core import checks, labels, periods
+from bayesarms.core.types import Floats, Ints, Numbers, Periods, Tokens
 from bayesarms.experiments._comparison import Comparison
 from bayesarms.experiments._findings import Findings, Metric
 from bayesarms.experiments._lifts import Cells, Lifts, binary_cells, lifts, terms
@@ -22,14 +21,14 @@ MOST_LOOKS = 120
 
 def compare(
     *,
-    arm: ArrayLike,
-    reward: ArrayLike,
+    arm: Tokens[Hashable],
+    reward: Numbers,
     control: Hashable,
-    period: ArrayLike | None = None,
-    trials: ArrayLike | None = None,
-    guardrails: Mapping[str, ArrayLike] | None = None,
+    period: Periods | None = None,
+    trials: Numbers | None = None,
+    guardrails: Mapping[str, Numbers] | None = None,
     level: float = 0.95,
-    stratum: ArrayLike | None = None,
+    stratum: Periods | None = None,
 ) -> Comparison:
     """Estimate each arm's lift over a control, and name a winner if there is one.
 
@@ -63,24 +62,24 @@ def compare(
     >>> result.winner, result.lift.round(2).tolist()
     ('B', [0.0, 0.3])
     """
-    level = _checks.level("level", level)
+    level = checks.level("level", level)
     if not isinstance(guardrails, Mapping | None):
         raise TypeError("guardrails must be a dict from each cost's name to its column")
     costs = {f"guardrails[{name!r}]": column for name, column in (guardrails or {}).items()}
     outcomes = {"reward": reward, **costs}
-    _checks.aligned(arm=arm, period=period, stratum=stratum, trials=trials, **outcomes)
+    labels.check_aligned(arm=arm, period=period, stratum=stratum, trials=trials, **outcomes)
 
-    size = len(_checks.column("reward", reward))
+    size = len(checks.column("reward", reward))
     counts = None
     rows = np.arange(size)
     if trials is not None:
         counts = _numbers(
             "trials", np.full(size, trials) if np.isscalar(trials) else trials, rows, size
         )
-        rows = np.flatnonzero(_checks.within("trials", counts, 0))
+        rows = np.flatnonzero(checks.within("trials", counts, 0))
         counts = counts[rows]
     tokens, arms = _control_first(control, *_labels("arm", arm, rows, size))
-    periods, times = _labels("period", period, rows, size)
+    days, times = _labels("period", period, rows, size)
     names, strata = _labels("stratum", stratum, rows, size)
     pairs, strata = np.unique(times * len(names) + strata, return_inverse=True)
     shape = len(tokens), len(pairs)
@@ -90,7 +89,7 @@ def compare(
             "Use longer periods, such as days"
         )
 
-    shown = np.unique(np.linspace(len(periods) - 1, 0, MOST_LOOKS).round().astype(int))
+    shown = np.unique(np.linspace(len(days) - 1, 0, MOST_LOOKS).round().astype(int))
     looks = np.searchsorted(pairs // len(names), shown, side="right") - 1
     places = arms * shape[1] + strata
     metrics = []
@@ -105,8 +104,8 @@ def compare(
         metrics.append(_metric(cells, looks, level, binary, bool(values.min() < 0)))
     traffic = np.diff(cells.count.cumsum(axis=1)[:, looks], prepend=0)
     named = dict(zip(guardrails or {}, metrics[1:], strict=True))
-    labels = None if period is None else [periods[i] for i in shown]
-    return Comparison(Findings(tokens, labels, traffic, metrics[0], named, level))
+    ends = None if period is None else [days[i] for i in shown]
+    return Comparison(Findings(tokens, ends, traffic, metrics[0], named, level))
 
 
 def _metric(cells: Cells, looks: Ints, level: float, binary: bool, signed: bool) -> Metric:
@@ -128,10 +127,10 @@ def _add_up(values: Floats, places: Ints, shape: tuple[int, int]) -> Floats:
     return np.bincount(places, values, shape[0] * shape[1]).astype(float).reshape(shape)
 
 
-def _numbers(name: str, values: ArrayLike, rows: Ints, size: int) -> Floats:
-    column = _checks.column(name, values)
-    _checks.same_length(size, "reward", **{name: len(column)})
-    return _checks.within(name, column[rows], rows=rows)
+def _numbers(name: str, values: Numbers, rows: Ints, size: int) -> Floats:
+    column = checks.column(name, values)
+    checks.same_length(size, "reward", **{name: len(column)})
+    return checks.within(name, column[rows], rows=rows)
 
 
 def _check_successes(name: str, successes: Floats, trials: Floats, rows: Ints) -> None:
@@ -145,35 +144,10 @@ def _check_successes(name: str, successes: Floats, trials: Floats, rows: Ints) -
 
 def _labels(name: str, values: Any, rows: Ints, size: int) -> tuple[list[Any], Ints]:
     """The distinct labels of these rows, in order, and the place of each row's label."""
-    if not _checks.is_column(values) and not isinstance(values, tuple):
+    if not checks.is_column(values):
         return [values], np.zeros(len(rows), dtype=np.intp)
-    _checks.same_length(size, "reward", **{name: len(values)})
-    array = np.asarray(values if hasattr(values, "dtype") else None)
-    if array.dtype.kind in "biufM" and array.ndim == 1 and (array == array).all():
-        # Fast path for arrays of numbers or times with none missing.
-        found, places = np.unique(array[rows], return_inverse=True)
-        return list(found) if array.dtype.kind == "M" else found.tolist(), places
-    column = _checks.tokens(name, values)
-    column = column if len(rows) == size else [column[row] for row in rows]
-    distinct = list(dict.fromkeys(column))
-    for label in distinct:
-        if label is None or str(label == label) != "True":  # NaN, NaT, or pandas' NA
-            row = next(row for row, other in zip(rows, column, strict=True) if other is label)
-            raise ValueError(f"{name} is missing in row {row}")
-    place_of = {label: place for place, label in enumerate(_in_order(distinct))}
-    return list(place_of), np.fromiter(map(place_of.__getitem__, column), np.intp, len(column))
-
-
-def _in_order(labels: list[Any]) -> list[Any]:
-    """Sorted, with "day 2" before "day 10". Names such as "Monday" stay in the order given."""
-    if all(isinstance(label, str) for label in labels):
-        if len({re.sub(r"\d+", "", label) for label in labels}) > 1:
-            return labels
-        return sorted(labels, key=lambda label: [float(n) for n in re.findall(r"\d+", label)])
-    try:
-        return sorted(labels)
-    except TypeError:
-        return labels
+    checks.same_length(size, "reward", **{name: len(values)})
+    return periods.distinct(name, values, rows)
 
 
 def _control_first(control: Hashable, tokens: list[Any], arms: Ints) -> tuple[list[Any], Ints]:

@@ -4,8 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-import narwhals as nw
-
+from bayesarms.core import display
 from bayesarms.experiments import _charts, _report
 from bayesarms.experiments._findings import Findings
 
@@ -63,13 +62,12 @@ class Comparison:
             The columns token, observations, mean, lift, lower, upper and status, then for a
             guardrail "refunds" the columns refunds_lift, refunds_lower and refunds_upper.
         """
-        columns: dict[str, Any] = {"token": self.tokens}
-        for name in ("observations", "mean", "lift", "lower", "upper"):
-            columns[name] = getattr(self, name)
+        names = ("observations", "mean", "lift", "lower", "upper")
+        columns = {name: getattr(self, name) for name in names}
         columns["status"] = [self._findings.status(arm) for arm in range(len(self.tokens))]
         for name, lifts in self.guardrails.items():
             columns |= {f"{name}_{part}": values for part, values in lifts._asdict().items()}
-        return nw.from_dict(columns, backend=backend).to_native()
+        return display.token_frame(self.tokens, columns, backend)
 
     def plot(self) -> "Figure":
         """Draw the lifts, and how they and the traffic moved, for up to nine arms and the control.

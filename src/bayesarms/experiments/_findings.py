@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesarms._types import Bools, Floats
+from bayesarms.core.types import Bools, Floats
 from bayesarms.experiments._lifts import Lifts
 
 STARVED = 0.2

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesarms._types import Floats
+from bayesarms.core.types import Floats
 
 _SCALES = np.array([0.01, 0.03, 0.1, 0.3, 1.0])
 _WEIGHTS = np.array([0.05, 0.15, 0.45, 0.25, 0.1])

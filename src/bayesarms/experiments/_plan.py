@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesarms import _checks
-from bayesarms._types import Floats
+from bayesarms.core import checks
+from bayesarms.core.types import Floats
 from bayesarms.experiments._lifts import binary_cells, lifts, terms
 
 CONTROL_FLOOR = 0.4
@@ -66,10 +66,10 @@ def plan(
     >>> 10 < plan(base_rate=0.03, lift=0.2, arms=3, per_period=5000).periods < 20
     True
     """
-    base_rate, level = _checks.level("base_rate", base_rate), _checks.level("level", level)
-    lift, power = _checks.positive("lift", lift), _checks.number("power", power, 0.05, 0.99)
-    per_period = round(_checks.number("per_period", per_period, 1, MOST_VISITORS))
-    if _checks.integer("arms", arms, 2) > MOST_ARMS:
+    base_rate, level = checks.level("base_rate", base_rate), checks.level("level", level)
+    lift, power = checks.positive("lift", lift), checks.number("power", power, 0.05, 0.99)
+    per_period = round(checks.number("per_period", per_period, 1, MOST_VISITORS))
+    if checks.integer("arms", arms, 2) > MOST_ARMS:
         raise ValueError(f"arms must be at most {MOST_ARMS}, got {arms}")
     if base_rate * (1 + lift) > 1:
         raise ValueError(

@@ -3,7 +3,7 @@
 from html import escape
 from textwrap import fill
 
-from bayesarms import _tables
+from bayesarms.core import display
 from bayesarms.experiments import _charts
 from bayesarms.experiments._findings import Findings, Metric, change, interval, percent
 
@@ -41,9 +41,9 @@ img { width: 28rem; max-width: calc(100vw - 2rem) }
 
 
 def text(findings: Findings) -> str:
-    parts = [fill(findings.verdict(), 100), _tables.as_text(*_reward_table(findings))]
+    parts = [fill(findings.verdict(), 100), display.as_text(*_reward_table(findings))]
     for name, cost in findings.guardrails.items():
-        parts.append(f"Guardrail {name!r}\n{_tables.as_text(*_cost_table(findings, cost))}")
+        parts.append(f"Guardrail {name!r}\n{display.as_text(*_cost_table(findings, cost))}")
     remarks = findings.reasons() + findings.notes()
     parts.append("\n".join(fill(f"- {line}", 100, subsequent_indent="  ") for line in remarks))
     return "\n\n".join(parts)
@@ -71,14 +71,14 @@ def page(findings: Findings) -> str:
         "<h2>Lift over the control</h2>",
         "<p>A lift is how much more an arm earns than the control does in the same periods. "
         "The true lift may lie anywhere in the interval.</p>",
-        f"<section>{_tables.as_html(*_reward_table(findings))}</section>",
+        f"<section>{display.as_html(*_reward_table(findings))}</section>",
         f"<figure>{''.join(images)}</figure>",
     ]
     for name, cost in findings.guardrails.items():
         body += [
             f"<h2>Guardrail: {escape(str(name))}</h2>",
             "<p>Less is better. The interval ends at the largest harm that is not ruled out.</p>",
-            f"<section>{_tables.as_html(*_cost_table(findings, cost))}</section>",
+            f"<section>{display.as_html(*_cost_table(findings, cost))}</section>",
         ]
     body += ["<h2>Before you act</h2>", _bullets(findings.notes())]
     head = (
@@ -122,6 +122,6 @@ def _cost_table(findings: Findings, cost: Metric) -> Table:
 
 
 def _figures(metric: Metric, arm: int) -> list[str]:
-    mean = (percent if metric.binary else _tables.number_as_text)(metric.mean[arm])
+    mean = (percent if metric.binary else display.number_as_text)(metric.mean[arm])
     lift, lower, upper = (part[arm] for part in metric.latest)
     return [mean, change(lift), interval(lower, upper)] if arm else [mean, "", ""]

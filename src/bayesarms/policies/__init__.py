@@ -8,6 +8,7 @@ from bayesarms.policies._exp3a import EXP3A
 from bayesarms.policies._ids import InformationDirectedSampling
 from bayesarms.policies._thompson import ThompsonSampling
 from bayesarms.policies._thompson_ucb import ThompsonUCB
+from bayesarms.policies._top_two import TopTwoThompson
 from bayesarms.policies._ucb import Kaufmann as Kaufmann
 from bayesarms.policies._ucb import UpperConfidenceBound
 from bayesarms.policies._ucb1 import UCB1
@@ -22,5 +23,6 @@ __all__ = [
     "ScoringPolicy",
     "ThompsonSampling",
     "ThompsonUCB",
+    "TopTwoThompson",
     "UpperConfidenceBound",
 ]

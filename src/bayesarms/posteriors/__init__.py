@@ -1,6 +1,6 @@
 """Array maths over the posteriors of many arms at once. Nothing here checks input."""
 
-from bayesarms.posteriors import best_arm, cells, hierarchy
+from bayesarms.posteriors import best_arm, cells, exposure, hierarchy
 from bayesarms.posteriors._base import Marginals, Posterior
 from bayesarms.posteriors._beta import Beta
 from bayesarms.posteriors._designs import Factored, touched
@@ -37,6 +37,7 @@ __all__ = [
     "best_arm",
     "cells",
     "explained",
+    "exposure",
     "fit_beta",
     "fit_gamma",
     "fit_normal",

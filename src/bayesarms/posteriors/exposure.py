@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from bayesarms._types import Floats, Ints
+from bayesarms.core.types import Floats, Ints
 
 ARM_PRECISION, GROUP_PRECISION = 1 / 16, 1 / 4
 """Weak priors on the log scale. They only keep the fit finite where data is lacking."""

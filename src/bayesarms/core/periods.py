@@ -1,0 +1,82 @@
+"""Read labels that group rows, such as periods."""
+
+import hashlib
+import re
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from bayesarms.core import checks
+from bayesarms.core.types import Floats, Ints
+
+
+def distinct(name: str, values: Any, rows: Ints) -> tuple[list[Any], Ints]:
+    """The distinct labels in these rows of a column, in order, and each row's place among them."""
+    array = np.asarray(values if hasattr(values, "dtype") else None)
+    if array.dtype.kind in "biufM" and array.ndim == 1 and (array == array).all():
+        # Fast path for numbers or times with none missing.
+        found, places = np.unique(array[rows], return_inverse=True)
+        return list(found) if array.dtype.kind == "M" else found.tolist(), places
+    every = checks.tokens(name, values)
+    column = [every[row] for row in rows.tolist()]
+    labels = list(dict.fromkeys(column))
+    for label in filter(_is_missing, labels):
+        row = next(row for row, other in zip(rows, column, strict=True) if other is label)
+        raise ValueError(f"{name} is missing in row {row}")
+    place_of = {label: place for place, label in enumerate(_in_order(labels))}
+    return list(place_of), np.fromiter(map(place_of.__getitem__, column), np.intp, len(column))
+
+
+def read(period: Any, rows: Ints) -> Floats:
+    """The number that stands for each of these rows' periods, from one label or a column."""
+    if checks.is_column(period):
+        labels, places = distinct("period", period, rows)
+        return np.array([number(label) for label in labels])[places]
+    if _is_missing(label := period[()] if isinstance(period, np.ndarray) else period):
+        raise ValueError(f"period is missing: it is {period!r}")
+    return np.full(len(rows), number(label))
+
+
+def number(label: Any) -> float:
+    """A number that is the same in every process, and for every way to write one date or number.
+
+    Times are seconds since the epoch, in UTC unless they say. Other labels are hashed.
+    """
+    if isinstance(label, np.datetime64):
+        return float((label - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
+    if isinstance(label, date | str):
+        with suppress(ValueError):
+            time = datetime.fromisoformat(str(label))
+            return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+    if isinstance(label, Real | Decimal | np.bool_):
+        return checks.number("period", label)
+    hash(label)  # a dict or a set is no label
+    if isinstance(label, tuple | frozenset):
+        parts = [number(part) for part in label]
+        label = parts if isinstance(label, tuple) else sorted(parts)
+    return digest(str(label).encode(errors="surrogatepass"))
+
+
+def digest(content: bytes) -> float:
+    """A hash that a float holds exactly."""
+    return -float(int.from_bytes(hashlib.sha256(content).digest()[:7]) >> 3)
+
+
+def _is_missing(label: Any) -> bool:
+    return label is None or str(label == label) != "True"  # NaN, NaT, or pandas' NA
+
+
+def _in_order(labels: list[Any]) -> list[Any]:
+    """Sorted, with "day 2" before "day 10". Names such as "Monday" stay in the order given."""
+    if all(isinstance(label, str) for label in labels):
+        if len({re.sub(r"\d+", "", label) for label in labels}) > 1:
+            return labels
+        return sorted(labels, key=lambda label: [float(n) for n in re.findall(r"\d+", label)])
+    try:
+        return sorted(labels)
+    except TypeError:
+        return labels
