@@ -8,7 +8,17 @@ from bayesarms.agents._decision import Decision
 from bayesarms.agents._feedback import Pull, Unnamed
 from bayesarms.agents._summary import Summary
 from bayesarms.core import Arm, Columns, Undo, read_available
-from bayesarms.core.types import ALL, Available, Floats, Numbers, Outcomes, Seed, Token, Tokens
+from bayesarms.core.types import (
+    ALL,
+    Available,
+    Floats,
+    Floor,
+    Numbers,
+    Outcomes,
+    Seed,
+    Token,
+    Tokens,
+)
 from bayesarms.models import SeparateModel
 from bayesarms.policies import Policy, ThompsonSampling
 from bayesarms.posteriors import Beta
@@ -21,7 +31,8 @@ class Agent(BaseAgent[Token]):
         arms: The arms. Their learners stay live views of what the agent learns.
         policy: How to choose, such as `ThompsonSampling()`.
         random_seed: Seeds the agent's random stream. Without one, each process gets its own.
-        min_probability: The least probability that each available arm has, under any policy.
+        min_probability: The least probability that each available arm has, under any policy;
+            or a dict of them by token, such as `{"control": 0.4}`.
 
     Raises:
         ValueError: If there are no arms, or two share a token or a learner.
@@ -40,7 +51,7 @@ class Agent(BaseAgent[Token]):
         policy: Policy,
         random_seed: Seed = None,
         *,
-        min_probability: float = 0.0,
+        min_probability: Floor = 0.0,
     ) -> None:
         model = SeparateModel(arms, columns=Columns(1))
         super().__init__(model, False, policy, random_seed, min_probability)

@@ -1,5 +1,6 @@
 """What the three agents share: their arms, policy and random stream, and the calls alike in all."""
 
+from collections.abc import Mapping
 from copy import deepcopy
 from functools import singledispatch
 from os import PathLike
@@ -17,8 +18,8 @@ from bayesarms.agents._feedback import (
     read_feedback,
     slate_outcomes,
 )
-from bayesarms.core import Arm, Policy, Undo, check_policy, checks
-from bayesarms.core.types import Floats, Outcomes, Seed, Token
+from bayesarms.core import Arm, Policy, Undo, check_policy, checks, labels
+from bayesarms.core.types import Floats, Floor, Outcomes, Seed, Token
 from bayesarms.models import Model
 
 AnyAgent = TypeVar("AnyAgent", bound="BaseAgent[Any]")
@@ -28,7 +29,7 @@ class BaseAgent(Generic[Token]):
     """The public face of an engine. Every call takes the engine's lock."""
 
     def __init__(
-        self, model: Model, contextual: bool, policy: Policy, seed: Seed, min_probability: float
+        self, model: Model, contextual: bool, policy: Policy, seed: Seed, min_probability: Floor
     ) -> None:
         if not model.arms:
             raise ValueError("arms must hold at least one Arm")
@@ -70,15 +71,23 @@ class BaseAgent(Generic[Token]):
         self._engine.seed(seed)
 
     @property
-    def min_probability(self) -> float:
-        """The least probability that each available arm has. It can be assigned."""
-        return self._engine.floor
+    def min_probability(self) -> Floor:
+        """The least probability of each available arm, or a dict of them. It can be assigned."""
+        floor, arms = self._engine.floor, self._engine.model.arms
+        return {t: floor[t] for t in floor if t in arms} if isinstance(floor, Mapping) else floor
 
     @min_probability.setter
-    def min_probability(self, value: float) -> None:
+    def min_probability(self, value: Floor) -> None:
         with self._engine.lock:
-            floor = checks.fraction("min_probability", value)
-            _check_floor(floor, len(self._engine.model.arms))
+            model, floor = self._engine.model, value
+            if (record := labels.read_record(value)) is None:
+                floor = checks.fraction("min_probability", value)
+            else:
+                floor = {
+                    model.arm(token).action_token: checks.fraction("min_probability", least)
+                    for token, least in zip(*record, strict=True)
+                }
+            _check_floor(floor, len(model.arms))
             self._engine.floor = floor
 
     def arm(self, token: Token) -> Arm[Token]:
@@ -269,7 +278,7 @@ def twin_of(agent: AnyAgent) -> AnyAgent:
     """An agent over the same arms and learners, whose policy and floor stay as they are now."""
     engine, twin = agent._engine, object.__new__(type(agent))
     vars(twin).update(vars(agent), _engine=Engine(engine.model, engine.contextual, engine.policy))
-    twin.rng, twin.min_probability = None, engine.floor
+    twin.rng, twin.min_probability = None, agent.min_probability
     return twin
 
 
@@ -283,6 +292,9 @@ def _kind(agent: BaseAgent[Any]) -> tuple[type, bool]:
     return type(agent._engine.model), agent._engine.contextual
 
 
-def _check_floor(floor: float, arms: int) -> None:
-    if floor * arms > 1 + 1e-12:
+def _check_floor(floor: Floor, arms: int) -> None:
+    if isinstance(floor, Mapping):
+        if sum(floor.values()) > 1 + 1e-12:
+            raise ValueError(f"min_probability={floor} adds up to more than 1")
+    elif floor * arms > 1 + 1e-12:
         raise ValueError(f"min_probability={floor} for each of {arms} arms adds up to more than 1")

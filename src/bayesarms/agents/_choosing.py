@@ -1,6 +1,6 @@
 """The one route to a choice: draw samples, call `policy.select`, and keep to the floor."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache, partial
 from itertools import chain
 from typing import Any
@@ -17,7 +17,7 @@ from bayesarms.core import (
     declared_method,
     group_rows,
 )
-from bayesarms.core.types import ALL, CELLS, Floats, Ints, Selection
+from bayesarms.core.types import ALL, CELLS, Floats, Floor, Ints, Selection
 from bayesarms.models import CandidateView, Source
 
 View = CandidateView[Any]
@@ -30,14 +30,15 @@ class Chooser:
     """Runs a policy over a request, a few rows at a time so that memory stays bounded.
 
     Slates have shape (rows, slots). They hold indices in the roster, best first, and then -1
-    where a row has run out of candidates. `floor` is the least probability of a candidate.
+    where a row has run out of candidates. `floor` is the least probability of a candidate, or of
+    each by token.
     """
 
     def __init__(
         self,
         policy: Policy,
         source: Source,
-        floor: float,
+        floor: Floor,
         rng: np.random.Generator,
         request: Request,
     ) -> None:
@@ -66,7 +67,7 @@ class Chooser:
         for rows, view, positions, by_slot in self._pieces(runs):
             slates[rows, : positions.shape[1]] = self._serve(view, positions)
             for slot, served in enumerate(positions.T):
-                table = self._with_floor(view, by_slot(slot))
+                table = self._with_floor(view, by_slot(slot), slot)
                 probabilities[rows, slot] = table[served, np.arange(len(served)) % table.shape[1]]
         if np.count_nonzero(probabilities) < np.count_nonzero(slates >= 0):
             name = type(self.policy).__name__
@@ -81,14 +82,14 @@ class Chooser:
             arms = view.indices(np.broadcast_to(np.arange(len(view)), (view.rows, len(view))))
             row = every_row[rows, None]
             for slot in range(positions.shape[1]):
-                result[row, slot, arms] = self._with_floor(view, by_slot(slot)).T
+                result[row, slot, arms] = self._with_floor(view, by_slot(slot), slot).T
         return result
 
     def probabilities_of(self, arms: Ints) -> Floats:
         """The probability that each row would get the arm given for it, with all arms available."""
         result = np.empty(self.rows)
         for rows, view, _, by_slot in self._pieces(1000):
-            table = self._with_floor(view, by_slot(0))
+            table = self._with_floor(view, by_slot(0), 0)
             result[rows] = table[arms[rows], np.arange(view.rows) % table.shape[1]]
         return result
 
@@ -118,23 +119,35 @@ class Chooser:
     def _serve(self, view: View, positions: Ints) -> Ints:
         """Replace as many slates by random ones as the floor needs, in place, and index them."""
         if self.floor:
-            rows = np.flatnonzero(self.rng.random(len(positions)) < self._random_share(view))
-            order = self.rng.random((len(rows), len(view))).argsort(axis=1)
-            positions[rows] = order[:, : positions.shape[1]]
+            floors = np.broadcast_to(self._floors(view), (len(view), len(positions)))
+            first = (floors.cumsum(axis=0) <= self.rng.random(len(positions))).sum(axis=0)
+            rows = np.flatnonzero(first < len(view))
+            keys = self.rng.random((len(rows), len(view)))
+            keys[np.arange(len(rows)), first[rows]] = -1
+            positions[rows] = keys.argsort(axis=1)[:, : positions.shape[1]]
         return view.indices(positions)
 
-    def _with_floor(self, view: View, table: Floats) -> Floats:
+    def _with_floor(self, view: View, table: Floats, slot: int) -> Floats:
         if not self.floor:
             return table
-        share = self._random_share(view)
-        return np.asarray(np.minimum((1 - share) * table + share / len(view), 1))
+        floors = self._floors(view)
+        share = floors.sum(axis=0)
+        random = (share - floors) / (len(view) - 1) if slot else floors
+        return np.asarray(np.clip((1 - share) * table + random, 0, 1))
 
-    def _random_share(self, view: View) -> float:
-        """The share of rows to serve at random, beyond those that the policy itself does."""
+    def _floors(self, view: View) -> Floats:
+        """Each candidate's probability of heading a random slate: (candidates, 1 or rows)."""
+        if isinstance(self.floor, Mapping):
+            index, floors = view.roster.index, np.zeros(len(view.roster.arms))
+            for token in self.floor.keys() & index.keys():
+                floors[index[token]] = self.floor[token]
+            return floors[view.candidates].reshape(len(view), -1)
+        # What the policy itself serves at random counts toward a floor for all arms.
         exploration = declared_method(self.policy, "exploration", 1, *CHOOSING)
         own = checks.fraction("exploration", exploration(view)) if exploration else 0.0
         wanted = min(self.floor * len(view), 1.0)
-        return (wanted - own) / (1 - own) if wanted > own else 0.0
+        share = (wanted - own) / (1 - own) if wanted > own else 0.0
+        return np.full((len(view), 1), share / len(view))
 
     def _slots(self) -> int:
         return min(self.top_k or 1, len(self.source.roster.arms))

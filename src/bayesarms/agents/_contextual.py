@@ -11,6 +11,7 @@ from bayesarms.core import Arm, Learner, Policy, Undo
 from bayesarms.core.types import (
     Available,
     Floats,
+    Floor,
     Numbers,
     Outcomes,
     Seed,
@@ -157,7 +158,8 @@ class ContextualAgent(WithContexts[Token]):
         policy: How to choose, such as `ThompsonSampling()`.
         random_seed: Seeds the agent's random stream. Without one, each process gets its own.
         transformer: A fitted scikit-learn transformer of X, applied once per call.
-        min_probability: The least probability that each available arm has, under any policy.
+        min_probability: The least probability that each available arm has, under any policy;
+            or a dict of them by token, such as `{"control": 0.4}`.
 
     Raises:
         ValueError: If there are no arms, two share a token or a learner, or their learners are
@@ -178,7 +180,7 @@ class ContextualAgent(WithContexts[Token]):
         random_seed: Seed = None,
         *,
         transformer: Transformer | None = None,
-        min_probability: float = 0.0,
+        min_probability: Floor = 0.0,
     ) -> None:
         model = SeparateModel(arms, transformer)
         super().__init__(model, True, policy, random_seed, min_probability)
@@ -208,7 +210,8 @@ class SharedModelAgent(WithContexts[Token]):
             row i of X with token i.
         learner: The one model: a regressor, or a learner of your own.
         random_seed: Seeds the agent's random stream. Without one, each process gets its own.
-        min_probability: The least probability that each available arm has, under any policy.
+        min_probability: The least probability that each available arm has, under any policy;
+            or a dict of them by token, such as `{"control": 0.4}`.
 
     Raises:
         TypeError: If the learner does not read features.
@@ -232,7 +235,7 @@ class SharedModelAgent(WithContexts[Token]):
         learner: Learner,
         random_seed: Seed = None,
         *,
-        min_probability: float = 0.0,
+        min_probability: Floor = 0.0,
     ) -> None:
         model = SharedModel(arms, arm_featurizer, learner)
         super().__init__(model, True, policy, random_seed, min_probability)

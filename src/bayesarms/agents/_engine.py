@@ -24,7 +24,7 @@ from bayesarms.core import (
     labels,
     read_available,
 )
-from bayesarms.core.types import ALL, Floats, Ints, Seed, Token
+from bayesarms.core.types import ALL, Floats, Floor, Ints, Seed, Token
 from bayesarms.learners import Snapshot
 from bayesarms.models import Model, Source
 
@@ -42,6 +42,7 @@ class Engine(Generic[Token]):
     An argument `X` is the user's contexts, or without `contextual` a number of rows.
     """
 
+    floor: Floor
     seeded: bool
     _rng: np.random.Generator
     _forks: int

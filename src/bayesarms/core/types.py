@@ -53,6 +53,8 @@ Available: TypeAlias = (
     Iterable[Token] | Sequence[bool] | Sequence[Sequence[int] | SupportsArray] | SupportsArray
 )
 """Tokens; flags or stock by token; or a mask with a column for each arm."""
+Floor: TypeAlias = float | Mapping[Any, float]
+"""The least probability of every arm, or of some arms by token."""
 RewardFunction: TypeAlias = Callable[..., Numbers]
 
 # What the library works on.

@@ -99,7 +99,7 @@ class _Loader:
             engine.model.features = read_columns(features, self.reader)
         if not self.follow:
             agent.rng = self.reader.value(header["stream"])
-            agent.min_probability = header["min_probability"]
+            agent.min_probability = self.reader.value(header["min_probability"])
         return self.as_subclass(agent)
 
     def as_subclass(self, agent: BaseAgent[Any]) -> BaseAgent[Any]:

@@ -33,7 +33,7 @@ def dump(agent: BaseAgent[Any], choices: bool = True) -> bytes:
             "tokens": _tokens(model.roster.tokens, writer),
             "priced": [index for index, arm in enumerate(arms) if arm.reward_function is not None],
             "policy": write_part(agent.policy if choices else ThompsonSampling(), writer),
-            "min_probability": agent.min_probability if choices else 0.0,
+            "min_probability": writer.value(agent.min_probability) if choices else 0.0,
             "stream": writer.value(agent.rng) if choices and engine.seeded else None,
             "columns": write_columns(model.columns, writer),
             "transformer": model.transformer is not None,
