@@ -6,8 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-import bayesarms
-from bayesarms import Agent, Arm, BetaBernoulli, GammaPoisson, ThompsonSampling
+from bayesarms import (
+    Agent,
+    Arm,
+    BetaBernoulli,
+    GammaPoisson,
+    ThompsonSampling,
+    TopTwoThompson,
+    ZeroInflated,
+)
 from bayesarms.experiments import compare, plan
 from benchmarks._common import mean_error, table
 
@@ -32,7 +39,7 @@ def new_agent(arms: int, policy: Any, seed: int, learner: Any = BetaBernoulli, *
 
 def recommended(arms: int, seed: int) -> Any:
     floors = {0: 0.4} if arms > 2 else 0
-    return new_agent(arms, bayesarms.TopTwoThompson(), seed, min_probability=floors)
+    return new_agent(arms, TopTwoThompson(), seed, min_probability=floors)
 
 
 def play(agent: Any, rates: Any, rng: Any, visitors: int = VISITORS) -> Any:
@@ -40,8 +47,8 @@ def play(agent: Any, rates: Any, rng: Any, visitors: int = VISITORS) -> Any:
     days, arms = rates.shape
     converted, shown = np.zeros((2, days, arms), dtype=int)
     for day in range(days):
-        # A thousand pulls give the day's split closely enough.
-        split = np.bincount(agent.pull(1000), minlength=arms) if agent else np.ones(arms)
+        # Fewer pulls than visitors give the day's split closely enough.
+        split = np.bincount(agent.pull(400), minlength=arms) if agent else np.ones(arms)
         shown[day] = rng.multinomial(visitors, split / split.sum())
         converted[day] = rng.binomial(shown[day], rates[day])
         if agent:
@@ -76,7 +83,7 @@ def drift(runs: int = 500) -> str:
         agent, rng = new_agent(3, ThompsonSampling(), seed, learner), np.random.default_rng(seed)
         for day, rate in enumerate(TRAFFIC[traffic]):
             arm, reward = np.array(agent.pull(VISITORS)), rng.random(VISITORS) < rate
-            if learner is bayesarms.ZeroInflated:
+            if learner is ZeroInflated:
                 reward = reward * rng.lognormal(3.6, 1, VISITORS)
             agent.update(reward, arm=arm, period=day if periods else None)
         return bool(agent.summary().p_best.max() > 0.95)
@@ -85,7 +92,7 @@ def drift(runs: int = 500) -> str:
     rows = [
         [f"`{learner.__name__}`"]
         + [percent([sure(learner, *case, seed) for seed in range(runs)]) for case in cases]
-        for learner in (BetaBernoulli, GammaPoisson, bayesarms.ZeroInflated)
+        for learner in (BetaBernoulli, GammaPoisson, ZeroInflated)
     ]
     return (
         f"**Drift.** Three equal arms under Thompson sampling, whose rate rises from 2.4% to 3.9%. "

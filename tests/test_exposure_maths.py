@@ -80,7 +80,9 @@ def test_slots_are_learned_relative_to_the_first():
 def test_folding_groups_keeps_the_comparison(bounded):
     rng = np.random.default_rng(0)
     counts = simulated(rng, [0.1, 0.11, 0.12], rng.uniform(0.3, 2, 500))
-    folded = exposure.fold(exposure.fit(counts, bounded), np.arange(500), 32)
+    fitted = exposure.fit(counts, bounded)
+    clusters = exposure.alike(fitted, np.arange(500), 32)
+    folded = np.stack([exposure.pooled(fitted, groups) for groups in clusters], axis=1)
     assert folded.shape == (3, 32, 2)
     before, after = adjusted(counts, bounded), adjusted(folded, bounded)
     assert after[:, 0] / after[:, 1] == pytest.approx(before[:, 0] / before[:, 1], rel=0.003)

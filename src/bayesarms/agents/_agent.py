@@ -15,6 +15,7 @@ from bayesarms.core.types import (
     Floor,
     Numbers,
     Outcomes,
+    Periods,
     Seed,
     Token,
     Tokens,
@@ -91,6 +92,7 @@ class Agent(BaseAgent[Token]):
         sample_weight: Numbers | None = None,
         *,
         arm: Tokens[Token] | Unnamed = Unnamed.LATEST,
+        period: Periods | None = None,
     ) -> None:
         """Learn outcomes: all of them or, if the call raises or is interrupted, none.
 
@@ -100,25 +102,36 @@ class Agent(BaseAgent[Token]):
             sample_weight: How many times each was seen.
             arm: Their arm: one token, or a list, array or Series with one per row. By default,
                 this thread's latest `pull` or `select_for_update`; async code must name the arm.
+            period: When the arms were shown, such as the day: one label, or one per row. Arms
+                are then compared only within a period, so drift that they share cannot mislead.
 
         Raises:
             ValueError: If an outcome is out of range, an arm unknown, or it is not clear which
-                arm earned which outcome.
+                arm earned which outcome; or if `period` is given and the arms are not all
+                `BetaBernoulli`, all `GammaPoisson` or all `ZeroInflated`.
         """
-        self._update(1, y, sample_weight, arm)
+        self._update(1, y, sample_weight, arm, period)
 
-    def update_counts(self, arm: Tokens[Token], successes: Numbers, trials: Numbers) -> None:
+    def update_counts(
+        self,
+        arm: Tokens[Token],
+        successes: Numbers,
+        trials: Numbers,
+        *,
+        period: Periods | None = None,
+    ) -> None:
         """Learn a table of counts, as if it were the rows of 0 and 1 that it sums up.
 
         Args:
             arm: One token, or one per row.
             successes: How many outcomes were 1, of shape (rows,).
             trials: How many outcomes there were: one number, or one per row.
+            period: As for `update`.
 
         Raises:
             ValueError: If an arm is unknown, or a row has more successes than trials.
         """
-        self._update_counts(1, arm, successes, trials)
+        self._update_counts(1, arm, successes, trials, period)
 
     def decide(
         self, n: int = 1, *, top_k: int | None = None, available: Available[Token] | None = None
@@ -160,6 +173,8 @@ class Agent(BaseAgent[Token]):
 
     def summary(self, *, level: float = 0.95) -> Summary[Token]:
         """Who is winning, and how surely.
+
+        If outcomes came with periods, means refer to the average period, weighted by traffic.
 
         Args:
             level: The level of the credible intervals, strictly between 0 and 1.

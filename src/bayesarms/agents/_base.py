@@ -1,6 +1,6 @@
 """What the three agents share: their arms, policy and random stream, and the calls alike in all."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from copy import deepcopy
 from functools import singledispatch
 from os import PathLike
@@ -16,6 +16,7 @@ from bayesarms.agents._feedback import (
     named_feedback,
     read_counts,
     read_feedback,
+    read_periods,
     slate_outcomes,
 )
 from bayesarms.core import Arm, Policy, Undo, check_policy, checks, labels
@@ -145,12 +146,13 @@ class BaseAgent(Generic[Token]):
             self._engine.thread.latest = Pull(roster, np.array([[roster.index[arm.action_token]]]))
         return self
 
-    def reward(self, decision: Decision[Token], y: Outcomes) -> None:
+    def reward(self, decision: Decision[Token], y: Outcomes, *, period: Hashable = None) -> None:
         """Learn a decision's outcome, at any time and from any thread.
 
         Args:
             decision: One of those that `decide` returned.
             y: Its outcome. A slate takes one per slot, in its order or in a dict by token.
+            period: When the decision was made, not when its outcome came. See `Agent.update`.
 
         Raises:
             ValueError: If an outcome is refused, or an arm has been removed. Nothing is learned.
@@ -165,6 +167,8 @@ class BaseAgent(Generic[Token]):
             contexts = contexts.take(np.zeros_like(slots))
             feedback = named_feedback(roster, contexts, outcomes, None, list(decision.tokens))
             feedback.probabilities, feedback.slots = np.array(decision.probabilities), slots
+            if period is not None:
+                feedback.periods = read_periods(roster, period, np.zeros_like(slots))
             engine.learn(feedback)
 
     def decay(self, *, decay_rate: float, steps: float = 1) -> None:
@@ -246,18 +250,25 @@ class BaseAgent(Generic[Token]):
             result = self._engine.chooser(request, np.random.default_rng(0)).probabilities()
         return result[:, 0] if top_k is None else result
 
-    def _update(self, X: Any, y: Any, weights: Any, arm: Any) -> None:
+    def _update(self, X: Any, y: Any, weights: Any, arm: Any, period: Any) -> None:
         engine = self._engine
         with engine.model.guard.lock:
             roster, latest = engine.model.roster, engine.thread.latest
-            engine.learn(read_feedback(roster, latest, X, engine.read(X), y, weights, arm))
+            feedback = read_feedback(roster, latest, X, engine.read(X), y, weights, arm)
+            if period is not None:
+                feedback.periods = read_periods(roster, period, feedback.rows, y=y, X=X, arm=arm)
+            engine.learn(feedback)
 
-    def _update_counts(self, X: Any, arm: Any, successes: Any, trials: Any) -> None:
+    def _update_counts(self, X: Any, arm: Any, successes: Any, trials: Any, period: Any) -> None:
         engine = self._engine
         with engine.lock:
-            engine.learn(
-                read_counts(engine.model.roster, X, engine.read(X), arm, successes, trials)
-            )
+            roster = engine.model.roster
+            feedback = read_counts(roster, X, engine.read(X), arm, successes, trials)
+            if period is not None:
+                feedback.periods = read_periods(
+                    roster, period, feedback.rows, successes=successes, trials=trials, X=X, arm=arm
+                )
+            engine.learn(feedback)
 
     def __copy__(self) -> Self:
         """A copy that shared its learners would not be one, so it is always deep."""

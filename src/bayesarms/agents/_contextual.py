@@ -14,6 +14,7 @@ from bayesarms.core.types import (
     Floor,
     Numbers,
     Outcomes,
+    Periods,
     Seed,
     Table,
     Token,
@@ -62,6 +63,7 @@ class WithContexts(BaseAgent[Token]):
         sample_weight: Numbers | None = None,
         *,
         arm: Tokens[Token] | Unnamed = Unnamed.LATEST,
+        period: Periods | None = None,
     ) -> None:
         """Learn outcomes: all of them or, if the call raises or is interrupted, none.
 
@@ -72,15 +74,22 @@ class WithContexts(BaseAgent[Token]):
             sample_weight: How many times each was seen.
             arm: Their arm: one token, or a list, array or Series with one per row. By default,
                 this thread's latest `pull` or `select_for_update`; async code must name the arm.
+            period: As for `Agent.update`. It is refused unless the learners read no features.
 
         Raises:
             ValueError: If an outcome is out of range, an arm unknown, or it is not clear which
                 arm earned which outcome.
         """
-        self._update(X, y, sample_weight, arm)
+        self._update(X, y, sample_weight, arm, period)
 
     def update_counts(
-        self, X: Table, arm: Tokens[Token], successes: Numbers, trials: Numbers
+        self,
+        X: Table,
+        arm: Tokens[Token],
+        successes: Numbers,
+        trials: Numbers,
+        *,
+        period: Periods | None = None,
     ) -> None:
         """Learn a table of counts, as if it were the rows of 0 and 1 that it sums up.
 
@@ -89,11 +98,12 @@ class WithContexts(BaseAgent[Token]):
             arm: One token, or one per row.
             successes: How many outcomes were 1, of shape (rows,).
             trials: How many outcomes there were: one number, or one per row.
+            period: As for `update`.
 
         Raises:
             ValueError: If an arm is unknown, or a row has more successes than trials.
         """
-        self._update_counts(X, arm, successes, trials)
+        self._update_counts(X, arm, successes, trials, period)
 
     def decide(
         self, X: Table, *, top_k: int | None = None, available: Available[Token] | None = None

@@ -16,6 +16,7 @@ from bayesarms.core import (
     as_frame,
     checks,
     labels,
+    periods,
     take_rows,
     unknown_arm,
 )
@@ -99,6 +100,14 @@ def read_counts(
     arms, rows = _find(roster, arm, len(wins), "successes"), np.repeat(np.arange(len(wins)), 2)
     weights = np.column_stack([wins, total - wins]).ravel()
     return _at_rows(Feedback(arms[rows], contexts, np.tile([1, 0], len(wins)), weights, rows))
+
+
+def read_periods(roster: Roster, period: Any, rows: Ints, **columns: Any) -> Floats:
+    """The periods of outcomes from these rows. `columns` are the call's other arguments."""
+    if checks.is_column(period):
+        labels.check_aligned(roster, period=period, **columns)
+        checks.same_length(int(rows.max(initial=-1)) + 1, "the outcomes", period=len(period))
+    return periods.read(period, rows)
 
 
 def named_feedback(roster: Roster, contexts: Contexts, y: Any, weights: Any, arm: Any) -> Feedback:

@@ -40,5 +40,5 @@ class Feedback:
     """Those with which the arms were chosen."""
     slots: Ints | None = None
     """Where in their slates the arms stood."""
-    periods: NDArray[Any] | None = None
-    """When the arms were shown."""
+    periods: Floats | None = None
+    """When the arms were shown, as `periods.number` gives it."""

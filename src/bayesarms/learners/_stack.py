@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from bayesarms.core import Columns, Contexts, Guard, Undo, checks
 from bayesarms.core.types import ALL, CELLS, LARGEST, Floats, Ints, Selection
-from bayesarms.posteriors import Marginals, Posterior
+from bayesarms.posteriors import ByPeriod, Exposed, Marginals, Posterior
 
 Key = tuple[Hashable, ...]
 
@@ -155,11 +155,12 @@ class Stack(Evidence):
         y: Floats,
         weights: Floats,
         importance: Floats | None = None,
+        periods: Floats | None = None,
     ) -> None:
         """Learn checked outcomes. Importance multiplies the evidence, but not the tallies."""
         posterior, X = self.posterior, self._input(contexts) if self.reads_features else None
         emphasis = weights if importance is None else weights * importance
-        if y.shape == (1,) and (weight := emphasis.item()):  # one row needs no arrays
+        if y.shape == (1,) and periods is None and (weight := emphasis.item()):  # needs no arrays
             row, outcome, times = rows.item(), y.item(), weights.item()
             undo.add(self.count, row, times)
             undo.add(self.total, row, times * outcome)
@@ -172,8 +173,17 @@ class Stack(Evidence):
         self.checkpoint(undo, ALL if self._small else np.unique(rows), X)
         np.add.at(self.count, rows, weights)
         np.add.at(self.total, rows, (weights * y.T).T)
-        if counted:
+        if periods is not None:
+            self.by_period().update(rows[seen], X, y[seen], emphasis[seen], periods[seen])
+        elif counted:
             posterior.update(rows[seen], X, y[seen], emphasis[seen])
+
+    def by_period(self) -> ByPeriod:
+        """The posterior, which from now on keeps its counts by period."""
+        if isinstance(self.posterior, Exposed):
+            self.posterior = ByPeriod(self.posterior)
+        assert isinstance(self.posterior, ByPeriod)
+        return self.posterior
 
     def decay(self, undo: Undo, factor: float) -> None:
         self.checkpoint(undo, ALL)
@@ -182,11 +192,13 @@ class Stack(Evidence):
         self.posterior.decay(factor)
 
     def merge(self, rows: Ints, evidence: Evidence) -> None:
-        self.posterior.merge(rows, evidence.arrays | (evidence.shared or {}))
+        posterior = self.by_period() if "by_period" in evidence.arrays else self.posterior
+        posterior.merge(rows, evidence.arrays | (evidence.shared or {}))
         self.count[rows] += evidence.count
         self.total[rows] += evidence.arrays["total"]
 
     def checkpoint(self, undo: Undo, rows: Selection, X: Any = None) -> None:
+        undo.call(setattr, self, "posterior", self.posterior)
         undo.keep(self.count, rows)
         undo.keep(self.total, rows)
         self.posterior.checkpoint(undo, rows, X)

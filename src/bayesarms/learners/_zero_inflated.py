@@ -32,7 +32,7 @@ class ZeroInflated(_AlphaBeta):
     """
 
     outcome_range = (0.0, LARGEST)
-    _nonnegative = ("outcomes", "amounts")
+    _nonnegative = ("outcomes", "amounts", "by_period")
 
     @property
     def rate_(self) -> float:
@@ -45,8 +45,9 @@ class ZeroInflated(_AlphaBeta):
         """The posterior mean of the amount of a sale."""
         with seat_of(self).locked():
             stack, row = self._stack()
-            assert isinstance(stack.posterior, RateTimesAmount)
-            return float(stack.posterior.mean_amounts().mean[row])
+            posterior = stack.posterior.current()
+            assert isinstance(posterior, RateTimesAmount)
+            return float(posterior.mean_amounts().mean[row])
 
     def stack_key(self) -> Key:
         return self._checked_key("ZeroInflated")

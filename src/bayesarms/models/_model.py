@@ -120,6 +120,14 @@ class Model(Source):
         """Refit the prior that the arms' learners share."""
         raise NotImplementedError
 
+    def exposed_stack(self, option: str = "period") -> Stack:
+        """The stack of all the arms, if it can count by period. The error names the option."""
+        raise ValueError(
+            f"{option} needs arms that are all BetaBernoulli, all GammaPoisson or all "
+            "ZeroInflated, with no method overridden. Otherwise make the time a feature of a "
+            "contextual agent, and judge the arms with bayesarms.experiments.compare"
+        )
+
     def only_stack(self) -> Stack | None:
         """The stack of all the arms in order, if there is just one and it is ready."""
         return None

@@ -54,7 +54,7 @@ def _fit(first: Stackable) -> dict[str, Any] | None:
     stack = seat_of(first).evidence
     if not isinstance(stack, Stack) or stack.stale:
         return first.fitted_prior(None, np.empty(0, dtype=np.intp))
-    prior = first.fitted_prior(stack.posterior, np.flatnonzero(stack.count >= SOME_DATA))
+    prior = first.fitted_prior(stack.posterior.current(), np.flatnonzero(stack.count >= SOME_DATA))
     return prior and {k: v if isinstance(v, bool) else _plain(v) for k, v in prior.items()}
 
 

@@ -35,6 +35,7 @@ from bayesarms.learners import (
 )
 from bayesarms.models._model import Model, Parts, Tallies, check_transformer, richest
 from bayesarms.models._priors import FittedPrior, fit_priors
+from bayesarms.posteriors import ByPeriod, Exposed
 
 
 class Groups:
@@ -173,21 +174,25 @@ class SeparateModel(Model):
 
     def tallies(self, contexts: Contexts, arms: Selection) -> Tallies:
         stacks = (groups := self._groups()).gather(contexts.features.columns)
-        return [
-            (at, stacks[group].count[rows, None], stacks[group].total[rows, None])
-            for group, at, rows in groups.split(arms)
-        ]
+        parts: Tallies = []
+        for group, at, rows in groups.split(arms):
+            count, total = (stack := stacks[group]).posterior.tallies(stack.count, stack.total)
+            parts.append((at, count[rows, None], total[rows, None]))
+        return parts
 
     def observations(self, contexts: Contexts) -> float:
-        stacks = self._groups().gather(contexts.features.columns)
-        return float(sum(stack.count.sum() for stack in stacks))
+        return float(sum(count.sum() for _, count, _ in self.tallies(contexts, ALL)))
 
     def learn(self, undo: Undo, feedback: Feedback, importance: Floats | None) -> None:
         groups, contexts = self._groups(), feedback.contexts
+        if feedback.periods is not None:
+            self.exposed_stack()
         if len(groups.learners) == 1:
             y = check_outcomes(groups.learners[0][0], feedback.outcomes, feedback.rows)
             (stack,) = groups.gather(contexts.features.columns)
-            stack.update(undo, feedback.arms, contexts, y, feedback.weights, importance)
+            stack.update(
+                undo, feedback.arms, contexts, y, feedback.weights, importance, feedback.periods
+            )
             return
         batches = []
         for group, at, rows in groups.split(feedback.arms):
@@ -231,6 +236,14 @@ class SeparateModel(Model):
         model.columns, model.features = self.columns, self.features
         model.fitted_priors = list(self.fitted_priors)
         return model
+
+    def exposed_stack(self, option: str = "period") -> Stack:
+        learners = self._groups().learners
+        if len(learners) == 1 and not learners[0][0].reads_features:
+            (stack,) = self._groups().gather(self.features)
+            if isinstance(stack.posterior, Exposed | ByPeriod):
+                return stack
+        return super().exposed_stack(option)
 
     def only_stack(self) -> Stack | None:
         groups = self._cached

@@ -176,6 +176,8 @@ class SharedModel(Model):
         return arms + self.layout.width(X.shape[1], None if self._full_covariance else arms)
 
     def learn(self, undo: Undo, feedback: Feedback, importance: Floats | None) -> None:
+        if feedback.periods is not None:
+            self.exposed_stack()
         arms, weights = feedback.arms, feedback.weights
         y = check_outcomes(self._stackable, feedback.outcomes, feedback.rows)
         numbers = self._numbers_of(arms)

@@ -12,6 +12,7 @@ from bayesarms.posteriors._full import FullCovariance
 from bayesarms.posteriors._gamma import Gamma
 from bayesarms.posteriors._gaussian import Gaussian, GaussianPrior
 from bayesarms.posteriors._links import LINKS, Link
+from bayesarms.posteriors._periods import ByPeriod, Exposed
 from bayesarms.posteriors._relevance import Relevance, explained, refit
 from bayesarms.posteriors._zero_inflated import RateTimesAmount
 from bayesarms.posteriors.hierarchy import JointNormal
@@ -19,9 +20,11 @@ from bayesarms.posteriors.hierarchy import JointNormal
 __all__ = [
     "LINKS",
     "Beta",
+    "ByPeriod",
     "DiagonalCovariance",
     "Dirichlet",
     "Encoding",
+    "Exposed",
     "Factored",
     "Family",
     "FullCovariance",

@@ -81,6 +81,14 @@ class Posterior(ABC):
     def at(self, X: Matrix, arms: Selection) -> Marginals:
         """These arms' posteriors of the mean outcome, at the rows of X."""
 
+    def current(self) -> "Posterior":
+        """The posterior that `at` reads: this one, unless its evidence is adjusted first."""
+        return self
+
+    def tallies(self, count: Floats, total: Floats) -> tuple[Floats, Floats]:
+        """The arms' plain counts and totals of outcomes, after any such adjustment."""
+        return count, total
+
     def at_pairs(self, X: Matrix, arm: int, rows: int) -> Marginals:
         """One regression that serves many arms: X has all the arms of a row, then of the next.
 

@@ -1,24 +1,27 @@
 """Beta posteriors of a rate between 0 and 1."""
 
 from itertools import starmap
+from typing import Self
 
 import numpy as np
 from scipy.special import betaincinv
 
 from bayesarms.core import Undo
 from bayesarms.core.types import ALL, Floats, Ints, Matrix, Selection
-from bayesarms.posteriors._base import Marginals, Posterior
+from bayesarms.posteriors._base import Marginals
+from bayesarms.posteriors._periods import Exposed
 
 FEW = 16
 """Up to this many draws, a scalar call for each costs less than NumPy's checks of an array."""
 
 
-class Beta(Posterior):
+class Beta(Exposed):
     """Beta(alpha + successes, beta + failures). The prior has a row (alpha, beta) for each arm."""
 
+    parts = ("rate",)
+
     def __init__(self, prior: Floats) -> None:
-        self.prior = prior
-        self.counts = np.zeros_like(prior)
+        super().__init__(prior)
         self.evidence = {"outcomes": self.counts}
         self.may_tie = bool(prior.min() < 0.5)  # draws with a tiny shape round to 0 or 1
 
@@ -52,6 +55,14 @@ class Beta(Posterior):
             undo.add(self.counts, (arm, 0), weight * y)
         if y != 1:
             undo.add(self.counts, (arm, 1), weight * (1 - y))
+
+    def exposure(self) -> Floats:
+        return self.counts.cumsum(axis=1)[:, None]
+
+    def with_exposure(self, counts: Floats) -> Self:
+        twin = type(self)(self.prior)
+        twin.counts[:] = np.diff(counts[:, 0], prepend=0)
+        return twin
 
 
 class BetaMarginals(Marginals):

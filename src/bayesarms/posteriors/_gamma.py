@@ -1,18 +1,22 @@
 """Gamma posteriors of a Poisson rate."""
 
+from typing import Self
+
 import numpy as np
 from scipy.special import gammaincinv
 
 from bayesarms.core.types import Floats, Ints, Matrix, Selection
-from bayesarms.posteriors._base import Marginals, Posterior
+from bayesarms.posteriors._base import Marginals
+from bayesarms.posteriors._periods import Exposed
 
 
-class Gamma(Posterior):
+class Gamma(Exposed):
     """Gamma(alpha + events, rate beta + exposure). The prior has a row (alpha, beta) per arm."""
 
+    parts = ("count",)
+
     def __init__(self, prior: Floats) -> None:
-        self.prior = prior
-        self.counts = np.zeros_like(prior)
+        super().__init__(prior)
         self.evidence = {"events_exposure": self.counts}
 
     def at(self, X: Matrix, arms: Selection) -> "GammaMarginals":
@@ -22,6 +26,14 @@ class Gamma(Posterior):
     def update(self, arms: Ints, X: Matrix, y: Floats, weight: Floats) -> None:
         np.add.at(self.counts[:, 0], arms, weight * y)
         np.add.at(self.counts[:, 1], arms, weight)
+
+    def exposure(self) -> Floats:
+        return self.counts[:, None].copy()
+
+    def with_exposure(self, counts: Floats) -> Self:
+        twin = type(self)(self.prior)
+        twin.counts[:] = counts[:, 0]
+        return twin
 
 
 class GammaMarginals(Marginals):

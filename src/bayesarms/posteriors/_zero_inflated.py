@@ -1,12 +1,13 @@
 """Posteriors of an outcome that is mostly 0: a rate of sales times the mean amount of a sale."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import betaincinv
 
 from bayesarms.core.types import Bools, Floats, Ints, Matrix, Selection
-from bayesarms.posteriors._base import Marginals, Posterior
+from bayesarms.posteriors._base import Marginals
+from bayesarms.posteriors._periods import Exposed
 
 LEAST_STRENGTH, MOST_STRENGTH = 1.5, 10.0
 """How many sales the pooled mean amount is worth, if the arms' amounts are far apart or alike."""
@@ -28,15 +29,16 @@ class Amounts(NamedTuple):
     shape: Floats
 
 
-class RateTimesAmount(Posterior):
+class RateTimesAmount(Exposed):
     """A Beta rate, with a row (alpha, beta) of prior for each arm, and amounts that are pooled."""
 
     independent = False
+    parts = ("rate", "amount")
 
     def __init__(self, prior: Floats) -> None:
-        self.prior = prior
-        self.counts = np.zeros_like(prior)  # of sales and of zeros
-        self.amounts = np.zeros_like(prior)  # their sum, and the sum of their squares
+        super().__init__(prior)
+        self.sales = self.counts[:, 0]  # the other column counts the zeros
+        self.amounts = np.zeros_like(prior)  # the sum of the sales, and of their squares
         self.evidence = {"outcomes": self.counts, "amounts": self.amounts}
 
     @property
@@ -57,6 +59,19 @@ class RateTimesAmount(Posterior):
         np.add.at(self.counts, (arms, (y == 0).astype(np.intp)), weight)
         np.add.at(self.amounts, arms, np.column_stack([weight * y, weight * y * y]))
 
+    def exposure(self) -> Floats:
+        amounts = np.column_stack([self.amounts[:, 0], self.sales])
+        return np.stack([self.counts.cumsum(axis=1), amounts], axis=1)
+
+    def with_exposure(self, counts: Floats) -> Self:
+        twin, (total, sales) = type(self)(self.prior), counts[:, 1].T
+        twin.counts[:], twin.sales = np.diff(counts[:, 0], prepend=0), sales
+        # The squares are scaled so that each arm's amounts vary as much as they were seen to.
+        seen, squares = self.amounts.T
+        spread = np.maximum(squares / np.maximum(seen**2, 1e-300) * self.sales, 1)
+        twin.amounts[:] = np.column_stack([total, spread * total**2 / np.maximum(sales, 1e-300)])
+        return twin
+
     def mean_amounts(self) -> Amounts:
         """Amounts are modelled as gamma, so an arm's estimate rests on its plain average.
 
@@ -66,7 +81,7 @@ class RateTimesAmount(Posterior):
         sold = self._sold()
         if not sold.any():
             return Amounts(np.ones(len(sold)), np.full(len(sold), MOST_STRENGTH + 1))
-        sales, (total, squares) = self.counts[:, 0] * sold, self.amounts.T * sold
+        sales, (total, squares) = self.sales * sold, self.amounts.T * sold
         pooled = total.sum() / sales.sum()
         average = np.divide(total, sales, out=np.full_like(total, pooled), where=sold)
 
@@ -85,7 +100,7 @@ class RateTimesAmount(Posterior):
         return Amounts(mean, precision + strength + 1)
 
     def _sold(self) -> Bools:
-        return (self.counts[:, 0] > FAINT) & (self.amounts[:, 0] > 0)
+        return (self.sales > FAINT) & (self.amounts[:, 0] > 0)
 
 
 class GammaRatio(Marginals):

@@ -80,26 +80,41 @@ def relative_factors(fitted: Fit) -> Floats:
     return np.asarray(np.exp(fitted.effects - fitted.effects[0]))
 
 
-def fold(fitted: Fit, groups: Ints, most: int) -> Floats:
-    """Sum up these groups in at most `most`, as counts of shape (arms, most or fewer, 2).
+def alike(fitted: Fit, groups: Ints, most: int) -> list[Ints]:
+    """These groups in at most `most` clusters, each of groups that split their traffic alike.
 
-    Groups that split their traffic alike can be pooled with no loss, whatever their factors. So
-    they are clustered by their splits, and the fitted factors correct what difference is left.
+    Such groups can be pooled with no loss, whatever their factors. It halves the cluster whose
+    splits vary most, along the arm that varies most, and repeats.
     """
-    information = (fitted.counts[..., 1] * fitted.slope)[:, groups]
-    folded = []
-    for cluster in _clusters(information, most):
-        own = groups[cluster]
-        counts, rate, slope = (part[:, own] for part in fitted[:3])
-        part = Fit(counts, rate, slope, fitted.effects[own], fitted.bounded)
-        folded.append(_standardised(part, counts[..., 1].sum(axis=0) + 1e-300))
-    return np.stack(folded, axis=1)
+    information = fitted.counts[..., 1] * fitted.slope
+    size = information.sum(axis=0) + 1e-300
+    split = information / size
+
+    def halves(members: Ints) -> tuple[float, list[Ints]]:
+        deviations = split[:, members] - np.average(split[:, members], 1, size[members])[:, None]
+        spread = deviations**2 @ size[members]
+        above = deviations[spread.argmax()] > 0
+        divisible = 0 < above.sum() < len(members)
+        return spread.sum() * divisible, [members[above], members[~above]]
+
+    clusters = [halves(groups)]
+    while len(clusters) < most and max(spread for spread, _ in clusters) > 1e-9:
+        clusters.sort(key=lambda cluster: cluster[0])
+        clusters += map(halves, clusters.pop()[1])
+    return [np.concatenate(parts) for _, parts in clusters]
+
+
+def pooled(fitted: Fit, groups: Ints) -> Floats:
+    """Counts of shape (arms, 2) for these groups as one, corrected by their fitted factors."""
+    counts, rate, slope = (part[:, groups] for part in fitted[:3])
+    part = Fit(counts, rate, slope, fitted.effects[groups], fitted.bounded)
+    return _standardised(part, counts[..., 1].sum(axis=0))
 
 
 def _standardised(fitted: Fit, reference: Floats) -> Floats:
     """Counts with the estimate and precision of each arm's rate in `reference`, given the fit."""
     events, trials = fitted.counts[..., 0], fitted.counts[..., 1]
-    reference = reference / reference.sum()
+    reference = (reference + 1e-300) / (reference + 1e-300).sum()
     rate, slope = fitted.rate @ reference, fitted.slope @ reference
     variance = rate * (1 - rate) if fitted.bounded else rate
     size = variance * (trials * fitted.slope).sum(axis=1) / slope**2
@@ -123,22 +138,3 @@ def _eliminate(
     scaled = (cross / large).T
     solved = np.linalg.solve(np.diagflat(small) - scaled @ cross, of_small - scaled @ of_large)
     return (of_large - cross @ solved) / large, solved
-
-
-def _clusters(information: Floats, most: int) -> list[Ints]:
-    """Halve the cluster whose splits vary most, along the arm that varies most, and repeat."""
-    size = information.sum(axis=0) + 1e-300
-    split = information / size
-
-    def halves(members: Ints) -> tuple[float, list[Ints]]:
-        deviations = split[:, members] - np.average(split[:, members], 1, size[members])[:, None]
-        spread = deviations**2 @ size[members]
-        above = deviations[spread.argmax()] > 0
-        divisible = 0 < above.sum() < len(members)
-        return spread.sum() * divisible, [members[above], members[~above]]
-
-    clusters = [halves(np.arange(len(size)))]
-    while len(clusters) < most and max(spread for spread, _ in clusters) > 1e-9:
-        clusters.sort(key=lambda cluster: cluster[0])
-        clusters += map(halves, clusters.pop()[1])
-    return [np.concatenate(parts) for _, parts in clusters]

@@ -20,7 +20,7 @@ from bayesarms.core import (
     reward_of,
 )
 from bayesarms.core.types import ALL, Floats, Ints, Selection
-from bayesarms.learners import Adapter, check_outcomes, copy_to_stack
+from bayesarms.learners import Adapter, check_outcomes, copy_to_stack, find_evidence
 from bayesarms.models import CandidateView, Parts, Source, Tallies, reported_marginals
 from bayesarms.posteriors import Marginals
 
@@ -50,6 +50,7 @@ def can_stack(agent: BaseAgent[Any]) -> bool:
         declared(agent.policy, "anonymous", *CHOOSING) is True
         and model.roster.has_reward_function is None
         and not isinstance(first, Adapter)
+        and all(evidence.shared is None for evidence in find_evidence([first, *others]))
         and all(other.stack_key() == first.stack_key() for other in others)
         and first.make_posterior([first], Columns(1)).independent
     )
