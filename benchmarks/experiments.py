@@ -208,6 +208,9 @@ def upworthy(data: Path) -> str:
 
 
 def run(data: Path | None) -> str:
-    setting = f"Simulated tests have {VISITORS:,} visitors a day for {DAYS} days, and a new split each day."
+    setting = (
+        f"Simulated tests have {VISITORS:,} visitors a day for {DAYS} days, with a new split and "
+        "a look each day."
+    )
     parts = [setting, drift(), errors(), verdicts(), plans()]
     return "\n\n".join([*parts, upworthy(data)] if data else parts)

@@ -6,8 +6,8 @@ import numpy as np
 
 from bayesarms.core.types import Floats
 
-_SCALES = np.array([0.01, 0.03, 0.1, 0.3, 1.0])
-_WEIGHTS = np.array([0.05, 0.15, 0.45, 0.25, 0.1])
+_SCALES = np.array([0.02, 0.15, 0.7])
+_WEIGHTS = np.array([0.125, 0.75, 0.125])
 """The sizes of lift that the intervals are tightest for, and how much each matters. They hold
 whatever the lift is."""
 
