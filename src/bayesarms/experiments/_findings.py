@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesarms.core import display
 from bayesarms.core.types import Bools, Floats
 from bayesarms.experiments._lifts import Lifts
 
@@ -156,7 +157,7 @@ class Findings:
 
 def percent(fraction: float) -> str:
     """A rate or a part of the traffic. Rounding never makes it look certain."""
-    return ">99.9%" if fraction > 0.999 else f"{100 * fraction:.3g}%"
+    return ">99.9%" if fraction > 0.999 else f"{display.number_as_text(100 * fraction)}%"
 
 
 def change(lift: float) -> str:

@@ -1,4 +1,4 @@
-"""Lifts over a control, with intervals that hold at every look. docs/maths.md derives them."""
+"""Lifts over a control, with intervals that hold at every look. See docs/experiments.md."""
 
 from typing import NamedTuple
 
