@@ -79,6 +79,7 @@ class AsyncDurableAgent(Generic[Token]):
     summary = _awaited(DurableAgent.summary)
     snapshot = _awaited(DurableAgent.snapshot)
     log = _awaited(DurableAgent.log)
+    compare = _awaited(DurableAgent.compare)
     add_arm = _awaited(DurableAgent.add_arm)
     remove_arm = _awaited(DurableAgent.remove_arm)
     prune = _awaited(DurableAgent.prune)

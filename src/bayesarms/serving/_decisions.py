@@ -189,6 +189,22 @@ class Decisions:
             yield rows
             after = rows[-1].id
 
+    def unlearned(self, edges: Sequence[float], soon: float) -> list[Row]:
+        """The `size` and mean `time` of each set of waiting decisions that are alike.
+
+        Their `cohort` is how many of the sorted edges came before them. They are `closing` if
+        their windows end by `soon`.
+        """
+        cases = " ".join(f"WHEN decided_at < {edge!r} THEN {at}" for at, edge in enumerate(edges))
+        alike = "tokens, reward, default_reward, seen, reached"
+        query = (
+            f"SELECT CASE {cases} ELSE {len(edges)} END AS cohort, closes_at <= :soon AS closing, "
+            f"{alike}, '[]' AS probabilities, count(*) AS size, avg(decided_at) AS time {_ITS} "
+            "AND learn_at IS NOT NULL AND closes_at IS NOT NULL AND error IS NULL "
+            f"GROUP BY 1, 2, {alike}"
+        )
+        return self._read(query, soon=soon)
+
     def prune(self, before: float) -> int:
         """Delete old decisions in short transactions, sparing those that wait to be learned."""
         old = (

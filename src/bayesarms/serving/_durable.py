@@ -12,7 +12,9 @@ from sqlalchemy import URL
 from bayesarms.agents import UNLOGGED, BaseAgent, Decision, Summary
 from bayesarms.core import Arm, checks, count_rows
 from bayesarms.core.types import Available, Number, Numbers, Outcomes, Table, Token
+from bayesarms.experiments import Comparison
 from bayesarms.serving import _arms
+from bayesarms.serving._comparing import check_comparable, compare_log
 from bayesarms.serving._database import Database, OutageError
 from bayesarms.serving._log import Log, read_log
 from bayesarms.serving._outages import Outages
@@ -52,6 +54,11 @@ class DurableAgent(Generic[Token]):
         timeout: The longest wait for the database, in seconds.
         on_outage: With `"serve"`, `decide` answers from memory while the database is away.
             Those decisions are not `logged`, and are never learned.
+        period: Compare arms only within periods of this length, counted from 1970 in UTC, so that
+            drift cannot mislead. It is stored: every worker follows the latest length given.
+        learn_early: Count decisions provisionally while their windows are open, each against
+            others of its age. This and `period` need arms that are all `BetaBernoulli`, all
+            `GammaPoisson` or all `ZeroInflated`.
 
     Raises:
         ValueError: If an argument is invalid, or the agent does not fit the stored bandit.
@@ -90,6 +97,8 @@ class DurableAgent(Generic[Token]):
         background: bool = False,
         timeout: float | timedelta = 30.0,
         on_outage: Literal["raise", "serve"] = "raise",
+        period: timedelta | None = None,
+        learn_early: bool = False,
     ) -> None:
         if not isinstance(agent, BaseAgent):
             raise TypeError(f"agent must be one of bayesarms' three agents, got {agent!r:.80}")
@@ -100,7 +109,11 @@ class DurableAgent(Generic[Token]):
         timeout = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
         self._database = Database(url, checks.number("timeout", timeout, 0.001, 86_400))
         silence = () if window is None else (default_reward,)
-        self._template = Template(agent, checks.optional(_seconds)("half_life", half_life), silence)
+        if learn_early and window is None:
+            raise ValueError("learn_early needs a reward_window; with none, rewards count at once")
+        length = checks.optional(_seconds)("period", period)
+        halving = checks.optional(_seconds)("half_life", half_life)
+        self._template = Template(agent, halving, silence, bool(learn_early))
         self._name, self._serves = read_name("name", name), on_outage == "serve"
         self._window_is_default = reward_window is _DEFAULT_WINDOW
         self._worker = Worker(
@@ -109,7 +122,7 @@ class DurableAgent(Generic[Token]):
         self._requests = Requests(self._worker, window, retract=self._serves)
         self._outages = Outages(self._worker.decisions)
         try:
-            self._worker.open(migrate)
+            self._worker.open(migrate, length, window)
         except BaseException:
             self.close()
             raise
@@ -313,6 +326,31 @@ class DurableAgent(Generic[Token]):
         self.sync()
         batches = self._worker.decisions.learned(since.timestamp() if since else 0.0)
         return read_log(batches, self._template.reader, self._worker.codec, slot)
+
+    def compare(
+        self, *, control: Token, level: float = 0.95, since: datetime | None = None
+    ) -> Comparison:
+        """Each arm's lift over a control, and a verdict, as from `bayesarms.experiments.compare`.
+
+        It reads the decisions whose windows have closed and that have not been pruned, and of a
+        slate the first slot. Arms are compared only within runs of 200 decisions in one period
+        (a day, if none is set), so the split may move at any time.
+
+        Args:
+            control: The token of the arm to beat.
+            level: The probability that all the intervals hold at every look.
+            since: Leave out the decisions made earlier.
+
+        Returns:
+            The comparison of all the arms in the log, including retired ones.
+
+        Raises:
+            ValueError: If the control has no such decisions, the agent chooses by context, or
+                its arms have reward functions.
+        """
+        check_comparable(self._template)
+        log = self.log(since=since)
+        return compare_log(log, control, self._worker.replica.period, level)
 
     def add_arm(self, arm: Arm[Token], features: Numbers | None = None) -> None:
         """Add a copy of an arm for every worker. A retired arm comes back with its evidence.

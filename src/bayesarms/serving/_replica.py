@@ -3,7 +3,7 @@
 import json
 import math
 from base64 import b64decode
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
 from itertools import chain
@@ -13,7 +13,7 @@ import numpy as np
 
 from bayesarms.agents import BaseAgent, Decision, Summary, engine_of, named_feedback, twin_of
 from bayesarms.core import Arm, Columns, Contexts, Feedback, Request, Undo, checks
-from bayesarms.core.types import ALL, RewardFunction
+from bayesarms.core.types import ALL, Floats, Ints, RewardFunction
 from bayesarms.learners import Adapter, Stackable, gather, seat_of, stackable_of
 from bayesarms.models import SharedModel
 from bayesarms.serving._connection import Row
@@ -35,18 +35,19 @@ MOST_POOLS = 64
 class Template:
     """What the code brings to a stored bandit: its functions, policy, half-life and default.
 
-    `silence` holds the default reward, if there is a window for it to follow.
+    `silence` holds the default reward, if there is a window for it to follow. `early` says
+    whether open decisions count.
     """
 
     def __init__(
-        self, agent: BaseAgent[Any], half_life: float | None, silence: tuple[Any, ...]
+        self, agent: BaseAgent[Any], half_life: float | None, silence: tuple[Any, ...], early: bool
     ) -> None:
         self.agent, engine = twin_of(agent), engine_of(agent)
         self.model, self.contextual = engine.model, engine.contextual
-        self.floor, self.order = engine.floor, list(engine.model.arms)
+        self.floor, self.order = agent.min_probability, list(engine.model.arms)
         self.half_life, self.reader = half_life, Reader(tokens=lent_objects(agent))
         self.clock_tolerance = math.inf if half_life is None else half_life / 100
-        self._silence = silence
+        self._silence, self.early = silence, early
         self.default = self.check(engine.model.learners()[:1])
 
     def first(self, now: float) -> Snapshot:
@@ -94,6 +95,9 @@ class Replica:
 
     leapt_at = -1
     """The latest version at which the evidence aged by more than a half-life in one step."""
+
+    period: float | None = None
+    """The length of the bandit's periods, in seconds."""
 
     def __init__(self, template: Template, snapshot: Snapshot, version: int, epoch: int) -> None:
         self.template, self.version, self.epoch = template, version, epoch
@@ -151,11 +155,22 @@ class Replica:
         feedback = named_feedback(self.model.roster, contexts, y, weights, arms)
         feedback.probabilities = np.array(list(chain(*probabilities)))
         feedback.slots = np.arange(len(owners)) - np.searchsorted(owners, owners)
+        if self.period:
+            feedback.periods = (times // self.period * self.period)[owners]
         return feedback
 
     def learn(self, feedback: Feedback) -> None:
         self._pools.clear()
         self.engine.learn(feedback)
+
+    def expect(self, tokens: list[Any], cohorts: Ints, y: Floats, weights: Floats) -> None:
+        """Count these outcomes provisionally, in place of any others, until the arms change."""
+        with self.engine.lock:
+            arms = np.array([self.model.roster.index.get(token, -1) for token in tokens], np.intp)
+            served = arms >= 0
+            posterior = self.model.exposed_stack("learn_early").by_period()
+            posterior.expect(arms[served], cohorts[served], y[served], weights[served])
+            self._pools.clear()
 
     @contextmanager
     def including(self, rows: Sequence[Logged]) -> Iterator[None]:
@@ -221,6 +236,7 @@ class Replica:
 
     def adopt(self, head: Row) -> bool:
         """Take the columns that the bandit's row has fixed, and say whether they were news."""
+        self.period = head.period
         if (stored := {name: getattr(head, name) for name in self._stored}) == self._stored:
             return False
         with self.engine.lock:
@@ -246,7 +262,8 @@ class Replica:
     def check(self) -> None:
         """Refuse a state that could not be served, aged, given the default reward or stored."""
         with self.engine.lock:
-            self.agent.min_probability = self.template.floor
+            if not isinstance(self.template.floor, Mapping):
+                self.agent.min_probability = self.template.floor
             self.template.check(self.model.learners())
             self.check_size()
 
@@ -332,7 +349,8 @@ class Replica:
         if reorder:  # masks are written against the code's order; then comes the order of arrival
             self.model.reorder([*self.template.order, *self._order])
         # Other code, with a lower floor, may have added more arms than this floor allows.
-        self.engine.floor = min(self.template.floor, 1 / max(len(self.model.arms), 1))
+        floor, even = self.template.floor, 1 / max(len(self.model.arms), 1)
+        self.engine.floor = floor if isinstance(floor, Mapping) else min(floor, even)
         self._pools.clear()
 
 

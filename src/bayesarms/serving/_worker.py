@@ -7,10 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 from bayesarms.core import Guard, checks
+from bayesarms.models import Model
 from bayesarms.serving import _decisions
 from bayesarms.serving._connection import Row
 from bayesarms.serving._contexts import Codec
 from bayesarms.serving._database import Database
+from bayesarms.serving._early import Early
 from bayesarms.serving._fitting import fit_code
 from bayesarms.serving._journal import Journal
 from bayesarms.serving._learning import Learning, SlowError
@@ -31,6 +33,7 @@ class Worker:
     """Requests decide from `replica`. In the background, a second copy learns and they swap."""
 
     replica: Replica
+    _early: Early | None = None
 
     def __init__(
         self,
@@ -53,8 +56,9 @@ class Worker:
         self._lock, self._forks = threading.Lock(), Guard.forks
         self._chore = Chore(self._sync_off_the_request_path, max(interval, 0.1))
 
-    def open(self, migrate: bool) -> None:
+    def open(self, migrate: bool, period: float | None, window: float | None) -> None:
         """Make the tables and the bandit if they are not there, and check that the code fits."""
+        self._check_exposed(self.template.model, period)
         prepare(self.journal.database)
         if self.journal.find() is None:
             self.journal.create(self.template.first(self.now()))
@@ -63,6 +67,7 @@ class Worker:
         # A clock that agrees with the database's overrules the one that happened to come first.
         if stored is None or abs(offset) <= MOST_SKEW < abs(stored):
             self.journal.settle("clock_offset", offset, stored)
+        self._check_exposed(self.template.model, head.period)
         while True:
             replica, changed = fit_code(self.learning, self.example, now, migrate)
             if not changed:
@@ -70,7 +75,13 @@ class Worker:
             snapshot = self.template.checked(replica.snapshot())
             migrate = not self.journal.save(snapshot, replica.version, replica.epoch, migrated=True)
         replica.check()
+        self._check_exposed(replica.model, period)
+        if period not in (None, head.period):
+            self.journal.settle("period", period, head.period)
+        replica.period = period or head.period
         replica.age(now)
+        if window and self.template.early:
+            self._early = Early(self.decisions, window)
         self.replica = replica
         if self._background:
             self._chore.start()
@@ -98,6 +109,8 @@ class Worker:
 
     def sync(self) -> None:
         with self._own_lock():
+            if self._early:
+                self._early.expire()
             while self._step():
                 pass
 
@@ -154,6 +167,11 @@ class Worker:
         self.codec.prune(before)
         return deleted
 
+    def _check_exposed(self, model: Model, period: float | None) -> None:
+        if period or self.template.early:
+            with model.guard.lock:
+                model.exposed_stack("period" if period else "learn_early")
+
     def _own_lock(self) -> threading.Lock:
         if self._forks != Guard.forks:  # the thread that held the lock did not come along
             self._lock, self._forks = threading.Lock(), Guard.forks
@@ -203,10 +221,12 @@ class Worker:
             replica = learning.catch_up(replica, head, now)
         replica.age(now)
         learning.save(replica, head, now, save)
+        more = due and (bool(wait or helps) if sealed is None else sealed == _decisions.BATCH)
+        if self._early and not (more and wait):
+            self._early.apply(replica, now)
         if self._background:
             replica.warm_up()
             self._spare = self.replica
         self.replica = replica
-        more = due and (bool(wait or helps) if sealed is None else sealed == _decisions.BATCH)
         self._synced_at = -math.inf if more or not seal else now
         return more

@@ -1,0 +1,61 @@
+"""Let decisions whose windows are open count provisionally, each among others of its age."""
+
+import math
+from itertools import chain
+
+import numpy as np
+
+from bayesarms.core.types import Floats
+from bayesarms.serving._decisions import Decisions
+from bayesarms.serving._replica import Replica
+from bayesarms.serving._rewards import read_slots
+
+RECOUNT = 1e-3
+"""The part of the window after which the open decisions are counted again."""
+
+MOST_PERIODS = 200
+
+_AGES = np.union1d(np.arange(1, 32) / 32, 2 ** -np.arange(5.5, 12, 0.5))
+"""Where cohorts meet, as parts of the window. The young change fastest, so theirs are narrow."""
+
+
+class Early:
+    """The open decisions as they were last counted: an entry for each slot of those alike."""
+
+    def __init__(self, decisions: Decisions, window: float) -> None:
+        self._decisions, self._window = decisions, window
+        self.expire()
+
+    def expire(self) -> None:
+        self._counted_at = -math.inf
+
+    def apply(self, replica: Replica, now: float) -> None:
+        """Give the counts to a copy that has caught up, and so holds none of these decisions."""
+        if not 0 <= now - self._counted_at < RECOUNT * self._window:
+            self._count(replica, now)
+        cohorts, counts, times, closing = self._cells.T
+        # Those that were about to close may since have been learned.
+        counts = counts * (1 - closing * (replica.version != self._version))
+        if half_life := replica.template.half_life:
+            counts = counts * 0.5 ** (np.maximum(now - times, 0) / half_life)
+        replica.expect(self._tokens, cohorts.astype(np.intp), self._outcomes, counts)
+
+    def _count(self, replica: Replica, now: float) -> None:
+        soon = now + RECOUNT * self._window
+        rows = self._decisions.unlearned(self._edges(now, replica.period).tolist(), soon)
+        tokens, _, outcomes = read_slots(rows, replica.template.reader)
+        cells = np.array([(r.cohort, r.size, r.time, r.closing) for r in rows], float).reshape(
+            -1, 4
+        )
+        cells[:, 0] = np.unique(cells[:, 0], return_inverse=True)[1]
+        self._cells = cells.repeat([len(slate) for slate in tokens], axis=0)
+        self._tokens, self._outcomes = list(chain(*tokens)), np.array(list(chain(*outcomes)), float)
+        self._counted_at, self._version = now, replica.version
+
+    def _edges(self, now: float, period: float | None) -> Floats:
+        """The times at which one cohort ends and the next begins. So does each period."""
+        edges = now - self._window * _AGES
+        if period is None:
+            return np.sort(edges)
+        step = period * math.ceil(self._window / period / MOST_PERIODS)
+        return np.union1d(edges, np.arange(now // step * step, now - self._window, -step))

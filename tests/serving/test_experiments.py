@@ -1,0 +1,168 @@
+"""Periods, early learning and verdicts in a durable agent."""
+
+import asyncio
+from datetime import timedelta
+
+import numpy as np
+import pytest
+
+from bayesarms import Agent, Arm, BetaBernoulli, GammaPoisson, ThompsonSampling, ZeroInflated
+from bayesarms.serving import AsyncDurableAgent
+from tests.serving.helpers import WINDOW, assert_same, beta, eventually, linear
+
+HOUR = timedelta(hours=1)
+
+
+def serve(live, arm, wins, trials, y=1):
+    decisions = live.decide(n=trials, available=[arm])
+    for decision in decisions[:wins]:
+        live.reward(decision.id, y)
+    return decisions[wins:]
+
+
+def drift(live, clock, gap=3600):
+    """Two equal arms, at 10% and then at 50%, when A has most of the traffic."""
+    serve(live, "A", 4, 40), serve(live, "B", 16, 160)
+    clock.now += gap
+    serve(live, "A", 50, 100), serve(live, "B", 10, 20)
+
+
+def observations(live):
+    return live.summary().observations.tolist()
+
+
+def test_periods_are_those_of_the_decisions_for_every_worker(start, clock):
+    live, plain = start(beta("AB"), period=HOUR, reward_window=2 * HOUR), beta("AB")
+    drift(live, clock)
+    clock.now += 3 * 3600
+    plain.update_counts(list("ABAB"), [4, 16, 50, 10], [40, 160, 100, 20], period=[1, 1, 2, 2])
+    forgetful = start(beta("AB"))  # it learns first, and was given no period
+    for each in (forgetful, live, live.snapshot(), start(beta("AB"), period=HOUR)):
+        assert_same(each, plain)
+    assert plain.summary().p_best == pytest.approx([0.5, 0.5], abs=0.05)
+
+
+def test_a_retired_arm_keeps_its_periods_and_its_floor(start, clock):
+    live = start(beta("AB", min_probability={"A": 0.9}), period=HOUR)
+    drift(live, clock)
+    live.remove_arm("A")
+    clock.now += 3600
+    live.prune(timedelta(0))
+    other = start(beta("AB", min_probability={"A": 0.9}))
+    assert other.decide()[0].probabilities == (1,)
+    other.add_arm(Arm("A", learner=BetaBernoulli()))
+    assert other.summary().p_best == pytest.approx([0.5, 0.5], abs=0.05)
+    assert sum(d.tokens == ("A",) for d in other.decide(n=200)) > 170
+
+
+def test_open_decisions_are_compared_only_with_those_of_their_age(start, clock):
+    live = start(beta("AB"), learn_early=True)
+    serve(live, "A", 50, 100), serve(live, "B", 10, 20)
+    clock.now += WINDOW / 2
+    serve(live, "A", 4, 40), serve(live, "B", 16, 160)
+    summary = live.summary()
+    assert summary.p_best == pytest.approx([0.5, 0.5], abs=0.07)
+    assert summary.mean == pytest.approx([0.5, 0.5], abs=0.03)  # as in the oldest cohort
+    assert not live.snapshot().summary().observations.any()
+
+
+def test_open_decisions_keep_to_periods(start, clock):
+    live = start(beta("AB"), learn_early=True, period=HOUR, reward_window=100 * HOUR)
+    clock.now = 3600 * 470_000 - 1
+    drift(live, clock, gap=2)
+    clock.now += 50 * 3600 + 600
+    assert live.summary().p_best == pytest.approx([0.5, 0.5], abs=0.07)
+
+
+@pytest.mark.parametrize("learner", [BetaBernoulli, GammaPoisson, ZeroInflated])
+@pytest.mark.parametrize("half_life", [None, timedelta(seconds=WINDOW)])
+def test_each_decision_counts_once_at_every_moment(start, clock, learner, half_life):
+    agent = Agent([Arm(token, learner=learner()) for token in "AB"], ThompsonSampling())
+    early, waiting = (start(agent, learn_early=on, half_life=half_life) for on in (True, False))
+    times = []
+    for _ in range(6):
+        for arm in "AB":
+            serve(early, arm, 2, 10)
+        times.append(clock.now)
+        clock.now += 0.4 * WINDOW
+        ages = (clock.now - np.array(times)) / WINDOW
+        assert observations(early) == pytest.approx(
+            [10 * (0.5 if half_life else 1) ** ages @ np.ones(len(ages))] * 2
+        )
+    clock.now += WINDOW
+    assert_same(early, waiting)
+
+
+def test_a_decision_that_closes_between_counts_is_not_counted_twice(start, clock):
+    live = start(beta("AB"), learn_early=True, sync_interval=timedelta(0))
+    serve(live, "A", 3, 10)
+    clock.now += WINDOW - 0.01
+    for _ in range(2):
+        assert live.arms[0].learner.alpha_ == pytest.approx(4)
+        clock.now += 0.02
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_early_conversions_move_the_traffic_with_no_call_to_sync(start, clock, background):
+    options = {"background": background, "sync_interval": timedelta(0)}
+    live = start(beta("ABC"), learn_early=True, **options)
+    serve(live, "A", 0, 50), serve(live, "B", 30, 50), serve(live, "C", 40, 50)
+    live.remove_arm("C")
+    clock.now += 1
+    eventually(lambda: live.arms[1].learner.alpha_ > 20)
+    assert {decision.tokens for decision in live.decide(n=50)} == {("B",)}
+
+
+def test_slates_count_early_by_the_slots_seen(start):
+    live = start(learn_early=True)
+    (decision,) = live.decide(top_k=3)
+    live.add_reward(decision.id, 1, slot=1)
+    live.mark_seen(decision.id, 1)
+    assert sum(observations(live)) == 2
+
+
+@pytest.mark.parametrize("option", [{"period": HOUR}, {"learn_early": True}])
+def test_other_learners_are_refused(start, option):
+    with pytest.raises(ValueError, match=f"{next(iter(option))} needs arms"):
+        start(linear(), **option)
+    with pytest.raises(ValueError, match="others' learner"):
+        start(**option).add_arm(Arm("D", learner=GammaPoisson()))
+
+
+def test_learning_early_needs_a_window(start):
+    with pytest.raises(ValueError, match="reward_window"):
+        start(learn_early=True, reward_window=None)
+
+
+def test_compare_reads_closed_windows_only(start, clock, url):
+    live = start(beta("AB", min_probability=0.5), learn_early=True)
+    for decision in live.decide(n=300):
+        live.reward(decision.id, decision.tokens == ("B",) or decision.id[-1] in "0123")
+    with pytest.raises(ValueError, match="no decision's window has closed"):
+        live.compare(control="A")
+    clock.now += WINDOW
+    serve(live, "A", 20, 20)
+    result = live.compare(control="A")
+    assert (result.winner, result.observations.sum()) == ("B", 300)
+
+    async def awaited():
+        async with AsyncDurableAgent(beta("AB"), url, clock=clock, period=HOUR) as other:
+            return await other.compare(control="A")
+
+    assert asyncio.run(awaited()).lift == pytest.approx(result.lift)
+
+
+def test_compare_holds_when_the_split_and_the_rates_move_within_a_period(start, clock):
+    live = start(beta("AB"), period=24 * HOUR)
+    serve(live, "A", 9, 180), serve(live, "B", 1, 20)
+    serve(live, "A", 10, 20), serve(live, "B", 90, 180)
+    clock.now += WINDOW
+    assert live.compare(control="A").lift == pytest.approx([0, 0])
+
+
+def test_compare_refuses_what_the_log_cannot_judge(start):
+    with pytest.raises(ValueError, match="chooses by context"):
+        start(linear()).compare(control="A")
+    priced = Agent([Arm("A", lambda y: 2 * y, BetaBernoulli())], ThompsonSampling())
+    with pytest.raises(ValueError, match="reward functions"):
+        start(priced, name="priced").compare(control="A")
