@@ -52,7 +52,7 @@ def number(label: Any) -> float:
         with suppress(ValueError):
             time = datetime.fromisoformat(str(label))
             return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
-    if isinstance(label, Real | Decimal | np.bool_):
+    if isinstance(label, Real | Decimal | np.bool_) and not isinstance(label, np.timedelta64):
         return checks.number("period", label)
     hash(label)  # a dict or a set is no label
     if isinstance(label, tuple | frozenset):
