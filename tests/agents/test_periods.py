@@ -19,6 +19,8 @@ from bayesarms import (
     GammaPoisson,
     NormalRegressor,
     ThompsonSampling,
+    ThompsonUCB,
+    UpperConfidenceBound,
     ZeroInflated,
     load,
 )
@@ -89,6 +91,31 @@ def test_equal_arms_under_a_trend_seldom_get_a_sure_winner():
             agent.update_counts(range(3), rng.binomial(shown, rate), shown, period=day)
         sure += agent.summary().p_best.max() > 0.95
     assert sure <= 7
+
+
+@pytest.mark.parametrize("policy", [ThompsonUCB, UCB1, UpperConfidenceBound])
+def test_a_policy_that_gives_one_arm_a_whole_period_still_learns(policy):
+    rng, rates, lost = np.random.default_rng(0), np.array([0.1, 0.1, 0.2]), 0
+    agent = new(tokens=range(3), policy=policy)
+    for day in range(30):
+        shown = 30 * np.bincount(agent.pull(100), minlength=3)
+        agent.update_counts(range(3), rng.binomial(shown, rates), shown, period=day)
+        lost += shown[:2].sum()
+    assert lost < 0.15 * 90_000
+
+
+def test_the_leader_by_reward_keeps_a_third_with_exact_probabilities():
+    arms = [
+        Arm("cheap", lambda y: y, BetaBernoulli()),
+        Arm("dear", lambda y: 9 * y, BetaBernoulli()),
+    ]
+    agent = Agent(arms, UCB1(), 0, min_probability=0.1)
+    agent.update_counts(["cheap", "dear"], [500, 100], 1000, period=1)
+    agent.add_arm(Arm("new", learner=BetaBernoulli()))
+    expected = [0.1, 0.1 + 0.7 / 3, 0.1 + 1.4 / 3]
+    assert agent.action_probabilities()[0] == pytest.approx(expected)
+    served = [decision.probabilities[0] for decision in agent.decide(2000)]
+    assert np.mean(np.reciprocal(served)) == pytest.approx(3, abs=0.2)
 
 
 @families

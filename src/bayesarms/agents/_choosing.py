@@ -25,6 +25,10 @@ View = CandidateView[Any]
 BySlot = Callable[[int], Floats]
 """Gives each candidate's probability of being in a slot, of shape (candidates, 1 or rows)."""
 
+ANCHOR = 1 / 3
+"""An arm that is alone in its period teaches nothing. So with periods, the surest leader gets
+this much of the traffic that a policy would otherwise give to one arm."""
+
 
 class Chooser:
     """Runs a policy over a request, a few rows at a time so that memory stays bounded.
@@ -44,6 +48,9 @@ class Chooser:
     ) -> None:
         self.policy, self.source, self.floor, self.rng = policy, source, floor, rng
         self.request, self.rows, self.top_k = request, request.contexts.rows, request.top_k
+        self.anchored = (
+            getattr(policy, "concentrates", False) and (self.top_k or 1) == 1 and source.by_period
+        )
 
     def choose(self) -> Ints:
         """A slate for each row."""
@@ -118,7 +125,7 @@ class Chooser:
 
     def _serve(self, view: View, positions: Ints) -> Ints:
         """Replace as many slates by random ones as the floor needs, in place, and index them."""
-        if self.floor:
+        if self.floor or self.anchored:
             floors = np.broadcast_to(self._floors(view), (len(view), len(positions)))
             first = (floors.cumsum(axis=0) <= self.rng.random(len(positions))).sum(axis=0)
             rows = np.flatnonzero(first < len(view))
@@ -128,7 +135,7 @@ class Chooser:
         return view.indices(positions)
 
     def _with_floor(self, view: View, table: Floats, slot: int) -> Floats:
-        if not self.floor:
+        if not (self.floor or self.anchored):
             return table
         floors = self._floors(view)
         share = floors.sum(axis=0)
@@ -137,6 +144,13 @@ class Chooser:
 
     def _floors(self, view: View) -> Floats:
         """Each candidate's probability of heading a random slate: (candidates, 1 or rows)."""
+        floors = self._given_floors(view)
+        if not self.anchored:
+            return floors
+        leads = np.arange(len(view))[:, None] == view.quantiles(0.025).argmax(axis=0)
+        return np.asarray(floors + leads * ANCHOR * (1 - floors.sum(axis=0)))
+
+    def _given_floors(self, view: View) -> Floats:
         if isinstance(self.floor, Mapping):
             index, floors = view.roster.index, np.zeros(len(view.roster.arms))
             for token in self.floor.keys() & index.keys():

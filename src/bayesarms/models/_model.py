@@ -38,6 +38,11 @@ class Source(ABC):
         """Check the outcomes, then learn each with its weight times its importance."""
         raise NotImplementedError
 
+    @property
+    def by_period(self) -> bool:
+        """Whether the arms are compared only within periods or cohorts."""
+        return False
+
     def cost(self, contexts: Contexts, arms: int) -> int:
         """How many numbers it takes to draw once for one row and so many arms."""
         return arms

@@ -107,6 +107,13 @@ class SeparateModel(Model):
     def independent(self) -> bool:
         return all(stack.posterior.independent for stack in self._groups().stacks or ())
 
+    @property
+    def by_period(self) -> bool:
+        learners = (groups := self._groups()).learners
+        if len(learners) != 1 or learners[0][0].reads_features:
+            return False
+        return isinstance(groups.gather(self.features)[0].posterior, ByPeriod)
+
     def add(self, arm: Arm[Any], features: Any = None) -> None:
         self._check_new(arm)
         token = arm.action_token

@@ -34,7 +34,7 @@ class BayesianUCB(CheckedPolicy):
 
     _checks: ClassVar = {"c": partial(checks.number, low=0)}
 
-    anonymous = True
+    anonymous = concentrates = True
 
     def scores(self, samples: Floats, arms: ArmView[Any], rng: np.random.Generator) -> Floats:
         return self._bounds(arms)

@@ -43,7 +43,7 @@ class EpsilonGreedy(CheckedPolicy):
         "initial_value": checks.optional(checks.number),
     }
 
-    anonymous = True
+    anonymous = concentrates = True
 
     def scores(self, samples: Floats, arms: ArmView[Any], rng: np.random.Generator) -> Floats:
         scores = self._values(samples, arms)

@@ -36,7 +36,7 @@ class InformationDirectedSampling(CheckedPolicy):
 
     _checks: ClassVar = {"samples": partial(checks.integer, least=2)}
 
-    anonymous = True
+    anonymous = concentrates = True
 
     def scores(self, samples: Floats, arms: ArmView[Any], rng: np.random.Generator) -> Floats:
         scores = samples.mean(axis=2)

@@ -40,7 +40,7 @@ class ThompsonUCB(CheckedPolicy):
 
     _checks: ClassVar = {"samples": checks.integer}
 
-    anonymous = True
+    anonymous = concentrates = True
 
     def scores(self, samples: Floats, arms: ArmView[Any], rng: np.random.Generator) -> Floats:
         shortfall = samples.max(axis=0).sum(axis=1) / samples.shape[2] - arms.means

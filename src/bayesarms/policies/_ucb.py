@@ -50,7 +50,7 @@ class UpperConfidenceBound(CheckedPolicy):
         "samples": checks.optional(checks.integer),
     }
 
-    anonymous = True
+    anonymous = concentrates = True
 
     @classmethod
     def kaufmann(cls, horizon: int | None = None, c: float = 0) -> Self:
