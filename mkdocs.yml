@@ -60,6 +60,8 @@ nav:
       - Simulation: simulation.md
       - Decisions: decisions.md
       - Stopping: stopping.md
+      - From plan to verdict: experiments.md
+      - Drift and delay: drift.md
       - Off-policy evaluation: off-policy.md
   - Serving:
       - Saving: saving.md

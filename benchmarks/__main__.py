@@ -24,9 +24,10 @@ SECTIONS = [
     "revenue",
     "priors",
     "calibration",
+    "experiments",
     "serving",
 ]
-NEED_DATA = {"regret", "contextual", "auto", "priors"}
+NEED_DATA = {"regret", "contextual", "auto", "priors", "experiments"}
 PACKAGES = [
     "numpy",
     "scipy",

@@ -36,7 +36,9 @@ LIFTS = np.array([0, 0, 0, 0.05, 0.15])
 
 
 def percent(events: Any) -> str:
-    return mean_error(100 * np.asarray(events, dtype=float)).replace(" ±", "% ±")
+    values = 100 * np.asarray(events, dtype=float)
+    places = 2 if len(values) > 2000 else 1
+    return f"{values.mean():.{places}f}% ± {values.std(ddof=1) / len(values) ** 0.5:.{places}f}"
 
 
 def new_agent(arms: int, policy: Any, seed: int, learner: Any = BetaBernoulli, **more: Any) -> Any:
@@ -284,10 +286,10 @@ def upworthy(data: Path) -> str:
     )
 
 
-def run(data: Path | None) -> str:
+def run(data: Path) -> str:
     setting = (
         f"Simulated tests have {VISITORS:,} visitors a day for {DAYS} days, with a new split and "
         "a look each day."
     )
-    parts = [setting, drift(), errors(), verdicts(), plans(), delays(), costs()]
-    return "\n\n".join([*parts, upworthy(data)] if data else parts)
+    parts = ["## Experiments", setting, drift(), errors(), verdicts(), plans(), delays(), costs()]
+    return "\n\n".join([*parts, upworthy(data)])
