@@ -268,7 +268,9 @@ def test_too_many_periods_at_once_are_refused_whole():
     agent = new(tokens=range(2000))
     with pytest.raises(ValueError, match="over the limit"):
         agent.update(np.ones(2000), arm=np.arange(2000), period=np.arange(2000))
-    assert not agent.summary().observations.any()
+    assert agent.arm(0).learner.alpha_ == 1
+    with pytest.raises(ValueError, match="at most 5,000 arms"):
+        new(tokens=range(5001)).update(1, arm=0, period=1)
 
 
 def test_other_learners_and_agents_refuse_a_period():

@@ -129,6 +129,14 @@ def test_other_learners_are_refused(start, option):
         start(**option).add_arm(Arm("D", learner=GammaPoisson()))
 
 
+def test_an_arm_of_another_kind_from_another_worker_stops_only_early_learning(start, caplog):
+    live = start(learn_early=True)
+    serve(live, "A", 1, 5)
+    start().add_arm(Arm("D", learner=GammaPoisson()))
+    assert observations(live) == [0] * 4
+    assert "Open decisions do not count" in caplog.text
+
+
 def test_learning_early_needs_a_window(start):
     with pytest.raises(ValueError, match="reward_window"):
         start(learn_early=True, reward_window=None)

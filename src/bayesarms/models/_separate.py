@@ -245,6 +245,8 @@ class SeparateModel(Model):
         return model
 
     def exposed_stack(self, option: str = "period") -> Stack:
+        if len(self.arms) > ByPeriod.most_arms:
+            raise ValueError(f"{option} takes at most {ByPeriod.most_arms:,} arms")
         learners = self._groups().learners
         if len(learners) == 1 and not learners[0][0].reads_features:
             (stack,) = self._groups().gather(self.features)

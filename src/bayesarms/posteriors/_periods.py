@@ -45,6 +45,8 @@ class ByPeriod(Posterior):
     parts, 2). It and `periods` are replaced, never changed.
     """
 
+    most_arms = MOST_CELLS // (2 * MOST_KEPT)
+
     def __init__(self, plain: Exposed) -> None:
         self.plain, self.independent = plain, plain.independent
         self.periods, self.table = np.array([NO_PERIOD]), plain.exposure()[:, None]

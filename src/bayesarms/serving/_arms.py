@@ -12,6 +12,7 @@ from bayesarms.core import Arm, Request, unknown_arm
 from bayesarms.learners import stackable_of
 from bayesarms.models import SeparateModel, SharedModel
 from bayesarms.policies import ThompsonSampling
+from bayesarms.posteriors import ByPeriod
 from bayesarms.serving._replica import Replica
 from bayesarms.serving._text import plain_tokens
 from bayesarms.storage import NotLentError, dump, is_builtin, parameters
@@ -44,6 +45,8 @@ def addition(replica: Replica, arm: Arm[Any], features: Any, example: Any) -> di
         learner = replica.learner_of(token) if token in replica.retired else stackable_of(arm)
         if learner.stack_key() != model.learners()[0].stack_key():
             raise ValueError(f"With period or learn_early, arm {token!r} needs the others' learner")
+        if arms > ByPeriod.most_arms:
+            raise ValueError(f"period and learn_early take at most {ByPeriod.most_arms:,} arms")
     return change
 
 

@@ -5,10 +5,12 @@ from itertools import chain
 
 import numpy as np
 
+from bayesarms.core import checks
 from bayesarms.core.types import Floats
 from bayesarms.serving._decisions import Decisions
 from bayesarms.serving._replica import Replica
 from bayesarms.serving._rewards import read_slots
+from bayesarms.serving._threads import logger
 
 RECOUNT = 1e-3
 """The part of the window after which the open decisions are counted again."""
@@ -38,7 +40,11 @@ class Early:
         counts = counts * (1 - closing * (replica.version != self._version))
         if half_life := replica.template.half_life:
             counts = counts * 0.5 ** (np.maximum(now - times, 0) / half_life)
-        replica.expect(self._tokens, cohorts.astype(np.intp), self._outcomes, counts)
+        try:
+            replica.expect(self._tokens, cohorts.astype(np.intp), self._outcomes, counts)
+        except ValueError as error:  # a worker with other code has added an arm of another kind
+            if self._counted_at == now:
+                logger.warning("Open decisions do not count: %s", error)
 
     def _count(self, replica: Replica, now: float) -> None:
         soon = now + RECOUNT * self._window
@@ -49,7 +55,8 @@ class Early:
         )
         cells[:, 0] = np.unique(cells[:, 0], return_inverse=True)[1]
         self._cells = cells.repeat([len(slate) for slate in tokens], axis=0)
-        self._tokens, self._outcomes = list(chain(*tokens)), np.array(list(chain(*outcomes)), float)
+        self._tokens = list(chain(*tokens))
+        self._outcomes = checks.floats(checks.array(list(chain(*outcomes))))
         self._counted_at, self._version = now, replica.version
 
     def _edges(self, now: float, period: float | None) -> Floats:
