@@ -213,3 +213,10 @@ def test_stopping_is_calibrated_under_the_right_prior_however_often_it_is_checke
     assert np.mean(lost) <= max_loss
     assert np.mean(lost) == pytest.approx(np.mean(expected), abs=4 * stats.sem(lost))
     support.assert_shares(covered, [True, False], [0.95, 0.05])
+
+
+def test_no_arm_is_shown_as_certain():
+    agent = Agent([Arm(token, learner=BetaBernoulli()) for token in "AB"], ThompsonSampling())
+    agent.update_counts(["A", "B"], [10, 900], 1000)
+    assert ">99.9%" in repr(agent.summary())
+    assert agent.summary().plot().axes[0].get_yticklabels()[1].get_text() == "B (>99%)"

@@ -72,7 +72,7 @@ class BaseAgent(Generic[Token]):
         self._engine.seed(seed)
 
     @property
-    def min_probability(self) -> Floor:
+    def min_probability(self) -> Any:
         """The least probability of each available arm, or a dict of them. It can be assigned."""
         floor, arms = self._engine.floor, self._engine.model.arms
         return {t: floor[t] for t in floor if t in arms} if isinstance(floor, Mapping) else floor

@@ -93,7 +93,7 @@ class Summary(Generic[Token]):
             A matplotlib figure. It needs the `plot` extra.
         """
         shown = _leaders(self.mean, MOST_PLOTTED)
-        labels = [f"{self.tokens[i]} ({self.p_best[i]:.0%})" for i in shown]
+        labels = [f"{self.tokens[i]} ({_percent(self.p_best[i], 0)})" for i in shown]
         return plot_posteriors(labels, best_arm.LEVELS, self._quantiles)
 
     def __repr__(self) -> str:
@@ -108,7 +108,7 @@ class Summary(Generic[Token]):
                 str(self.tokens[i]),
                 f"{self.observations[i]:,.{int(self.observations[i] < 100)}f}".removesuffix(".0"),
                 *display.interval_as_text(self.mean[i], self.lower[i], self.upper[i]),
-                f"{self.p_best[i]:.1%}",
+                _percent(self.p_best[i], 1),
                 display.number_as_text(self.expected_loss[i]),
             ]
             for i in _leaders(self.mean, MOST_PRINTED)
@@ -166,6 +166,12 @@ def _warn_of_equal_outcomes(model: Model) -> None:
             "mostly 0, such as revenue, use ZeroInflated",
             stacklevel=5,
         )
+
+
+def _percent(probability: float, decimals: int) -> str:
+    """No evidence makes anything certain, so it never rounds up to 100%."""
+    most = 1 - 10.0 ** -(decimals + 2)
+    return f">{most:.{decimals}%}" if probability > most else f"{probability:.{decimals}%}"
 
 
 def _leaders(mean: Floats, count: int) -> list[int]:
