@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bayesarms.core import Columns, Contexts
 from bayesarms.core.types import Bools, Floats, Ints, Seed
@@ -103,13 +102,6 @@ class AutoLearner(RegressorMixin, StackedLearner):
         with seat_of(self).locked():
             common = self._fitted()[1]
             return len(common.kinds) - common.design.items
-
-    @property
-    def feature_names_in_(self) -> NDArray[Any]:
-        """Their names, if it has seen a frame."""
-        if (columns := self._columns()) is None or columns.names is None:
-            raise AttributeError(f"This {type(self).__name__} has not seen a frame")
-        return np.fromiter(columns.names, dtype=object)
 
     def stack_key(self) -> Key:
         return ("AutoLearner",)

@@ -5,6 +5,7 @@ from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bayesarms.core import (
     Columns,
@@ -37,6 +38,13 @@ class StackedLearner(Stackable, BaseEstimator):
 
     random_state: Seed
     _rng: np.random.Generator | None = None
+
+    @property
+    def feature_names_in_(self) -> NDArray[Any]:
+        """The names of the features that it has seen, if they came in a frame."""
+        if (columns := self._columns()) is None or columns.names is None:
+            raise AttributeError(f"This {type(self).__name__} has not seen a frame")
+        return np.fromiter(columns.names, dtype=object)
 
     def fit(self, X: Table, y: Outcomes, sample_weight: Numbers | None = None) -> Self:
         """Forget all evidence, then learn these rows as `partial_fit` does.

@@ -73,13 +73,6 @@ class Regressor(RegressorMixin, StackedLearner):
             raise AttributeError(f"This {type(self).__name__} has not seen any features yet")
         return columns.width
 
-    @property
-    def feature_names_in_(self) -> NDArray[Any]:
-        """Their names, if they came in a frame."""
-        if (columns := self._columns()) is None or columns.names is None:
-            raise AttributeError(f"This {type(self).__name__} has not seen a frame")
-        return np.fromiter(columns.names, dtype=object)
-
     def stack_key(self) -> Key:
         if self.covariance not in ("full", "diagonal"):
             raise ValueError(f"covariance must be 'full' or 'diagonal', got {self.covariance!r}")

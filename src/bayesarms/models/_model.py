@@ -163,10 +163,10 @@ class Model(Source):
             if mine and theirs and not mine.fits(theirs):
                 raise ValueError(f"Evidence about {theirs} does not fit an agent with {mine}")
             undo.call(setattr, self, name, mine)
-            setattr(self, name, richest(mine, theirs))
+            setattr(self, name, best_known(mine, theirs))
 
 
-def richest(first: Columns | None, second: Columns | None) -> Columns | None:
+def best_known(first: Columns | None, second: Columns | None) -> Columns | None:
     """Of two accounts of the same columns, the first, unless only the second has their names."""
     return second if first is None or (second and second.names and not first.names) else first
 

@@ -33,7 +33,7 @@ from bayesarms.learners import (
     stackable_of,
     without_evidence,
 )
-from bayesarms.models._model import Model, Parts, Tallies, check_transformer, richest
+from bayesarms.models._model import Model, Parts, Tallies, best_known, check_transformer
 from bayesarms.models._priors import FittedPrior, fit_priors
 from bayesarms.posteriors import ByPeriod, Exposed
 
@@ -64,7 +64,7 @@ class Groups:
         self.need_table = any(isinstance(first, AutoLearner) for first, *_ in self.learners)
         self.seen: Columns | None = None
         for seat in map(seat_of, learners):
-            self.seen = richest(self.seen, seat.learned_columns())
+            self.seen = best_known(self.seen, seat.learned_columns())
 
     def gather(self, features: Columns | None) -> list[Stack]:
         if self.stacks is None or features != self.features:
@@ -157,7 +157,7 @@ class SeparateModel(Model):
 
     def read(self, X: Any) -> Contexts:
         groups = self._groups()
-        expected = richest(self.features, groups.seen)
+        expected = best_known(self.features, groups.seen)
         if self.transformer is None:
             if groups.need_table and not groups.need_numbers:
                 return read_table(X, expected)
@@ -209,8 +209,8 @@ class SeparateModel(Model):
         for group, rows, at, y in batches:
             if len(batches) > 1 and isinstance(groups.learners[group][0], Adapter):
                 stacks[group].checkpoint(undo, np.unique(rows))  # a later group may yet fail
-            share = None if importance is None else importance[at]
-            stacks[group].update(undo, rows, contexts.take(at), y, feedback.weights[at], share)
+            emphasis = None if importance is None else importance[at]
+            stacks[group].update(undo, rows, contexts.take(at), y, feedback.weights[at], emphasis)
 
     def decay(self, undo: Undo, factor: float) -> None:
         for stack in self._stacks_with_evidence():
@@ -264,14 +264,14 @@ class SeparateModel(Model):
         """Refuse a learner that is made for other features, and say what is then known of them."""
         if self._not_numbers and _needs_numbers(learner):
             raise ValueError(self._not_numbers)
-        own, known = _made_for(learner), richest(self.features, self._implied)
+        own, known = _made_for(learner), best_known(self.features, self._implied)
         if own and known and not own.fits(known):  # the arm that implied them may be gone
             known = self.features
             for other in self.learners():
-                known = richest(known, _made_for(other))
+                known = best_known(known, _made_for(other))
         if evidence := seat_of(learner).learned():
             check_evidence(evidence, learner, known)
-        if columns := richest(known, own):
+        if columns := best_known(known, own):
             learner.check_columns(columns, alike)
         return columns
 
@@ -289,7 +289,7 @@ class SeparateModel(Model):
 
     def _known_features(self) -> Columns | None:
         groups = self._groups()
-        return richest(self.features, groups.seen) or groups.features
+        return best_known(self.features, groups.seen) or groups.features
 
     def _stacks_with_evidence(self, features: Columns | None = None) -> list[Stack]:
         """Every stack that may hold some. A regressor cannot be stacked before any X."""

@@ -65,7 +65,7 @@ class SharedModel(Model):
         )
         if self.has_layout:
             self.featurizer = copy(featurizer) if self.featurizer._in_agent else featurizer
-            self.transformer, layout = self.featurizer.transformer, self._continued(layout)
+            self.transformer, layout = self.featurizer.transformer, self._existing_layout_or(layout)
         self.layout = layout
         self._tallies: Floats = np.zeros((0, 2))
         for arm in arms:
@@ -185,10 +185,10 @@ class SharedModel(Model):
         np.add.at(self.arm_tallies, numbers, np.column_stack([weights, weights * y]))
         for rows in self._blocks(feedback.contexts):
             stack, pairs = self.pairs(feedback.contexts.take(rows), arms[rows])
-            share = None if importance is None else importance[rows]
+            emphasis = None if importance is None else importance[rows]
             # The first block's checkpoint has the whole of a full covariance, so one is enough.
             steps = undo if rows[0] == 0 else Undo()
-            stack.update(steps, np.zeros_like(rows), pairs, y[rows], weights[rows], share)
+            stack.update(steps, np.zeros_like(rows), pairs, y[rows], weights[rows], emphasis)
 
     def decay(self, undo: Undo, factor: float) -> None:
         undo.keep(self._tallies, ALL)
@@ -274,7 +274,7 @@ class SharedModel(Model):
         whole = len(numbers) == len(table) and (numbers == self.roster.indices).all()
         return table if whole else table.take(numbers, axis=0)
 
-    def _continued(self, layout: Layout) -> Layout:
+    def _existing_layout_or(self, layout: Layout) -> Layout:
         """The layout that the learner's weights already have, if any, or else this new one."""
         seat = seat_of(self._stackable)
         shared: Layout | None = seat.layout
