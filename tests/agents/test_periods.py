@@ -281,3 +281,17 @@ def test_other_learners_and_agents_refuse_a_period():
     for kind in ("contextual", "shared"):
         with pytest.raises(ValueError, match="period needs"):
             make_agent(kind, range(2)).update([[1.0]], [1], arm=0, period=1)
+
+
+@pytest.mark.parametrize("kind", [tuple, iter, lambda days: dict(enumerate(days)).values()])
+def test_a_column_of_periods_is_never_taken_for_one_label(kind):
+    with pytest.raises((TypeError, ValueError), match="pass a list"):
+        new().update([1, 0, 1, 0], arm=list("ABAB"), period=kind([1, 1, 2, 2]))
+
+
+@pytest.mark.parametrize("day", [pd.Timedelta(days=1), np.timedelta64(24, "h")])
+def test_a_duration_is_one_period_however_it_is_written(day):
+    agent = new()
+    agent.update_counts("A", 30, 1000, period=datetime.timedelta(days=1))
+    agent.update_counts(["B"], [90], 1000, period=pd.Series([day]))
+    assert agent.summary().p_best[1] > 0.999

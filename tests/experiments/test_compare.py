@@ -211,3 +211,8 @@ def test_a_starved_control_is_named():
 def test_bad_input_is_named(changes, message):
     with pytest.raises(ValueError, match=message):
         compare(**{"arm": ["A", "B"], "reward": [1, 2], "trials": 10, "control": "A"} | changes)
+
+
+def test_an_iterator_of_periods_is_never_taken_for_one_label():
+    with pytest.raises(TypeError, match="pass a list"):
+        compare(arm=list("ABAB"), reward=[1, 0, 1, 0], period=map(str, "1122"), control="A")

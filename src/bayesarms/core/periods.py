@@ -2,8 +2,9 @@
 
 import hashlib
 import re
+from collections.abc import Iterator, MappingView
 from contextlib import suppress
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -36,9 +37,19 @@ def read(period: Any, rows: Ints) -> Floats:
     if checks.is_column(period):
         labels, places = distinct("period", period, rows)
         return np.array([number(label) for label in labels])[places]
-    if _is_missing(label := period[()] if isinstance(period, np.ndarray) else period):
-        raise ValueError(f"period is missing: it is {period!r}")
-    return np.full(len(rows), number(label))
+    # A label such as (year, month, day) has up to three parts.
+    if isinstance(period, tuple) and len(period) == rows.max(initial=-1) + 1 > 3:
+        raise ValueError("period is a tuple, which is one label. For one a row, pass a list")
+    return np.full(len(rows), number(single("period", period)))
+
+
+def single(name: str, value: Any) -> Any:
+    """The one label of all the rows."""
+    if isinstance(value, Iterator | MappingView):
+        raise TypeError(f"{name} is a {type(value).__name__}. For one label a row, pass a list")
+    if _is_missing(label := value[()] if isinstance(value, np.ndarray) else value):
+        raise ValueError(f"{name} is missing: it is {value!r}")
+    return label
 
 
 def number(label: Any) -> float:
@@ -48,11 +59,13 @@ def number(label: Any) -> float:
     """
     if isinstance(label, np.datetime64):
         return float((label - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
+    if isinstance(label, timedelta | np.timedelta64):
+        return float(np.timedelta64(label) / np.timedelta64(1, "s"))
     if isinstance(label, date | str):
         with suppress(ValueError):
             time = datetime.fromisoformat(str(label))
             return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
-    if isinstance(label, Real | Decimal | np.bool_) and not isinstance(label, np.timedelta64):
+    if isinstance(label, Real | Decimal | np.bool_):
         return checks.number("period", label)
     hash(label)  # a dict or a set is no label
     if isinstance(label, tuple | frozenset):

@@ -145,7 +145,8 @@ def _check_successes(name: str, successes: Floats, trials: Floats, rows: Ints) -
 def _labels(name: str, values: Any, rows: Ints, size: int) -> tuple[list[Any], Ints]:
     """The distinct labels of these rows, in order, and the place of each row's label."""
     if not checks.is_column(values) and not isinstance(values, tuple):
-        return [values], np.zeros(len(rows), dtype=np.intp)
+        label = None if values is None else periods.single(name, values)
+        return [label], np.zeros(len(rows), dtype=np.intp)
     checks.same_length(size, "reward", **{name: len(values)})
     return periods.distinct(name, values, rows)
 
