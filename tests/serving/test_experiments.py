@@ -8,6 +8,7 @@ import pytest
 
 from bayesarms import Agent, Arm, BetaBernoulli, GammaPoisson, ThompsonSampling, ZeroInflated
 from bayesarms.serving import AsyncDurableAgent
+from bayesarms.serving._decisions import Decisions
 from tests.serving.helpers import WINDOW, assert_same, beta, eventually, linear
 
 HOUR = timedelta(hours=1)
@@ -160,12 +161,33 @@ def test_compare_reads_closed_windows_only(start, clock, url):
     assert asyncio.run(awaited()).lift == pytest.approx(result.lift)
 
 
-def test_compare_holds_when_the_split_and_the_rates_move_within_a_period(start, clock):
+def test_compare_holds_when_the_split_and_the_rates_move_within_a_period(start, clock, monkeypatch):
+    monkeypatch.setattr(Decisions, "restricted", lambda *_: {})  # as if the policy made this split
     live = start(beta("AB"), period=24 * HOUR)
     serve(live, "A", 9, 180), serve(live, "B", 1, 20)
     serve(live, "A", 10, 20), serve(live, "B", 90, 180)
     clock.now += WINDOW
     assert live.compare(control="A").lift == pytest.approx([0, 0])
+
+
+@pytest.mark.parametrize("as_mask", [False, True])
+def test_compare_gives_no_credit_for_visitors_that_only_one_arm_could_get(start, clock, as_mask):
+    live = start(beta("AB", min_probability=0.5))
+    for _ in range(5):
+        if as_mask:
+            eager = live.decide(n=100, available=np.arange(100)[:, None] >= [[-1, 50]])[:50]
+        else:
+            eager = live.decide(n=50, available=iter("A"))
+        for decision in eager:
+            live.reward(decision.id, 1)
+        others = live.decide(n=100)
+        for arm in "AB":
+            for decision in [d for d in others if d.tokens == (arm,)][::4]:
+                live.reward(decision.id, 1)
+    clock.now += WINDOW
+    result = live.compare(control="B")
+    assert result.winner is None
+    assert result.lift == pytest.approx([0, 0], abs=0.4)
 
 
 def test_compare_refuses_what_the_log_cannot_judge(start):

@@ -1,6 +1,6 @@
 """Judge a live bandit's arms from its log."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 
@@ -27,12 +27,16 @@ def check_comparable(template: Template) -> None:
         )
 
 
-def compare_log(log: Log, control: Hashable, period: float | None, level: float) -> Comparison:
+def compare_log(
+    log: Log, restricted: Mapping[str, int], control: Hashable, period: float | None, level: float
+) -> Comparison:
+    """`restricted` has the 32-bit checksum of the available arms, by id, where not all were."""
     if not log.id:
         raise ValueError("There is nothing to compare yet: no decision's window has closed")
     length = period or DAY
     starts = (log.time // length * length).astype("datetime64[s]")
     runs = (np.arange(len(starts)) - starts.searchsorted(starts)) // RUN  # the log is in order
+    strata = (runs << 33) + np.array([restricted.get(id_, 2**32) for id_ in log.id])
     return compare(
-        arm=log.arm, reward=log.reward, period=starts, stratum=runs, control=control, level=level
+        arm=log.arm, reward=log.reward, period=starts, stratum=strata, control=control, level=level
     )

@@ -37,9 +37,9 @@ _OPEN = "learned_at IS NULL AND (closes_at IS NULL OR closes_at > :now)"
 _UNIT = "FROM bayesarms_units WHERE bandit = :bandit AND unit = :unit"
 _APPEND = (
     "INSERT INTO bayesarms_decisions (bandit, id, key, part, decided_at, closes_at, learn_at, "
-    "tokens, probabilities, default_reward, context) VALUES (:bandit, :id, :key, :part, "
-    ":decided_at, :closes_at, :closes_at, :tokens, :probabilities, :default_reward, :context) "
-    "ON CONFLICT DO NOTHING"
+    "tokens, probabilities, default_reward, context, available) VALUES (:bandit, :id, :key, :part, "
+    ":decided_at, :closes_at, :closes_at, :tokens, :probabilities, :default_reward, :context, "
+    ":available) ON CONFLICT DO NOTHING"
 )
 _BY_KEY = f"SELECT id, tokens, probabilities, context {_ITS} AND key = :key ORDER BY part"
 _BY_UNIT = (
@@ -188,6 +188,11 @@ class Decisions:
         while rows := self._read(page, after=after, since=since):
             yield rows
             after = rows[-1].id
+
+    def restricted(self, since: float) -> dict[str, int]:
+        """For each decision since then that was limited to some arms, the checksum of that set."""
+        query = f"SELECT id, available {_ITS} AND decided_at >= :since AND available IS NOT NULL"
+        return {row.id: row.available for row in self._read(query, since=since)}
 
     def unlearned(self, edges: Sequence[float], soon: float) -> list[Row]:
         """The `size` and mean `time` of each set of waiting decisions that are alike.

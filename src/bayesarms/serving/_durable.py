@@ -3,7 +3,7 @@
 import re
 import time
 from collections import ChainMap
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 from typing import Any, Generic, Literal, Self
 
@@ -158,6 +158,8 @@ class DurableAgent(Generic[Token]):
         """
         key = None if key is None else read_name("key", key)
         rows = self._rows(X, n)
+        if isinstance(available, Iterator):  # it is read more than once
+            available = list(available)
         call = Call(rows, top_k, available, key, None if unit is None else self._unit(unit, rows))
         began = time.monotonic()
         if not self._outages.away or self._database.closed:
@@ -334,7 +336,8 @@ class DurableAgent(Generic[Token]):
 
         It reads the decisions whose windows have closed and that have not been pruned, and of a
         slate the first slot. Arms are compared only within runs of 200 decisions in one period
-        (a day, if none is set), so the split may move at any time.
+        (a day, if none is set), so the split may move at any time, and only among decisions that
+        had the same arms `available`.
 
         Args:
             control: The token of the arm to beat.
@@ -350,7 +353,8 @@ class DurableAgent(Generic[Token]):
         """
         check_comparable(self._template)
         log = self.log(since=since)
-        return compare_log(log, control, self._worker.replica.period, level)
+        restricted = self._worker.decisions.restricted(since.timestamp() if since else 0.0)
+        return compare_log(log, restricted, control, self._worker.replica.period, level)
 
     def add_arm(self, arm: Arm[Token], features: Numbers | None = None) -> None:
         """Add a copy of an arm for every worker. A retired arm comes back with its evidence.

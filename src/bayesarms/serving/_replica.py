@@ -2,6 +2,7 @@
 
 import json
 import math
+import zlib
 from base64 import b64decode
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -122,6 +123,22 @@ class Replica:
             if self.template.contextual or request.contexts.rows != 1:
                 return self.engine.decide(request)
             return [self._draw(request)]
+
+    def checksums(self, rows: int, available: Any) -> list[int | None]:
+        """For each row, a number that stands for its available arms, or None if all are."""
+        with self.engine.lock:
+            candidates, arms = (
+                self.engine.request(rows, None, available).candidates,
+                self.model.arms,
+            )
+            if isinstance(candidates, slice):
+                return [None] * rows
+            sets = map(np.flatnonzero, candidates) if candidates.ndim == 2 else [candidates]
+            sums = [
+                None if len(each) == len(arms) else zlib.crc32(each.astype("<i8").tobytes())
+                for each in sets
+            ]
+        return sums if candidates.ndim == 2 else sums * rows
 
     def summarise(self, X: Any, level: float) -> Summary[Any]:
         with self.engine.lock:

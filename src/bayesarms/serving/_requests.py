@@ -55,9 +55,11 @@ class Requests:
                 return self._decisions(first)
             if not (newer := worker.refreshed(replica)):
                 raise
-            chosen, contexts, layout = self._choose(newer, call)
+            chosen, contexts, layout = self._choose(replica := newer, call)
         if not chosen:
             return []
+        limited = call.available is not None and not worker.template.contextual
+        sets = replica.checksums(len(chosen), call.available) if limited else None
         now = worker.now()
         if layout:
             worker.codec.keep(*layout, now)
@@ -73,6 +75,7 @@ class Requests:
                 "probabilities": f"[{','.join(map(repr, decision.probabilities))}]",
                 "default_reward": worker.template.default,
                 "context": context,
+                "available": sets[part] if sets else None,
             }
             for part, (decision, context) in enumerate(zip(chosen, contexts, strict=True))
         ]

@@ -34,6 +34,7 @@ ALTER TABLE bayesarms_decisions ADD COLUMN seen INTEGER;
 ALTER TABLE bayesarms_decisions ADD COLUMN candidates TEXT;
 ALTER TABLE bayesarms_decisions ADD COLUMN offsets TEXT;
 ALTER TABLE bayesarms_decisions ADD COLUMN offered TEXT;
+ALTER TABLE bayesarms_decisions ADD COLUMN available BIGINT;
 CREATE INDEX bayesarms_by_error ON bayesarms_decisions (bandit, error) WHERE error IS NOT NULL;
 CREATE TABLE bayesarms_bandits (
     name {name} PRIMARY KEY, version BIGINT NOT NULL DEFAULT 0, edited BIGINT NOT NULL DEFAULT 0,
