@@ -216,3 +216,9 @@ def test_bad_input_is_named(changes, message):
 def test_an_iterator_of_periods_is_never_taken_for_one_label():
     with pytest.raises(TypeError, match="pass a list"):
         compare(arm=list("ABAB"), reward=[1, 0, 1, 0], period=map(str, "1122"), control="A")
+
+
+@pytest.mark.parametrize("name", ["period", "stratum"])
+def test_the_name_of_a_column_is_not_taken_for_one_period(name):
+    with pytest.raises(TypeError, match="not its name"):
+        compare(**DRIFT, control="A", **{name: "day"})

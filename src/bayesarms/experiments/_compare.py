@@ -145,6 +145,8 @@ def _check_successes(name: str, successes: Floats, trials: Floats, rows: Ints) -
 def _labels(name: str, values: Any, rows: Ints, size: int) -> tuple[list[Any], Ints]:
     """The distinct labels of these rows, in order, and the place of each row's label."""
     if not checks.is_column(values) and not isinstance(values, tuple):
+        if isinstance(values, str):
+            raise TypeError(f"{name} must be a column, not its name: pass frame[{values!r}]")
         label = None if values is None else periods.single(name, values)
         return [label], np.zeros(len(rows), dtype=np.intp)
     checks.same_length(size, "reward", **{name: len(values)})
