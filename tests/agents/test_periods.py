@@ -295,3 +295,13 @@ def test_a_duration_is_one_period_however_it_is_written(day):
     agent.update_counts("A", 30, 1000, period=datetime.timedelta(days=1))
     agent.update_counts(["B"], [90], 1000, period=pd.Series([day]))
     assert agent.summary().p_best[1] > 0.999
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_summary_warns_until_a_chain_of_periods_links_the_arms():
+    agent = new(tokens="ABCD")
+    agent.update_counts(list("ABC"), [30, 30, 60], 1000, period=[1, 1, 2])
+    with pytest.warns(UserWarning, match="share no period"):
+        agent.summary()
+    agent.update_counts(list("BC"), [40, 40], 1000, period=3)
+    assert agent.summary().observations.tolist() == [1000, 2000, 2000, 0]

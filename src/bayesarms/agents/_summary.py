@@ -11,7 +11,7 @@ from bayesarms.core import Contexts, checks, display
 from bayesarms.core.types import ALL, Floats, Token
 from bayesarms.learners import sure_of_equal_outcomes
 from bayesarms.models import CandidateView, Model, reported_marginals
-from bayesarms.posteriors import Marginals, best_arm
+from bayesarms.posteriors import ByPeriod, Marginals, best_arm
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -147,6 +147,7 @@ def summarise(model: Model, contexts: Contexts, level: float) -> Summary[Any]:
         loss = np.full_like(loss, np.inf)
     mean = np.where(np.isnan(known), mean, reported.mean()[:, 0])
     _warn_of_equal_outcomes(model)
+    _warn_of_unlinked_periods(model)
 
     plotted = grid[_leaders(mean, MOST_PLOTTED)]
     plotted = plotted if integrated else np.quantile(plotted, best_arm.LEVELS, axis=1).T
@@ -164,6 +165,16 @@ def _warn_of_equal_outcomes(model: Model) -> None:
             f"All the outcomes of {whose} were equal, so NormalInverseGammaRegressor takes them to "
             "have almost no noise, and this summary may be far too sure. For outcomes that are "
             "mostly 0, such as revenue, use ZeroInflated",
+            stacklevel=5,
+        )
+
+
+def _warn_of_unlinked_periods(model: Model) -> None:
+    stack = model.only_stack()
+    if stack and isinstance(stack.posterior, ByPeriod) and stack.posterior.unlinked():
+        warnings.warn(
+            "Some arms share no period with the others, so a difference between them may be a "
+            "difference between their periods, and this summary may be far too sure",
             stacklevel=5,
         )
 

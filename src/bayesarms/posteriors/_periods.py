@@ -72,6 +72,15 @@ class ByPeriod(Posterior):
         count = count + self.provisional[:, :, 0, 1].sum(axis=1)
         return count, count * (events / np.maximum(trials, 1e-300)).prod(axis=0)
 
+    def unlinked(self) -> bool:
+        """Whether the arms that have outcomes fall into sets that never share a period."""
+        met = self.table[:, :, 0, 1] > 0
+        met = met[met.any(axis=1)]
+        linked = np.arange(len(met)) == 0
+        while (grown := met[:, met[linked].any(axis=0)].any(axis=1)).sum() > linked.sum():
+            linked = grown
+        return not linked.all()
+
     def update(
         self, arms: Ints, X: Matrix, y: Floats, weight: Floats, period: Floats | None = None
     ) -> None:
