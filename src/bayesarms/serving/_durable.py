@@ -169,7 +169,8 @@ class DurableAgent(Generic[Token]):
                 if not self._serves:
                     raise
                 self._outages.note(error, began)
-        return self._outages.mark(self._worker.replica.decide(rows, top_k, available))
+        chosen, _ = self._worker.replica.decide(rows, top_k, available)
+        return self._outages.mark(chosen)
 
     def reward(self, decision: str | Decision[Token], y: Outcomes) -> bool:
         """Record the whole outcome of a decision. Nothing can then be added to it.

@@ -117,28 +117,17 @@ class Replica:
             self._set_aside(token)
         self._arms_changed(reorder=True)
 
-    def decide(self, X: Any, top_k: int | None, available: Any) -> list[Decision[Any]]:
+    def decide(
+        self, X: Any, top_k: int | None, available: Any
+    ) -> tuple[list[Decision[Any]], list[int | None]]:
+        """Decisions and, if the agent takes no context, the checksums of their available arms."""
         with self.engine.lock:
             request = self.engine.request(X, top_k, available)
-            if self.template.contextual or request.contexts.rows != 1:
-                return self.engine.decide(request)
-            return [self._draw(request)]
-
-    def checksums(self, rows: int, available: Any) -> list[int | None]:
-        """For each row, a number that stands for its available arms, or None if all are."""
-        with self.engine.lock:
-            candidates, arms = (
-                self.engine.request(rows, None, available).candidates,
-                self.model.arms,
-            )
-            if isinstance(candidates, slice):
-                return [None] * rows
-            sets = map(np.flatnonzero, candidates) if candidates.ndim == 2 else [candidates]
-            sums = [
-                None if len(each) == len(arms) else zlib.crc32(each.astype("<i8").tobytes())
-                for each in sets
-            ]
-        return sums if candidates.ndim == 2 else sums * rows
+            if self.template.contextual:
+                return self.engine.decide(request), [None] * request.contexts.rows
+            single = request.contexts.rows == 1
+            chosen = [self._draw(request)] if single else self.engine.decide(request)
+            return chosen, _checksums(request, len(self.model.arms))
 
     def summarise(self, X: Any, level: float) -> Summary[Any]:
         with self.engine.lock:
@@ -382,3 +371,17 @@ def _check_size(size: int) -> None:
             f"This agent's evidence needs {size / 2**20:,.0f} MiB, and a DurableAgent stores at "
             f"most {MOST_BYTES / 2**20:,.0f}. Use fewer arms or features, or a SharedModelAgent"
         )
+
+
+def _checksums(request: Request, arms: int) -> list[int | None]:
+    """For each row, a number that stands for its available arms, or None if all are."""
+
+    def checksum(indices: Ints) -> int | None:
+        return None if len(indices) == arms else zlib.crc32(indices.astype("<i8").tobytes())
+
+    candidates, rows = request.candidates, request.contexts.rows
+    if isinstance(candidates, slice):
+        return [None] * rows
+    if candidates.ndim == 1:
+        return [checksum(candidates)] * rows
+    return [checksum(np.flatnonzero(mask)) for mask in candidates]

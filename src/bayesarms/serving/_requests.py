@@ -49,17 +49,15 @@ class Requests:
                 return earlier
             replaces = earlier[0].id
         try:
-            chosen, contexts, layout = self._choose(replica, call)
+            chosen, checksums, contexts, layout = self._choose(replica, call)
         except ValueError:  # the arms or columns may have changed, since the first call or just now
             if call.key and (first := self._log.by_key(call.key)):
                 return self._decisions(first)
             if not (newer := worker.refreshed(replica)):
                 raise
-            chosen, contexts, layout = self._choose(replica := newer, call)
+            chosen, checksums, contexts, layout = self._choose(newer, call)
         if not chosen:
             return []
-        limited = call.available is not None and not worker.template.contextual
-        sets = replica.checksums(len(chosen), call.available) if limited else None
         now = worker.now()
         if layout:
             worker.codec.keep(*layout, now)
@@ -75,7 +73,7 @@ class Requests:
                 "probabilities": f"[{','.join(map(repr, decision.probabilities))}]",
                 "default_reward": worker.template.default,
                 "context": context,
-                "available": sets[part] if sets else None,
+                "available": checksums[part],
             }
             for part, (decision, context) in enumerate(zip(chosen, contexts, strict=True))
         ]
@@ -88,17 +86,18 @@ class Requests:
 
     def _choose(
         self, replica: Replica, call: Call
-    ) -> tuple[list[Decision[Any]], Sequence[str | None], tuple[str, str] | None]:
-        """Decisions, their contexts as they will be logged, and those contexts' layout."""
+    ) -> tuple[list[Decision[Any]], list[int | None], Sequence[str | None], tuple[str, str] | None]:
+        """Decisions, the checksums and contexts to log with them, and those contexts' layout."""
+        request = call.X, call.top_k, call.available
         if not self._worker.template.contextual:
-            chosen = replica.decide(call.X, call.top_k, call.available)
-            return chosen, [None] * len(chosen), None
+            chosen, checksums = replica.decide(*request)
+            return chosen, checksums, [None] * len(chosen), None
         texts, layout = self._worker.codec.write(call.X, replica.model.columns)
-        chosen = replica.decide(call.X, call.top_k, call.available) if texts else []
+        chosen, checksums = replica.decide(*request) if texts else ([], [])
         if self._worker.bind(replica):
             texts, layout = self._worker.codec.write(call.X, replica.model.columns)
-            chosen = replica.decide(call.X, call.top_k, call.available) if texts else []
-        return chosen, texts, layout
+            chosen, checksums = replica.decide(*request) if texts else ([], [])
+        return chosen, checksums, texts, layout
 
     def _decisions(self, rows: Sequence[Row]) -> list[Decision[Any]]:
         return [
