@@ -7,13 +7,19 @@ OLDEST_VENV ?= .venv-oldest
 # The commit of release 1.0.0.
 EARLIER ?= 055a2f2
 
-.PHONY: demo test examples outputs lint docs bench oldest release
+.PHONY: demo test other-kernel examples outputs lint docs bench oldest release
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -n auto
+
+# OpenBLAS picks a kernel for the processor, and each rounds differently. These tests of ties and
+# probabilities run again under the oldest kernel, which every processor of its kind supports.
+other-kernel: $(VENV)/.test
+	OPENBLAS_CORETYPE=$(if $(filter x86_64,$(shell uname -m)),Nehalem,ARMV8) \
+		$(BIN)/python -m pytest -n auto tests/policies tests/test_decisions.py
 
 examples: $(VENV)/.test
 	$(BIN)/python -m pytest -n auto -m manual

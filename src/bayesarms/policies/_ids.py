@@ -11,6 +11,7 @@ from bayesarms.core.types import Floats, Ints
 from bayesarms.models import ArmView
 from bayesarms.policies._parameters import CheckedPolicy
 from bayesarms.policies._ranking import top
+from bayesarms.posteriors import ties
 
 
 @dataclass
@@ -50,7 +51,7 @@ def regret_and_information(draws: Floats, rng: np.random.Generator) -> tuple[Flo
     """Each of shape (arms, rows)."""
     arms, rows, size = draws.shape
     means = draws.mean(axis=2)
-    regret = draws.max(axis=0).mean(axis=1) - means
+    regret = draws.max(axis=0).mean(axis=1) - ties.equalised(means)
     best = top(draws.reshape(arms, -1), 1, rng).reshape(rows, size)  # ties go at random
     # Draws fall into cells by their row and their best arm; only cells that occur are kept.
     cells = (best + arms * np.arange(rows)[:, None]).ravel()
@@ -59,7 +60,7 @@ def regret_and_information(draws: Floats, rng: np.random.Generator) -> tuple[Flo
     centred = (draws - means[:, :, None]).reshape(arms, -1)
     spread = np.add.reduceat(centred[:, order], starts, axis=1) ** 2 / (counts * size)
     row_starts = np.searchsorted(occurring, arms * np.arange(rows))
-    return np.maximum(regret, 0), np.add.reduceat(spread, row_starts, axis=1)
+    return np.maximum(regret, 0), ties.equalised(np.add.reduceat(spread, row_starts, axis=1))
 
 
 def best_mix(

@@ -10,6 +10,7 @@ from bayesarms.core.types import Floats
 from bayesarms.models import ArmView
 from bayesarms.policies._parameters import CheckedPolicy
 from bayesarms.policies._ranking import top
+from bayesarms.posteriors import ties
 
 
 @dataclass
@@ -44,6 +45,7 @@ class TopTwoThompson(CheckedPolicy):
         scores, rows = samples[:, :, 0].copy(), np.arange(samples.shape[1])
         leader = top(scores, 1, rng)[:, 0]
         gaps = samples - samples[leader, rows]
+        gaps[ties.tied(samples, samples[leader, rows])] = 0
         gaps[leader, rows] = -np.inf
         closest = gaps.max(axis=0)
         draw = np.where(closest > 0, np.inf, closest).argmax(axis=1)

@@ -1,6 +1,6 @@
 """Array maths over the posteriors of many arms at once. Nothing here checks input."""
 
-from bayesarms.posteriors import best_arm, cells, exposure, hierarchy, slots
+from bayesarms.posteriors import best_arm, cells, exposure, hierarchy, slots, ties
 from bayesarms.posteriors._base import NO_OFFSETS, Marginals, Posterior
 from bayesarms.posteriors._beta import Beta
 from bayesarms.posteriors._designs import Factored, Indexed, touched
@@ -53,5 +53,6 @@ __all__ = [
     "hierarchy",
     "refit",
     "slots",
+    "ties",
     "touched",
 ]

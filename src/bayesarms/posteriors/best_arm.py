@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from bayesarms.core.types import LARGEST, Bools, Floats
+from bayesarms.posteriors import ties
 
 _SCORES = np.linspace(-6, 6, 401)
 _DENSITY = np.exp(-(_SCORES**2) / 2)
@@ -35,8 +36,8 @@ def from_quantiles(quantiles: Floats) -> tuple[Floats, Floats, Floats]:
 
 def from_draws(draws: Floats) -> tuple[Floats, Floats, Floats]:
     """For any arms, from joint draws of shape (arms, size). Tied arms share a win."""
-    losses = draws.max(axis=0) - draws
-    won = losses == 0
+    best = draws.max(axis=0)
+    losses, won = best - draws, draws >= ties.lowest_tie(best)
     return won @ (1 / won.sum(axis=0)) / draws.shape[1], losses.mean(axis=1), draws.mean(axis=1)
 
 
