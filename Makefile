@@ -19,7 +19,7 @@ test: $(VENV)/.test
 # probabilities run again under the oldest kernel, which every processor of its kind supports.
 other-kernel: $(VENV)/.test
 	OPENBLAS_CORETYPE=$(if $(filter x86_64,$(shell uname -m)),Nehalem,ARMV8) \
-		$(BIN)/python -m pytest -n auto tests/policies tests/test_decisions.py
+		$(BIN)/python -m pytest -n auto tests/policies tests/agents/test_decisions.py
 
 examples: $(VENV)/.test
 	$(BIN)/python -m pytest -n auto -m manual

@@ -7,6 +7,7 @@ from importlib.metadata import version
 
 from bayesarms.agents import Agent, ContextualAgent, Decision, SharedModelAgent, Summary
 from bayesarms.core import Arm, Learner
+from bayesarms.features import ArmFeatures, HashedFeatures
 from bayesarms.learners import (
     AutoLearner,
     BayesianGLM,
@@ -17,7 +18,7 @@ from bayesarms.learners import (
     NormalRegressor,
     ZeroInflated,
 )
-from bayesarms.models import ArmFeatures, ArmView, HashedFeatures
+from bayesarms.models import ArmView
 from bayesarms.policies import (
     EXP3A,
     UCB1,

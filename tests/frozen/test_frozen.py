@@ -15,7 +15,8 @@ from numpy.testing import assert_allclose
 
 import bayesarms as ba
 from bayesarms import Arm
-from bayesarms.serving import DurableAgent, _schema
+from bayesarms.serving import DurableAgent
+from bayesarms.serving.db import _schema
 from bayesarms.storage import _file
 
 HERE = Path(__file__).parent

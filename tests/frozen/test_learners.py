@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 import bayesarms as ba
 from bayesarms import Arm
-from bayesarms.posteriors import _encoding
+from bayesarms.features import _encoding
 
 HERE = Path(__file__).parent
 

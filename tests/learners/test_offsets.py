@@ -5,7 +5,8 @@ import pytest
 from scipy import integrate, optimize, sparse, stats
 
 from bayesarms import AutoLearner, BayesianGLM, NormalInverseGammaRegressor, NormalRegressor
-from bayesarms.core import Undo, read_contexts
+from bayesarms.core import Undo
+from bayesarms.inputs import read_contexts
 from bayesarms.learners import gather, stackable
 from bayesarms.posteriors import LINKS
 

@@ -8,7 +8,7 @@ import pytest
 
 from bayesarms import Agent, Arm, BetaBernoulli, GammaPoisson, ThompsonSampling, ZeroInflated
 from bayesarms.serving import AsyncDurableAgent
-from bayesarms.serving._decisions import Decisions
+from bayesarms.serving.db._decisions import Decisions
 from tests.serving.helpers import WINDOW, assert_same, beta, eventually, linear
 
 HOUR = timedelta(hours=1)

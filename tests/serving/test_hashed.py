@@ -5,7 +5,7 @@ import polars as pl
 from numpy.testing import assert_allclose
 
 from bayesarms.evaluation import evaluate
-from tests.agents.test_hashed import ITEMS, USERS, shop
+from tests.features.test_hashed import ITEMS, USERS, shop
 from tests.serving.helpers import WINDOW
 
 

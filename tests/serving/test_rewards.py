@@ -9,7 +9,8 @@ import pytest
 
 import bayesarms as ba
 from bayesarms.evaluation import evaluate
-from bayesarms.serving import DurableAgent, _decisions
+from bayesarms.serving import DurableAgent
+from bayesarms.serving.db import _decisions
 from tests.serving.conftest import postgresql_only
 from tests.serving.helpers import WINDOW, assert_same, beta, counts, refusal, sql
 

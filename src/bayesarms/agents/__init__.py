@@ -5,10 +5,8 @@ from bayesarms.agents._base import BaseAgent, engine_of, twin_of, write_agent
 from bayesarms.agents._choosing import Chooser
 from bayesarms.agents._contextual import ContextualAgent, SharedModelAgent
 from bayesarms.agents._decision import UNLOGGED, Decision
-from bayesarms.agents._engine import Engine, choose_to_learn, learn
+from bayesarms.agents._engine import choose_to_learn, learn
 from bayesarms.agents._feedback import named_feedback, slate_outcomes
-from bayesarms.agents._offers import offer_of, offered_feedback
-from bayesarms.agents._positions import read_positions
 from bayesarms.agents._summary import Summary
 
 __all__ = [
@@ -18,16 +16,12 @@ __all__ = [
     "Chooser",
     "ContextualAgent",
     "Decision",
-    "Engine",
     "SharedModelAgent",
     "Summary",
     "choose_to_learn",
     "engine_of",
     "learn",
     "named_feedback",
-    "offer_of",
-    "offered_feedback",
-    "read_positions",
     "slate_outcomes",
     "twin_of",
     "write_agent",

@@ -8,7 +8,7 @@ from bayesarms.agents._decision import Decision
 from bayesarms.agents._feedback import Pull, Unnamed
 from bayesarms.agents._summary import Summary
 from bayesarms.agents._updates import learn_counts, learn_outcomes
-from bayesarms.core import Arm, Columns, Undo, read_available
+from bayesarms.core import Arm, Columns, Policy, Undo
 from bayesarms.core.types import (
     ALL,
     Available,
@@ -23,8 +23,9 @@ from bayesarms.core.types import (
     Token,
     Tokens,
 )
+from bayesarms.inputs import read_available
 from bayesarms.models import SeparateModel
-from bayesarms.policies import Policy, ThompsonSampling
+from bayesarms.policies import ThompsonSampling
 from bayesarms.posteriors import Beta
 
 

@@ -14,10 +14,10 @@ from bayesarms.agents._decision import Decision
 from bayesarms.agents._engine import ONE_ROW, Engine
 from bayesarms.agents._feedback import Pull, named_feedback, read_periods, slate_outcomes
 from bayesarms.agents._offers import needs_counts, no_counts, offer_of
-from bayesarms.agents._positions import read_positions
-from bayesarms.core import Arm, Policy, Undo, check_policy, checks, labels
+from bayesarms.core import Arm, Policy, Undo, check_policy, checks
 from bayesarms.core.types import Floats, Floor, Outcomes, Seed, SlotChances, Token
-from bayesarms.models import Model, SharedModel
+from bayesarms.inputs import labels
+from bayesarms.models import Model, SharedModel, read_positions
 
 AnyAgent = TypeVar("AnyAgent", bound="BaseAgent[Any]")
 

@@ -8,8 +8,9 @@ from typing import Any, Generic
 
 import numpy as np
 
-from bayesarms.core import Contexts, Roster, take_rows
+from bayesarms.core import Contexts, Roster
 from bayesarms.core.types import Floats, Ints, Token
+from bayesarms.inputs import take_rows
 
 UNLOGGED = "unlogged-"
 """How the id starts of a decision that a `DurableAgent` served in an outage."""

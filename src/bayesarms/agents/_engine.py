@@ -12,7 +12,6 @@ from bayesarms.agents._choosing import Chooser
 from bayesarms.agents._decision import Decision, decisions
 from bayesarms.agents._feedback import Pull
 from bayesarms.agents._offers import OfferChooser, described, read_offer, shared
-from bayesarms.agents._positions import Positions
 from bayesarms.agents._summary import Summary, summarise
 from bayesarms.core import (
     NO_ARMS,
@@ -20,19 +19,16 @@ from bayesarms.core import (
     Feedback,
     Guard,
     NoContexts,
-    Offer,
     Policy,
     Request,
     Undo,
     checks,
     declared_method,
-    labels,
-    read_available,
-    read_offsets,
 )
 from bayesarms.core.types import ALL, Floats, Floor, Ints, Seed, Token
+from bayesarms.inputs import Offer, as_column, in_range, labels, read_available, read_offsets
 from bayesarms.learners import Snapshot
-from bayesarms.models import Model, SharedModel, Source
+from bayesarms.models import Model, Positions, SharedModel, Source
 
 MOST_ROWS = 100_000_000
 SHORTLIST = 100
@@ -254,9 +250,9 @@ def learn(
         probabilities = feedback.probabilities
         if probabilities is None and find_probabilities:
             probabilities = find_probabilities(feedback)
-        weights = checks.column("importance_weights", weigh(probabilities))
+        weights = as_column("importance_weights", weigh(probabilities))
         checks.same_length(len(feedback.arms), "y", importance_weights=len(weights))
-        importance = checks.within("importance_weights", weights, 0)
+        importance = in_range("importance_weights", weights, 0)
     try:
         source.learn(undo, feedback, importance)
     except BaseException:

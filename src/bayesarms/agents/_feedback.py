@@ -8,19 +8,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesarms.core import (
-    Contexts,
-    Feedback,
+from bayesarms.core import Contexts, Feedback, Roster, UnknownArmError, checks
+from bayesarms.core.types import Floats, Ints
+from bayesarms.inputs import (
     Offer,
-    Roster,
-    UnknownArmError,
+    as_array,
+    as_column,
     as_frame,
-    checks,
+    in_range,
+    is_column,
     labels,
     periods,
+    read_tokens,
+    read_weights,
     take_rows,
 )
-from bayesarms.core.types import Floats, Ints
 
 _PLAIN_NUMBERS = frozenset({int, float, bool, np.float64, np.int64, np.bool_})
 _UNLABELLED = _PLAIN_NUMBERS | {list, str}
@@ -81,7 +83,7 @@ def read_feedback(
         return _at_rows(named_feedback(roster, contexts, y, weights, arm))
     if latest is not None:
         return _at_rows(_latest_feedback(roster, latest, X, contexts, y, weights))
-    if checks.array(y).size:
+    if as_array(y).size:
         raise ValueError("This thread has not pulled yet: call pull() first, or pass arm=")
     return _at_rows(named_feedback(roster, contexts, y, weights, []))
 
@@ -91,9 +93,9 @@ def read_counts(
 ) -> Feedback:
     """Two weighted outcomes for each row of counts: its successes and its failures."""
     labels.check_aligned(roster, successes=successes, trials=trials, X=X, arm=arm)
-    wins = checks.within("successes", checks.column("successes", successes), 0)
-    total = checks.within("trials", checks.column("trials", trials), 0)
-    total = total if checks.array(trials).ndim else total.repeat(len(wins))
+    wins = in_range("successes", as_column("successes", successes), 0)
+    total = in_range("trials", as_column("trials", trials), 0)
+    total = total if as_array(trials).ndim else total.repeat(len(wins))
     checks.same_length(len(wins), "successes", trials=len(total))
     if (wins > total).any():
         row = int((wins > total).argmax())
@@ -105,7 +107,7 @@ def read_counts(
 
 def read_periods(roster: Roster, period: Any, rows: Ints, **columns: Any) -> Floats:
     """The periods of outcomes from these rows. `columns` are the call's other arguments."""
-    if checks.is_column(period):
+    if is_column(period):
         labels.check_aligned(roster, period=period, **columns)
         checks.same_length(int(rows.max(initial=-1)) + 1, "the outcomes", period=len(period))
     return periods.read(period, rows)
@@ -113,14 +115,14 @@ def read_periods(roster: Roster, period: Any, rows: Ints, **columns: Any) -> Flo
 
 def named_feedback(roster: Roster, contexts: Contexts, y: Any, weights: Any, arm: Any) -> Feedback:
     """Outcomes whose arms are given by token, with a row of contexts for each."""
-    outcomes = checks.column("y", y)
+    outcomes = as_column("y", y)
     arms, rows = _find(roster, arm, len(outcomes), "y"), np.arange(len(outcomes))
-    return Feedback(arms, contexts, outcomes, checks.weights(weights, len(outcomes)), rows)
+    return Feedback(arms, contexts, outcomes, read_weights(weights, len(outcomes)), rows)
 
 
 def slate_outcomes(y: Any, slate: Sequence[Any], arms: Container[Any]) -> NDArray[Any]:
     """One outcome for each slot of a slate, from values in its order or labelled by token."""
-    outcomes = checks.array(_in_slate_order("y", y, [slate], arms))
+    outcomes = as_array(_in_slate_order("y", y, [slate], arms))
     if outcomes.size != len(slate) or outcomes.squeeze().ndim > 1:
         raise ValueError(f"y must have shape ({len(slate)},), one per slot, got {outcomes.shape}")
     return outcomes.reshape(-1)
@@ -142,18 +144,18 @@ def _latest_feedback(
     slates, probabilities = latest.slates, latest.probabilities
     y, weights = _by_token("y", y, latest, X), _by_token("sample_weight", weights, latest, X)
     labels.check_aligned(y=y, X=X, sample_weight=weights)
-    if latest.ranked and checks.array(y).size:
+    if latest.ranked and as_array(y).size:
         rows, slots = np.nonzero(slates >= 0)
         outcomes, weights = _by_slot("y", y, slates), _slate_weights(weights, slates, rows)
     else:
-        outcomes = checks.column("y", y)
+        outcomes = as_column("y", y)
         if len(slates) != 1 and len(outcomes) not in (0, len(slates)):
             raise ValueError(
                 f"The latest pull made {len(slates)} choices, so y must have shape "
                 f"({len(slates)},), got ({len(outcomes)},). To credit only some, pass arm="
             )
         rows, slots = np.arange(len(outcomes)), np.zeros(len(outcomes), dtype=np.intp)
-        weights = checks.weights(weights, len(outcomes))
+        weights = read_weights(weights, len(outcomes))
     cells = (rows if len(slates) > 1 else np.zeros_like(rows), slots)
     arms = _relocate(slates[cells], latest.roster, roster)
     known = None if probabilities is None else probabilities[cells]
@@ -180,7 +182,7 @@ def _in_slate_order(name: str, values: Any, slates: list[Any], arms: Container[A
     if frame is not None and len(frame) == len(slates) > 1 and _name_arms(frame.columns, arms):
         values = [take_rows(values, np.array([row])) for row in range(len(frame))]
         values = [labels.by_arm(name, *pair, arms) for pair in zip(values, slates, strict=True)]
-        return [checks.array(row).ravel().tolist() for row in values]
+        return [as_array(row).ravel().tolist() for row in values]
     if type(values) in (list, tuple) and len(values) == len(slates):
         rows = zip(values, slates, strict=True)
         return [labels.by_arm(name, row, slate, arms) for row, slate in rows]
@@ -192,8 +194,8 @@ def _name_arms(columns: list[Any], arms: Container[Any]) -> bool:
 
 
 def _find(roster: Roster, arm: Any, rows: int, of: str) -> Ints:
-    if checks.is_column(arm):
-        tokens = checks.tokens("arm", arm)
+    if is_column(arm):
+        tokens = read_tokens("arm", arm)
         checks.same_length(rows, of, arm=len(tokens))
         return roster.find(tokens, "arm")
     token = arm.item() if isinstance(arm, np.ndarray) else arm
@@ -216,12 +218,12 @@ def _relocate(indices: Ints, then: Roster, now: Roster) -> Ints:
 
 def _by_slot(name: str, values: Any, slates: Ints) -> NDArray[Any]:
     """One value for each filled slot, row after row."""
-    lengths, table = (slates >= 0).sum(axis=1).tolist(), checks.array(values)
+    lengths, table = (slates >= 0).sum(axis=1).tolist(), as_array(values)
     if len(set(lengths)) > 1:
         shape = f"one list per row, of lengths {lengths[:20]}"
-        rows = [checks.array(row) for row in table] if table.ndim == 1 else []
+        rows = [as_array(row) for row in table] if table.ndim == 1 else []
         if [row.shape for row in rows] == [(length,) for length in lengths]:
-            return checks.array([value for row in rows for value in row.tolist()])
+            return as_array([value for row in rows for value in row.tolist()])
     else:
         k = lengths[0] if lengths else 0
         shape = f"shape {(len(slates), k)}" + (f" or ({k},)" if len(slates) == 1 else "")
@@ -237,7 +239,7 @@ def _by_slot(name: str, values: Any, slates: Ints) -> NDArray[Any]:
 
 def _slate_weights(sample_weight: Any, slates: Ints, rows: Ints) -> Floats:
     """One weight for all, one per row, or one per slot."""
-    given = checks.array(1.0 if sample_weight is None else sample_weight)
-    if given.shape in ((), (len(slates),)) and not checks.is_column(given.flat[0]):
-        return checks.weights(given, len(slates))[rows]
-    return checks.within("sample_weight", _by_slot("sample_weight", given, slates), 0, rows=rows)
+    given = as_array(1.0 if sample_weight is None else sample_weight)
+    if given.shape in ((), (len(slates),)) and not is_column(given.flat[0]):
+        return read_weights(given, len(slates))[rows]
+    return in_range("sample_weight", _by_slot("sample_weight", given, slates), 0, rows=rows)

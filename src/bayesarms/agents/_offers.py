@@ -10,23 +10,21 @@ import numpy as np
 from bayesarms.agents._choosing import Chooser
 from bayesarms.agents._decision import Decision, copied_rows
 from bayesarms.agents._feedback import Pull
-from bayesarms.core import (
-    CHOOSING,
-    Feedback,
+from bayesarms.core import CHOOSING, Feedback, Policy, Request, Roster, checks, declared
+from bayesarms.core.types import Floats, Floor, Ints, Selection
+from bayesarms.inputs import (
     Items,
     Offer,
-    Policy,
-    Request,
-    Roster,
-    checks,
-    declared,
+    as_array,
+    as_column,
+    in_range,
+    is_column,
     labels,
     read_candidates,
     read_items,
     read_offsets,
     read_shown_items,
 )
-from bayesarms.core.types import Floats, Floor, Ints, Selection
 from bayesarms.models import Model, SharedModel
 
 
@@ -224,7 +222,7 @@ def _add_offer(
     rows = int(feedback.rows.max(initial=-1)) + 1
     if offset is not None and _is_by_row(offset, offer, roster, feedback, X):
         labels.check_aligned(X=X, offset=offset)
-        values = checks.within("offset", checks.column("offset", offset))
+        values = in_range("offset", as_column("offset", offset))
         feedback.offsets = values[feedback.rows % len(values)]
     elif offset is not None:
         offer = read_offsets(offset, offer, rows, candidates)
@@ -243,11 +241,11 @@ def _is_by_row(offset: Any, offer: Offer, roster: Roster, feedback: Feedback, X:
         record and not labels.is_default(record[0]) and all(key in roster for key in record[0])
     ):
         return False
-    values, rows = checks.array(offset), int(feedback.rows.max(initial=-1)) + 1
+    values, rows = as_array(offset), int(feedback.rows.max(initial=-1)) + 1
     if values.ndim == 0:
         return True
     slates = feedback.slots is not None and feedback.slots.any()
-    if values.shape != (rows,) or slates or not rows or checks.is_column(values[0]):
+    if values.shape != (rows,) or slates or not rows or is_column(values[0]):
         return False
     either = offer.which is None and offer.longest == rows
     if either and (values[feedback.arms] != values[feedback.rows]).any():

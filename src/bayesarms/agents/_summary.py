@@ -9,6 +9,7 @@ import numpy as np
 from bayesarms.agents._plot import plot_posteriors
 from bayesarms.core import Contexts, checks, display
 from bayesarms.core.types import ALL, Floats, Token
+from bayesarms.inputs import token_frame
 from bayesarms.learners import sure_of_equal_outcomes
 from bayesarms.models import CandidateView, Model, Widen, reported_marginals
 from bayesarms.posteriors import ByPeriod, Marginals, best_arm
@@ -84,7 +85,7 @@ class Summary(Generic[Token]):
             The column `token`, and one for each array of the summary.
         """
         columns = {name: getattr(self, name) for name in _COLUMNS}
-        return display.token_frame(self.tokens, columns, backend)
+        return token_frame(self.tokens, columns, backend)
 
     def plot(self) -> "Figure":
         """Draw the posterior densities of the arms, or of the ten with the highest means.

@@ -7,9 +7,8 @@ from typing import Any
 from bayesarms.agents._engine import Engine
 from bayesarms.agents._feedback import LATEST, read_counts, read_feedback, read_periods
 from bayesarms.agents._offers import offered_feedback
-from bayesarms.agents._positions import read_slots
 from bayesarms.core import Feedback
-from bayesarms.models import SharedModel
+from bayesarms.models import SharedModel, read_slots
 
 
 def learn_outcomes(

@@ -4,13 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-import numpy as np
-
-from bayesarms.core import checks
-from bayesarms.core._contexts import Contexts
 from bayesarms.core._learner import Learner
 from bayesarms.core._optional import has_parameter
-from bayesarms.core.types import Floats, RewardFunction, Token
+from bayesarms.core.types import RewardFunction, Token
 
 T = TypeVar("T")
 
@@ -41,7 +37,8 @@ class Arm(Generic[Token]):
     reward_function: RewardFunction | None = None
     learner: Any = None  # it keeps the methods of its own class, such as `predict`
 
-    _takes_contexts = False
+    reads_contexts = False
+    """Whether the reward function has a parameter named `X`."""
 
     def __init__(
         self,
@@ -65,7 +62,7 @@ class Arm(Generic[Token]):
                     f"reward_function must be callable, got {function!r}. "
                     "Pass a learner by name: Arm(token, learner=...)"
                 )
-            object.__setattr__(self, "_takes_contexts", has_parameter(function, "X"))
+            object.__setattr__(self, "reads_contexts", has_parameter(function, "X"))
         if self.learner is not None:
             check_learner(self.learner)
 
@@ -97,26 +94,3 @@ def wrapped_learner(arm: Arm[Any], wrap: Callable[[Any], T]) -> T:
         vars(arm)["_wrapped"] = wrap(arm.learner)
     wrapped: T = vars(arm)["_wrapped"]
     return wrapped
-
-
-def reward_of(arm: Arm[Any], outcomes: Floats, contexts: Contexts, finite: bool = True) -> Floats:
-    """What outcomes of shape (size, rows), or (size, rows, classes), are worth to an arm."""
-    function, shape = arm.reward_function, outcomes.shape[:2]
-    assert function is not None
-    try:
-        result = function(outcomes, **({"X": contexts.raw} if arm._takes_contexts else {}))
-    except Exception as error:
-        error.add_note(
-            f"The reward function of arm {arm.action_token!r} was given an array of shape "
-            f"{outcomes.shape}. To combine it with a column of a frame, use .to_numpy()"
-        )
-        raise
-    values = checks.floats(checks.array(result))
-    if values.ndim and values.shape != shape:
-        raise ValueError(
-            f"The reward function of arm {arm.action_token!r} must return shape "
-            f"(size, rows) = {shape}, got {values.shape}"
-        )
-    if not (np.isfinite(values) if finite else ~np.isnan(values)).all():
-        raise ValueError(f"The reward function of arm {arm.action_token!r} gave NaN or inf")
-    return values if values.ndim else np.full(shape, values)

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesarms.core._contexts import Contexts
-from bayesarms.core._offer import Offer
 from bayesarms.core.types import ALL, Bools, Floats, Ints
 
 
@@ -18,7 +17,7 @@ class Request(NamedTuple):
     candidates: NDArray[Any] | slice = ALL
     """The sorted indices of the arms to choose from, or a mask of shape (rows, arms)."""
     top_k: int | None = None
-    offer: Offer | None = None
+    offer: Any = None
     """The request's own candidates and offsets, which then stand in for the agent's arms."""
 
     def take(self, rows: Ints) -> "Request":
@@ -48,7 +47,7 @@ class Feedback:
     """Where in their slates the arms stood."""
     periods: Floats | None = None
     """When the arms were shown, as `periods.number` gives it."""
-    offer: Offer | None = None
+    offer: Any = None
     """The candidates that the arms were among, which say what their features were."""
     offsets: Floats | None = None
     """What was added to the arms' predictions, if the offer does not say."""

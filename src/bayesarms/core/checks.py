@@ -1,21 +1,19 @@
-"""Checks of the numbers and columns that users pass in."""
+"""Checks of the single numbers that users pass in."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bayesarms.core._frames import as_frame, frame_values, is_pandas
-from bayesarms.core.types import LARGEST, Floats, Ints, Seed
+from bayesarms.core.types import LARGEST, Seed
 
 _NUMBERS = (float, Real, Decimal, np.bool_)
 
 
-def _float(value: Any) -> float:
+def as_float(value: Any) -> float:
     """NaN for whatever is not a number that a float can hold."""
     if type(value) is float:
         return value
@@ -29,13 +27,13 @@ def _float(value: Any) -> float:
 
 def number(name: str, value: Any, low: float = -LARGEST, high: float = LARGEST) -> float:
     """A number from low to high, inclusive."""
-    if not low <= _float(value) <= high:
+    if not low <= as_float(value) <= high:
         raise ValueError(f"{name} must be a number in [{low:g}, {high:g}], got {value!r}")
     return float(value)
 
 
 def positive(name: str, value: Any) -> float:
-    if not 1 / LARGEST <= _float(value) <= LARGEST:
+    if not 1 / LARGEST <= as_float(value) <= LARGEST:
         raise ValueError(f"{name} must be a positive number (1e-50 to 1e+50), got {value!r}")
     return float(value)
 
@@ -59,7 +57,7 @@ def fraction(name: str, value: Any) -> float:
 
 def level(name: str, value: Any) -> float:
     """The level of a quantile or an interval."""
-    if not 0 < _float(value) < 1:
+    if not 0 < as_float(value) < 1:
         raise ValueError(f"{name} must be a number strictly between 0 and 1, got {value!r}")
     return float(value)
 
@@ -80,99 +78,7 @@ def generator(name: str, seed: Seed) -> np.random.Generator:
     return rng if rng.bit_generator.seed_seq else np.random.default_rng(rng.integers(2**63))
 
 
-def array(values: Any) -> NDArray[Any]:
-    """A numeric array if the values are all numbers, and otherwise an array of the objects."""
-    if is_pandas(values):  # narwhals fails on a time zone beside a number
-        values = values.to_numpy()
-    elif (frame := as_frame(values)) is not None:
-        values = frame_values(frame)
-    elif isinstance(values, np.ma.MaskedArray) and values.dtype.kind not in "mM":
-        values = np.ma.filled(values.astype(object), math.nan)
-    try:
-        result = np.asarray(values)
-    except ValueError:  # rows of unequal length
-        return np.fromiter(values, dtype=object)
-    if result.dtype.kind in "mM":  # as objects, times can turn into plain integers
-        return result.astype(str).astype(object)
-    if result.dtype.kind in "biuf":
-        return result
-    if isinstance(values, list | tuple) and result.ndim > 1:  # one row may be an array of times
-        values = [array(row) if hasattr(row, "dtype") else row for row in values]
-    return np.asarray(values, dtype=object)
-
-
-def column(name: str, values: Any) -> NDArray[Any]:
-    """One value per row, from a scalar, a sequence or a table of one column."""
-    result = array(values)
-    if result.ndim > 2 or (result.ndim == 2 and result.shape[1] != 1 and len(result)):
-        raise ValueError(f"{name} must hold one value per row, got shape {result.shape}")
-    return result.reshape(-1)
-
-
-def floats(values: NDArray[Any]) -> Floats:
-    """The values as floats, with NaN for whatever is not a number."""
-    if values.dtype != object:
-        return values.astype(float, copy=False)
-    return np.array([_float(value) for value in values.flat]).reshape(values.shape)
-
-
-def within(
-    name: str,
-    values: NDArray[Any],
-    low: float = -LARGEST,
-    high: float = LARGEST,
-    rows: Ints | None = None,
-) -> Floats:
-    """A column of numbers from low to high. `rows` are its row numbers as the user knows them."""
-    result = floats(values)
-    valid = (result >= low) & (result <= high)
-    if not valid.all():
-        bad = int(valid.argmin())
-        raise ValueError(
-            f"{name} must be a number in [{low:g}, {high:g}], "
-            f"but row {bad if rows is None else rows[bad]} is {values.item(bad)!r}"
-        )
-    return result
-
-
 def same_length(rows: int, of: str, **others: int) -> None:
     for name, length in others.items():
         if length != rows:
             raise ValueError(f"{name} has {length} rows, but {of} has {rows}")
-
-
-def weights(sample_weight: Any, rows: int) -> Floats:
-    """One weight per row. A scalar serves every row."""
-    if sample_weight is None:
-        return np.ones(rows)
-    given = array(sample_weight)
-    result = within("sample_weight", column("sample_weight", given), 0)
-    if given.ndim == 0:
-        return np.full(rows, result[0])
-    same_length(rows, "y", sample_weight=len(result))
-    return result
-
-
-def is_column(values: Any) -> bool:
-    """Whether this is a list, range, array or Series: a token per row, rather than one token."""
-    if isinstance(values, list | range) or hasattr(values, "to_pylist"):
-        return True
-    return len(getattr(values, "shape", ())) > 0
-
-
-def is_missing(value: Any) -> bool:
-    """None, or not plainly equal to itself: NaN and NaT differ, and pandas' NA gives NA."""
-    equal = value == value
-    return value is None or (equal is not True and equal is not np.True_)
-
-
-def tokens(name: str, values: Iterable[Any]) -> list[Any]:
-    """A collection of tokens as a list of plain Python values."""
-    shape = getattr(values, "shape", ())
-    if len(shape) > 1:
-        return list(column(name, values).tolist())
-    if isinstance(values, np.ndarray) and values.dtype.kind not in "mM":
-        return list(values.tolist())
-    if hasattr(values, "to_pylist"):
-        return list(values.to_pylist())
-    return list(values.to_list() if hasattr(values, "to_list") else values)

@@ -1,12 +1,10 @@
-"""Results as text, HTML, frames and figures, and the progress of long calls."""
+"""Results as text, HTML and figures, and the progress of long calls."""
 
-import importlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from html import escape
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING
 
-import narwhals as nw
 import numpy as np
 from tqdm import tqdm
 
@@ -46,21 +44,6 @@ def number_as_text(number: float, digits: int = 3) -> str:
     if 10 ** (digits - 1) - 0.5 <= abs(number) < 1e12:
         return f"{number:,.0f}"
     return f"{number:#,.{digits}g}" if number else "0"
-
-
-def token_frame(
-    tokens: Sequence[Any], columns: Mapping[str, Any], backend: Literal["pandas", "polars"]
-) -> Any:
-    """A frame with a row for each token. Tokens that no one polars type holds stay objects."""
-    if backend != "polars":
-        return nw.from_dict({"token": tokens, **columns}, backend=backend).to_native()
-    polars = importlib.import_module("polars")
-    first = polars.Series(tokens, dtype=polars.Object)
-    if not any(isinstance(token, tuple | frozenset) for token in tokens):
-        with suppress(TypeError, ValueError, OverflowError, polars.exceptions.PolarsError):
-            typed = polars.Series(tokens, strict=False)
-            first = typed if typed.to_list() == list(tokens) else first
-    return polars.DataFrame({"token": first, **columns})
 
 
 @contextmanager

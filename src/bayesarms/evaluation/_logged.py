@@ -6,8 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from bayesarms.core import checks, count_rows, group_rows
+from bayesarms.core import checks, group_rows
 from bayesarms.core.types import LARGEST, Floats, Ints
+from bayesarms.inputs import (
+    as_array,
+    as_column,
+    as_floats,
+    count_rows,
+    in_range,
+    is_column,
+    read_tokens,
+)
 
 ROUNDING = 1e-6
 """How far above 1 a probability may be, as after a sum in single precision."""
@@ -31,12 +40,12 @@ class Logged(NamedTuple):
 def read_log(
     arm: Any, reward: Any, probability: Any, slot: Any, top_k: Any, X: Any, *choices: Any
 ) -> Logged:
-    y = checks.within("reward", checks.column("reward", reward))
+    y = in_range("reward", as_column("reward", reward))
     if not len(y):
         raise ValueError("The log is empty: reward has no rows")
-    arms = checks.tokens("arm", arm) if checks.is_column(arm) else [arm] * len(y)
+    arms = read_tokens("arm", arm) if is_column(arm) else [arm] * len(y)
     checks.same_length(len(y), "reward", arm=len(arms))
-    propensity = checks.floats(given := _for_each_row("probability", probability, len(y)))
+    propensity = as_floats(given := _for_each_row("probability", probability, len(y)))
     if not (valid := (propensity >= 1 / LARGEST) & (propensity <= 1 + ROUNDING)).all():
         row = int(valid.argmin())
         raise ValueError(f"probability must be in (0, 1], but row {row} is {given.item(row)!r}")
@@ -96,9 +105,9 @@ class Slates:
 
 
 def _for_each_row(name: str, values: Any, rows: int) -> Any:
-    if not (given := checks.array(values)).ndim:
+    if not (given := as_array(values)).ndim:
         return np.broadcast_to(given, rows)
-    checks.same_length(rows, "reward", **{name: len(given := checks.column(name, given))})
+    checks.same_length(rows, "reward", **{name: len(given := as_column(name, given))})
     return given
 
 
@@ -108,7 +117,7 @@ def _read_slots(slot: Any, top_k: Any, rows: int) -> tuple[Ints, int | None]:
         if (top_k or 1) > 1:
             raise ValueError("top_k needs slot: where in its slate each row's arm stood, from 0")
         return np.broadcast_to(0, rows), None
-    values = checks.floats(given := _for_each_row("slot", slot, rows))
+    values = as_floats(given := _for_each_row("slot", slot, rows))
     if not (
         valid := (values >= 0) & (values < (top_k or 2**31)) & (values.round() == values)
     ).all():

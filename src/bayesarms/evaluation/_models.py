@@ -10,8 +10,9 @@ from sklearn.base import clone, is_classifier
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
-from bayesarms.core import checks, group_rows, take_rows
+from bayesarms.core import group_rows
 from bayesarms.core.types import Floats, Ints, Matrix
+from bayesarms.inputs import as_column, in_range, take_rows
 
 Predict = Callable[[Ints], Floats]
 """Every arm's predicted reward at some rows of the log, of shape (1 or rows, arms)."""
@@ -83,8 +84,8 @@ class Models:
             part, result = take_rows(X, rows), np.tile(means, (len(rows), 1))
             for arm, model in fitted.items():
                 name = "reward_model's prediction"
-                values = checks.column(name, model.predict(part))
-                result[:, arm] = checks.within(name, values, rows=rows)
+                values = as_column(name, model.predict(part))
+                result[:, arm] = in_range(name, values, rows=rows)
             return result
 
         return predict

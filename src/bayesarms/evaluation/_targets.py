@@ -10,21 +10,23 @@ import numpy as np
 from scipy import sparse
 
 from bayesarms.agents import BaseAgent, engine_of
-from bayesarms.core import (
-    Feedback,
+from bayesarms.core import Feedback, checks, group_rows
+from bayesarms.core.types import Floats, Ints, Matrix
+from bayesarms.evaluation._logged import ROUNDING, Logged, Slates
+from bayesarms.inputs import (
     Offer,
+    as_array,
+    as_floats,
     as_frame,
     as_matrix,
-    checks,
-    group_rows,
+    is_missing,
     labels,
     match_columns,
     read_candidates,
     read_contexts,
+    read_tokens,
     take_rows,
 )
-from bayesarms.core.types import Floats, Ints, Matrix
-from bayesarms.evaluation._logged import ROUNDING, Logged, Slates
 
 _CELLS = 2**20
 """How many pairs of row and arm are held at a time."""
@@ -80,7 +82,7 @@ class Target(ABC):
         except TypeError as error:
             raise ValueError(f"arm must hold one token per row, but has an {error}") from None
         for row in np.flatnonzero(indices < 0):
-            if checks.is_missing(logged[row]):
+            if is_missing(logged[row]):
                 raise ValueError(f"arm is missing in row {row}: it is {logged[row]!r}")
         if (indices < 0).all():
             raise ValueError(
@@ -201,7 +203,7 @@ class TableTarget(Target):
         height, *slots, width = self.table.shape
         if names is not None and arms is not None:
             raise ValueError("arms is for a target with no labels, and this one names its arms")
-        names = names if arms is None else checks.tokens("arms", arms)
+        names = names if arms is None else read_tokens("arms", arms)
         if names is None and log.candidates is not None:
             offer = read_candidates(log.candidates, len(log.y), (), False)
             names, self.lists = offer.tokens, None if offer.which is None else offer
@@ -222,7 +224,7 @@ class TableTarget(Target):
     def probabilities(self, rows: Ints, slot: int) -> Floats:
         part = self.table if self.table.shape[0] == 1 else take_rows(self.table, rows)
         part = part[:, slot] if len(part.shape) == 3 else part
-        return checks.floats(part.toarray() if sparse.issparse(part) else checks.array(part))
+        return as_floats(part.toarray() if sparse.issparse(part) else as_array(part))
 
     def indices(self, logged: list[Any]) -> Ints:
         if self.numbered:  # ids that count from 1 would otherwise be off by one in silence
@@ -293,10 +295,10 @@ def _named_table(target: Any, by_slot: bool) -> tuple[list[Any] | None, Any]:
     elif sparse.issparse(target):
         table = sparse.csr_array(target)
     elif record := labels.read_record(target):
-        names, table = record[0], np.atleast_2d(checks.array(record[1]).T)
+        names, table = record[0], np.atleast_2d(as_array(record[1]).T)
     else:
         rows, columns = match_columns(target, None, "target", as_lists=True)
-        names, table = columns and list(columns.names or ()), checks.array(rows)
+        names, table = columns and list(columns.names or ()), as_array(rows)
         table = table[None] if table.ndim == 1 else table
     if len(table.shape) not in (2, 2 + by_slot) or not table.shape[-1]:
         raise ValueError(

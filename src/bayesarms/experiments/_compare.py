@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from bayesarms.core import checks, labels, periods
+from bayesarms.core import checks
 from bayesarms.core.types import Floats, Ints, Numbers, Periods, Tokens
 from bayesarms.experiments._comparison import Comparison
 from bayesarms.experiments._findings import Findings, Metric
 from bayesarms.experiments._lifts import Cells, Lifts, binary_cells, lifts, terms
+from bayesarms.inputs import as_column, in_range, is_column, labels, periods
 
 MOST_CELLS = 5_000_000
 """The most arms times periods. Each takes about 150 bytes while it is compared."""
@@ -69,14 +70,14 @@ def compare(
     outcomes = {"reward": reward, **costs}
     labels.check_aligned(arm=arm, period=period, stratum=stratum, trials=trials, **outcomes)
 
-    size = len(checks.column("reward", reward))
+    size = len(as_column("reward", reward))
     counts = None
     rows = np.arange(size)
     if trials is not None:
         counts = _numbers(
             "trials", np.full(size, trials) if np.isscalar(trials) else trials, rows, size
         )
-        rows = np.flatnonzero(checks.within("trials", counts, 0))
+        rows = np.flatnonzero(in_range("trials", counts, 0))
         counts = counts[rows]
     tokens, arms = _control_first(control, *_labels("arm", arm, rows, size))
     days, times = _labels("period", period, rows, size)
@@ -128,9 +129,9 @@ def _add_up(values: Floats, places: Ints, shape: tuple[int, int]) -> Floats:
 
 
 def _numbers(name: str, values: Numbers, rows: Ints, size: int) -> Floats:
-    column = checks.column(name, values)
+    column = as_column(name, values)
     checks.same_length(size, "reward", **{name: len(column)})
-    return checks.within(name, column[rows], rows=rows)
+    return in_range(name, column[rows], rows=rows)
 
 
 def _check_successes(name: str, successes: Floats, trials: Floats, rows: Ints) -> None:
@@ -144,7 +145,7 @@ def _check_successes(name: str, successes: Floats, trials: Floats, rows: Ints) -
 
 def _labels(name: str, values: Any, rows: Ints, size: int) -> tuple[list[Any], Ints]:
     """The distinct labels of these rows, in order, and the place of each row's label."""
-    if not checks.is_column(values) and not isinstance(values, tuple):
+    if not is_column(values) and not isinstance(values, tuple):
         if isinstance(values, str):
             raise TypeError(f"{name} must be a column, not its name: pass frame[{values!r}]")
         label = None if values is None else periods.single(name, values)

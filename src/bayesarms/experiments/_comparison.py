@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from bayesarms.core import display
 from bayesarms.experiments import _charts, _report
 from bayesarms.experiments._findings import Findings
+from bayesarms.inputs import token_frame
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -67,7 +67,7 @@ class Comparison:
         columns["status"] = [self._findings.status(arm) for arm in range(len(self.tokens))]
         for name, lifts in self.guardrails.items():
             columns |= {f"{name}_{part}": values for part, values in lifts._asdict().items()}
-        return display.token_frame(self.tokens, columns, backend)
+        return token_frame(self.tokens, columns, backend)
 
     def plot(self) -> "Figure":
         """Draw the lifts, and how they and the traffic moved, for up to nine arms and the control.

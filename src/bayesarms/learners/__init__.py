@@ -1,10 +1,7 @@
 """Learners, one file for each family, and the stacks in which agents keep their evidence."""
 
 from bayesarms.learners._adapter import Adapter, stackable, stackable_of, state_methods
-from bayesarms.learners._auto import AutoLearner
 from bayesarms.learners._base import StackedLearner, resume_stream, stream_of
-from bayesarms.learners._cells import check_kinds, read_cells, read_table
-from bayesarms.learners._common import ArmRows, Design
 from bayesarms.learners._copying import Snapshot, check_mergeable, merge_learners, without_evidence
 from bayesarms.learners._counting import BetaBernoulli, DirichletCategorical, GammaPoisson
 from bayesarms.learners._exposures import as_if_seen, updater
@@ -23,14 +20,13 @@ from bayesarms.learners._regressors import (
 )
 from bayesarms.learners._stack import Evidence, Key, Stack, Stackable, check_outcomes, seat_of
 from bayesarms.learners._zero_inflated import ZeroInflated
+from bayesarms.learners.auto import AutoLearner
 
 __all__ = [
     "Adapter",
-    "ArmRows",
     "AutoLearner",
     "BayesianGLM",
     "BetaBernoulli",
-    "Design",
     "DirichletCategorical",
     "Evidence",
     "GammaPoisson",
@@ -45,15 +41,12 @@ __all__ = [
     "as_if_seen",
     "check_arrays",
     "check_evidence",
-    "check_kinds",
     "check_mergeable",
     "check_outcomes",
     "copy_to_stack",
     "find_evidence",
     "gather",
     "merge_learners",
-    "read_cells",
-    "read_table",
     "resume_stream",
     "seat_of",
     "stackable",

@@ -12,15 +12,13 @@ from bayesarms.core import (
     Arm,
     Columns,
     Undo,
-    checks,
-    count_rows,
     declared,
     declared_method,
     group_rows,
-    take_rows,
     wrapped_learner,
 )
 from bayesarms.core.types import Floats, Ints, Matrix, Selection
+from bayesarms.inputs import as_array, as_floats, count_rows, take_rows
 from bayesarms.learners._base import StackedLearner
 from bayesarms.learners._gathering import gather
 from bayesarms.learners._stack import Key, Seat, Stackable, seat_of
@@ -106,7 +104,7 @@ class Adapter(Stackable):
         return result.swapaxes(0, 1)
 
     def checked(self, method: str, values: Any, shape: tuple[int, ...]) -> Floats:
-        result, name = checks.floats(checks.array(values)), type(self.learner).__name__
+        result, name = as_floats(as_array(values)), type(self.learner).__name__
         if result.shape != shape:
             raise ValueError(f"{name}.{method} must return shape {shape}, got {result.shape}")
         if np.isnan(result).any():

@@ -7,17 +7,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesarms.core import (
-    Columns,
-    Contexts,
-    NoContexts,
-    Undo,
-    checks,
-    count_rows,
-    labels,
-    read_contexts,
-)
+from bayesarms.core import Columns, Contexts, NoContexts, Undo, checks
 from bayesarms.core.types import Floats, Numbers, Outcomes, Seed, Table
+from bayesarms.inputs import as_column, count_rows, labels, read_contexts, read_weights
 from bayesarms.learners._estimator import BaseEstimator
 from bayesarms.learners._gathering import (
     check_arrays,
@@ -252,9 +244,9 @@ class StackedLearner(Stackable, BaseEstimator):
         if y is None:
             raise ValueError("A learner requires y to be passed, but the target y is None")
         labels.check_aligned(y=y, X=X, sample_weight=sample_weight)
-        outcomes = check_outcomes(self, checks.column("y", y))
+        outcomes = check_outcomes(self, as_column("y", y))
         checks.same_length(len(outcomes), "y", X=contexts.rows)
-        return contexts, outcomes, checks.weights(sample_weight, len(outcomes))
+        return contexts, outcomes, read_weights(sample_weight, len(outcomes))
 
     def _describe(self, X: Any, statistic: Callable[[Marginals], Floats]) -> Floats:
         with seat_of(self).locked():

@@ -13,8 +13,8 @@ import numpy as np
 from bayesarms.core import Contexts, Undo
 from bayesarms.core.types import Floats, Ints
 from bayesarms.learners._adapter import AdapterPosterior
-from bayesarms.learners._adaptive import Adaptive
 from bayesarms.learners._stack import Stack
+from bayesarms.learners.auto import Adaptive
 from bayesarms.posteriors import Beta, Gaussian, Posterior, RateTimesAmount
 
 

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from bayesarms.core import Columns, checks, labels
+from bayesarms.core import Columns, checks
 from bayesarms.core.types import LARGEST, Floats, Ints, Matrix, Numbers, Seed
+from bayesarms.inputs import as_array, as_column, as_floats, in_range, is_column, labels
 from bayesarms.learners._base import StackedLearner
 from bayesarms.learners._estimator import RegressorMixin
 from bayesarms.learners._gathering import find_evidence
@@ -94,7 +95,7 @@ class Regressor(RegressorMixin, StackedLearner):
             if _is_scalar(value := getattr(self, name)):
                 checks.number(name, value, low)
             else:
-                checks.within(name, _entries(name, value), low)
+                in_range(name, _entries(name, value), low)
         return self.covariance, "intercept" if self.fit_intercept else "no intercept"
 
     def make_posterior(self, learners: Sequence[Self], columns: Columns | None) -> Gaussian:
@@ -150,8 +151,8 @@ class Regressor(RegressorMixin, StackedLearner):
             )
         if (record := labels.read_record(value)) and columns.names:
             intercept = [key for key in record[0] if key not in columns.names][: self.fit_intercept]
-            entries = checks.array(labels.by_column(name, value, [*intercept, *columns.names]))
-        return checks.floats(entries)
+            entries = as_array(labels.by_column(name, value, [*intercept, *columns.names]))
+        return as_floats(entries)
 
     def _fitted(self) -> tuple[Gaussian, int]:
         """The posterior that holds this learner's weights, and its row there."""
@@ -343,14 +344,12 @@ class BayesianGLM(Regressor):
 
 
 def _is_scalar(value: Any) -> bool:
-    return type(value) is float or not (
-        checks.is_column(value) or isinstance(value, tuple | Mapping)
-    )
+    return type(value) is float or not (is_column(value) or isinstance(value, tuple | Mapping))
 
 
 def _entries(name: str, value: Any) -> NDArray[Any]:
     record = labels.read_record(value)
-    return checks.column(name, value if record is None else record[1])
+    return as_column(name, value if record is None else record[1])
 
 
 def _stacked(name: str, learners: Sequence[Regressor], columns: Columns) -> Floats:

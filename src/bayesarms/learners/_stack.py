@@ -13,8 +13,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesarms.core import Columns, Contexts, Guard, Undo, checks, display
+from bayesarms.core import Columns, Contexts, Guard, Undo, display
 from bayesarms.core.types import ALL, CELLS, LARGEST, Floats, Ints, Matrix, Selection
+from bayesarms.inputs import in_range
 from bayesarms.posteriors import (
     BLOCK,
     NO_OFFSETS,
@@ -297,7 +298,7 @@ def check_outcomes(learner: Stackable, y: NDArray[Any], rows: Ints | None = None
         low, high = learner.outcome_range
         if y.shape == (1,) and y.dtype == float and low <= y.item() <= high:
             return y
-        return checks.within(f"y for {learner.stack_key()[0]}", y, low, high, rows)
+        return in_range(f"y for {learner.stack_key()[0]}", y, low, high, rows)
     column = {label: i for i, label in enumerate(classes)}
     one_hot = np.zeros((len(y), len(column)))
     for i, label in enumerate(y.tolist()):

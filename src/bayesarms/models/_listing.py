@@ -6,21 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from bayesarms.core import (
-    Columns,
-    Contexts,
-    Feedback,
-    Items,
-    Roster,
-    Undo,
-    display,
-    read_contexts,
-    take_rows,
-)
+from bayesarms.core import Columns, Contexts, Feedback, Roster, Undo, display
 from bayesarms.core.types import ALL, CELLS, Bools, Floats, Ints, Selection
+from bayesarms.features import HashedLayout, with_tokens
+from bayesarms.inputs import Items, read_contexts, take_rows
 from bayesarms.learners import Stack, check_outcomes, gather, seat_of, updater
-from bayesarms.models._hashed import HashedLayout
-from bayesarms.models._hashing import with_tokens
 from bayesarms.models._model import Parts, Source, Tallies
 from bayesarms.posteriors import BLOCK, MOST_RANK, DiagonalCovariance, Gaussian, LazyRows, Marginals
 

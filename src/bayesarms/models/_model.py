@@ -199,8 +199,3 @@ class Model(Source):
 def best_known(first: Columns | None, second: Columns | None) -> Columns | None:
     """Of two accounts of the same columns, the first, unless only the second has their names."""
     return second if first is None or (second and second.names and not first.names) else first
-
-
-def check_transformer(transformer: Any) -> None:
-    if transformer is not None and not hasattr(transformer, "transform"):
-        raise TypeError(f"transformer must have a transform method, got {transformer!r}")

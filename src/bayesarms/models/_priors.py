@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import bayesarms.learners
-from bayesarms.core import Undo, labels
+from bayesarms.core import Undo
+from bayesarms.inputs import labels
 from bayesarms.learners import Stack, Stackable, StackedLearner, seat_of
 
 SOME_DATA = 0.5

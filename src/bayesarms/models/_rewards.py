@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from bayesarms.core import Arm, Contexts, Roster, reward_of
+from bayesarms.core import Arm, Contexts, Roster
 from bayesarms.core.types import ALL, Floats, Selection
+from bayesarms.inputs import as_array, as_floats
 from bayesarms.models._model import Parts, Source
 from bayesarms.posteriors import Marginals
 
@@ -130,3 +131,26 @@ def _with_functions(
     at = np.arange(len(indices))[positions]
     rows = np.flatnonzero(roster.has_reward_function[indices[at]]).tolist()
     return [(row, at.item(row), roster.arms[indices[at[row]]]) for row in rows]
+
+
+def reward_of(arm: Arm[Any], outcomes: Floats, contexts: Contexts, finite: bool = True) -> Floats:
+    """What outcomes of shape (size, rows), or (size, rows, classes), are worth to an arm."""
+    function, shape = arm.reward_function, outcomes.shape[:2]
+    assert function is not None
+    try:
+        result = function(outcomes, **({"X": contexts.raw} if arm.reads_contexts else {}))
+    except Exception as error:
+        error.add_note(
+            f"The reward function of arm {arm.action_token!r} was given an array of shape "
+            f"{outcomes.shape}. To combine it with a column of a frame, use .to_numpy()"
+        )
+        raise
+    values = as_floats(as_array(result))
+    if values.ndim and values.shape != shape:
+        raise ValueError(
+            f"The reward function of arm {arm.action_token!r} must return shape "
+            f"(size, rows) = {shape}, got {values.shape}"
+        )
+    if not (np.isfinite(values) if finite else ~np.isnan(values)).all():
+        raise ValueError(f"The reward function of arm {arm.action_token!r} gave NaN or inf")
+    return values if values.ndim else np.full(shape, values)

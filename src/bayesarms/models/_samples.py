@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesarms.core import Arm, Columns, Contexts, NoContexts, Roster, checks
 from bayesarms.core.types import ALL, Floats, Ints, Selection, Token
+from bayesarms.inputs import as_array, as_floats
 from bayesarms.learners import copy_to_stack, seat_of, stackable_of
 from bayesarms.models._arm_view import ArmView, sample_quantile
 from bayesarms.models._candidates import CandidateView
@@ -20,7 +21,7 @@ def view_of(
     """The arguments of `select`, checked unless they are just what an agent made."""
     if type(arms) in (CandidateView, SampledView) and samples is arms.samples:  # type: ignore[attr-defined]
         return samples, arms  # type: ignore[return-value]
-    draws = checks.floats(checks.array(samples))
+    draws = as_floats(as_array(samples))
     if draws.ndim != 3 or len(draws) != len(arms) or not len(arms):
         raise ValueError(
             f"samples must have shape (arms, rows, draws) with one or more arms, "

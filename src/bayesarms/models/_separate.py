@@ -6,17 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayesarms.core import (
-    Arm,
-    Columns,
-    Contexts,
-    Feedback,
-    Undo,
-    group_rows,
-    read_contexts,
-    read_transformed,
-)
+from bayesarms.core import Arm, Columns, Contexts, Feedback, Undo, group_rows
 from bayesarms.core.types import ALL, Floats, Selection, Transformer
+from bayesarms.inputs import check_transformer, read_contexts, read_table, read_transformed
 from bayesarms.learners import (
     Adapter,
     AutoLearner,
@@ -28,13 +20,12 @@ from bayesarms.learners import (
     check_outcomes,
     gather,
     merge_learners,
-    read_table,
     seat_of,
     stackable_of,
     updater,
     without_evidence,
 )
-from bayesarms.models._model import Model, Parts, Tallies, best_known, check_transformer
+from bayesarms.models._model import Model, Parts, Tallies, best_known
 from bayesarms.models._priors import FittedPrior, fit_priors
 from bayesarms.posteriors import ByPeriod, Exposed
 

@@ -13,13 +13,13 @@ from bayesarms.core import (
     Contexts,
     Feedback,
     Guard,
-    Items,
     Undo,
     check_learner,
     has_parameter,
-    read_contexts,
 )
 from bayesarms.core.types import ALL, Floats, Selection
+from bayesarms.features import ArmFeatures, HashedFeatures, Layout
+from bayesarms.inputs import Items, read_contexts
 from bayesarms.learners import (
     Adapter,
     AutoLearner,
@@ -31,9 +31,6 @@ from bayesarms.learners import (
     stackable,
     without_evidence,
 )
-from bayesarms.models._featurizers import ArmFeatures
-from bayesarms.models._hashed import HashedFeatures
-from bayesarms.models._layout import Layout
 from bayesarms.models._listing import Listing
 from bayesarms.models._model import Model, Parts, Tallies
 
@@ -69,7 +66,7 @@ class SharedModel(Model):
             self._raw,
         )
         if self.has_layout:
-            self.featurizer = copy(featurizer) if self.featurizer._in_agent else featurizer
+            self.featurizer = copy(featurizer) if self.featurizer.in_agent else featurizer
             self.transformer, layout = self.featurizer.transformer, self._existing_layout_or(layout)
         if layout.bits:  # the number of weights is known already
             self._stackable.check_columns(Columns(layout.width(0)), 1)
@@ -87,7 +84,7 @@ class SharedModel(Model):
     def layout(self, layout: Layout) -> None:
         self._layout, self._own, layout.for_function = layout, None, not self.has_layout
         if self.has_layout:
-            self.featurizer._own_layout, self.featurizer._in_agent = layout, True
+            self.featurizer.own_layout, self.featurizer.in_agent = layout, True
             seat_of(self._stackable).layout, layout.raw = layout, self._raw
 
     @property
@@ -252,11 +249,11 @@ class SharedModel(Model):
         """The layout that the learner's weights already have, if any, or else this new one."""
         seat = seat_of(self._stackable)
         shared: Layout | None = seat.layout
-        called: Layout | None = self.featurizer._own_layout
+        called: Layout | None = self.featurizer.own_layout
         learned = seat.learned()
         if shared and shared.join(layout):
             return shared
-        if called and not (shared and learned) and (learned or not self.featurizer._in_agent):
+        if called and not (shared and learned) and (learned or not self.featurizer.in_agent):
             return deepcopy(called)
         if learned and (shared or layout.identity):
             raise ValueError(

@@ -1,22 +1,19 @@
 """Array maths over the posteriors of many arms at once. Nothing here checks input."""
 
-from bayesarms.posteriors import best_arm, cells, exposure, hierarchy, slots, ties
-from bayesarms.posteriors._base import NO_OFFSETS, Marginals, Posterior
+from bayesarms.posteriors import best_arm, exposure, slots, ties
+from bayesarms.posteriors._base import NO_OFFSETS, Clipped, Marginals, Posterior
 from bayesarms.posteriors._beta import Beta
 from bayesarms.posteriors._designs import Factored, Indexed, touched
 from bayesarms.posteriors._diagonal import DiagonalCovariance
 from bayesarms.posteriors._dirichlet import Dirichlet
 from bayesarms.posteriors._empirical import fit_beta, fit_gamma, fit_normal
-from bayesarms.posteriors._encoding import Encoding, Family
 from bayesarms.posteriors._full import FullCovariance
 from bayesarms.posteriors._gamma import Gamma
 from bayesarms.posteriors._gaussian import MOST_RANK, Gaussian, GaussianPrior
 from bayesarms.posteriors._lazy import BLOCK, LazyRows
 from bayesarms.posteriors._links import LINKS, Link
 from bayesarms.posteriors._periods import ByPeriod, Exposed
-from bayesarms.posteriors._relevance import Relevance, explained, refit
 from bayesarms.posteriors._zero_inflated import RateTimesAmount
-from bayesarms.posteriors.hierarchy import JointNormal
 
 __all__ = [
     "BLOCK",
@@ -25,33 +22,26 @@ __all__ = [
     "NO_OFFSETS",
     "Beta",
     "ByPeriod",
+    "Clipped",
     "DiagonalCovariance",
     "Dirichlet",
-    "Encoding",
     "Exposed",
     "Factored",
-    "Family",
     "FullCovariance",
     "Gamma",
     "Gaussian",
     "GaussianPrior",
     "Indexed",
-    "JointNormal",
     "LazyRows",
     "Link",
     "Marginals",
     "Posterior",
     "RateTimesAmount",
-    "Relevance",
     "best_arm",
-    "cells",
-    "explained",
     "exposure",
     "fit_beta",
     "fit_gamma",
     "fit_normal",
-    "hierarchy",
-    "refit",
     "slots",
     "ties",
     "touched",

@@ -10,7 +10,7 @@ from scipy.linalg import block_diag
 from bayesarms.core.types import ALL, CELLS, Bools, Floats, Ints, Matrix, Selection
 
 
-class Design(Protocol):
+class LinearMap(Protocol):
     """The features of every (arm, row) pair, which need not exist as an array."""
 
     columns: Ints
@@ -19,7 +19,7 @@ class Design(Protocol):
     def apply(self, weights: Floats) -> Floats:
         """Map weights of shape (rows or 1, columns, size) to (arms, rows, size)."""
 
-    def squared(self) -> "Design":
+    def squared(self) -> "LinearMap":
         """The design with every feature squared."""
 
     def factors(self, most: int) -> tuple[Floats, Floats] | None:
@@ -84,7 +84,7 @@ def _are_new(indices: NDArray[np.int32]) -> Bools:
     return new
 
 
-class Explicit(Design):
+class Explicit(LinearMap):
     """A design given as a matrix of pairs: all the arms of the first row, then of the next."""
 
     def __init__(self, columns: Ints, pairs: Matrix, rows: int) -> None:
@@ -114,7 +114,7 @@ class Explicit(Design):
 class WithIntercept:
     """A design behind a first feature that is always 1."""
 
-    def __init__(self, inner: Design) -> None:
+    def __init__(self, inner: LinearMap) -> None:
         self.inner = inner
         self.columns: Ints = np.concatenate([[0], inner.columns + 1])
 

@@ -13,7 +13,7 @@ from scipy.sparse.linalg import LinearOperator, lsqr
 
 from bayesarms.core import Undo
 from bayesarms.core.types import Floats, Ints, Matrix, Selection
-from bayesarms.posteriors._designs import Design, touched, used_columns
+from bayesarms.posteriors._designs import LinearMap, touched, used_columns
 from bayesarms.posteriors._gaussian import Gaussian, GaussianPrior
 from bayesarms.posteriors._glm import Problem, match_moments
 from bayesarms.posteriors._lazy import LazyRows, blocks
@@ -76,7 +76,7 @@ class DiagonalCovariance(Gaussian):
     def whitened(self, arm: int, columns: Ints, rows: Floats) -> Floats:
         return np.asarray((rows * np.sqrt(self._moments(arm, columns)[1])).T)
 
-    def design_variance(self, arm: int, design: Design) -> Floats:
+    def design_variance(self, arm: int, design: LinearMap) -> Floats:
         variance = self._moments(arm, design.columns)[1]
         return design.squared().apply(variance[None, :, None])[:, :, 0]
 

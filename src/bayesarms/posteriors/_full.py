@@ -18,7 +18,7 @@ from scipy.linalg.lapack import dtrtri
 
 from bayesarms.core import Undo, group_rows
 from bayesarms.core.types import ALL, CELLS, Floats, Ints, Matrix, Selection
-from bayesarms.posteriors._designs import Design
+from bayesarms.posteriors._designs import LinearMap
 from bayesarms.posteriors._gaussian import Gaussian, GaussianPrior
 from bayesarms.posteriors._glm import Problem, match_moments
 from bayesarms.posteriors._links import Link
@@ -167,7 +167,7 @@ class FullCovariance(Gaussian):
         spread[columns] = rows.T
         return divide(self.factor[arm], spread, transposed=True)
 
-    def design_variance(self, arm: int, design: Design) -> Floats:
+    def design_variance(self, arm: int, design: LinearMap) -> Floats:
         root = self._root(arm)[design.columns]
         parts = (design.apply(root[None, :, i : i + 32]) for i in range(0, self.d, 32))
         return np.asarray(sum(np.einsum("ars,ars->ar", part, part) for part in parts))

@@ -11,7 +11,7 @@ from scipy.linalg.lapack import dgeqrf, dpotrf
 from bayesarms.core import group_rows
 from bayesarms.core.types import ALL, Floats, Ints, Matrix, Selection
 from bayesarms.posteriors._base import Marginals, Posterior
-from bayesarms.posteriors._designs import Design, Explicit, WithIntercept, touched
+from bayesarms.posteriors._designs import Explicit, LinearMap, WithIntercept, touched
 from bayesarms.posteriors._glm import Problem, pseudo_observations
 from bayesarms.posteriors._lazy import LazyRows
 from bayesarms.posteriors._links import Link
@@ -52,7 +52,7 @@ class Gaussian(Posterior):
     def at_pairs(self, X: Matrix, arm: int, rows: int) -> Marginals:
         return self.jointly(Explicit(*touched(X), rows), arm)
 
-    def jointly(self, design: Design, arm: int) -> Marginals:
+    def jointly(self, design: LinearMap, arm: int) -> Marginals:
         """Several predictions for each row, which all come from one draw of this arm's weights."""
         return Joint(self, WithIntercept(design) if self.intercept else design, arm)
 
@@ -103,7 +103,7 @@ class Gaussian(Posterior):
         """W with a column for each row over these weights, where W'W is the rows' covariance."""
 
     @abstractmethod
-    def design_variance(self, arm: int, design: Design) -> Floats:
+    def design_variance(self, arm: int, design: LinearMap) -> Floats:
         """The variance of a design's predictions."""
 
     @abstractmethod
@@ -122,7 +122,7 @@ class Gaussian(Posterior):
 class Joint(Marginals):
     """Predictions that share one draw of the weights within a row."""
 
-    def __init__(self, posterior: Gaussian, design: Design, arm: int) -> None:
+    def __init__(self, posterior: Gaussian, design: LinearMap, arm: int) -> None:
         self.posterior, self.design, self.arm = posterior, design, arm
         self.location = design.apply(posterior.weights(arm, design.columns)[None, :, None])[:, :, 0]
         self.noise = posterior.noise(slice(arm, arm + 1))

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal, Self
 
 import numpy as np
 
-from bayesarms.core import Undo, periods
+from bayesarms.core import Undo, digest
 from bayesarms.core.types import Floats, Ints, Matrix, Selection
 from bayesarms.posteriors import exposure
 from bayesarms.posteriors._base import Marginals, Posterior
@@ -16,7 +16,7 @@ MOST_KEPT, RECENT, FOLDED = 200, 128, 32
 MOST_CELLS = 2_000_000
 """The most arms times periods, before folding."""
 
-NO_PERIOD = periods.digest(b"no period")
+NO_PERIOD = digest(b"no period")
 """The one group of all the outcomes that came without a period."""
 
 
@@ -170,7 +170,7 @@ class ByPeriod(Posterior):
         clusters = exposure.alike(fits[0][0], old, FOLDED)
         folded = [[exposure.pooled(fit, own) * units for fit, units in fits] for own in clusters]
         # Groups that another agent has folded must not be taken for these.
-        labels = periods.digest(self.table.tobytes()) + np.arange(len(clusters))
+        labels = digest(self.table.tobytes()) + np.arange(len(clusters))
         self.periods = np.concatenate([labels, self.periods[-RECENT:]])
         self.table = np.concatenate(
             [np.transpose(folded, (2, 0, 1, 3)), self.table[:, -RECENT:]], axis=1

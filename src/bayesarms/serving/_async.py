@@ -14,8 +14,8 @@ from sqlalchemy import URL
 from bayesarms.agents import BaseAgent
 from bayesarms.core import Arm
 from bayesarms.core.types import Token
-from bayesarms.serving._database import QUEUED_AT
 from bayesarms.serving._durable import DurableAgent
+from bayesarms.serving.db import QUEUED_AT
 
 P = ParamSpec("P")
 T = TypeVar("T")

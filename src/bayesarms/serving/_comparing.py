@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesarms.experiments import Comparison, compare
 from bayesarms.serving._log import Log
-from bayesarms.serving._template import Template
+from bayesarms.serving.replica import Template
 
 RUN = 200
 """The split moves with every sync, but hardly within so many consecutive decisions."""

@@ -10,7 +10,7 @@ from typing import Any, Generic, Literal, Self
 from sqlalchemy import URL
 
 from bayesarms.agents import UNLOGGED, BaseAgent, Decision, Summary
-from bayesarms.core import Arm, checks, count_rows
+from bayesarms.core import Arm, checks
 from bayesarms.core.types import (
     Available,
     Candidates,
@@ -22,18 +22,18 @@ from bayesarms.core.types import (
     Token,
 )
 from bayesarms.experiments import Comparison
+from bayesarms.inputs import count_rows
 from bayesarms.models import SharedModel
-from bayesarms.serving import _arms
 from bayesarms.serving._comparing import check_comparable, compare_log
-from bayesarms.serving._database import Database, OutageError
 from bayesarms.serving._log import Log, read_log
 from bayesarms.serving._outages import Outages
 from bayesarms.serving._requests import Call, Name, Requests, read_name, read_unit
 from bayesarms.serving._rewards import RewardError, Rewards
 from bayesarms.serving._status import Status
-from bayesarms.serving._template import Template
 from bayesarms.serving._threads import logger
 from bayesarms.serving._worker import Worker
+from bayesarms.serving.db import Database, OutageError
+from bayesarms.serving.replica import Template, addition, retirement
 
 _ID = re.compile(r"[0-9a-f]{32}")
 _UNLOGGED_ID = re.compile(UNLOGGED + r"[0-9a-f]{23}")
@@ -385,7 +385,7 @@ class DurableAgent(Generic[Token]):
         if not isinstance(arm, Arm):
             raise TypeError(f"arm must be an Arm, got {arm!r}")
         example = self._worker.example()
-        self._worker.edit(lambda replica: _arms.addition(replica, arm, features, example))
+        self._worker.edit(lambda replica: addition(replica, arm, features, example))
 
     def remove_arm(self, token: Token) -> None:
         """Retire an arm for every worker. Its outstanding rewards are still learned.
@@ -397,7 +397,7 @@ class DurableAgent(Generic[Token]):
             KeyError: If no such arm is being served.
             ValueError: If it is the last one.
         """
-        self._worker.edit(lambda replica: _arms.retirement(replica, token))
+        self._worker.edit(lambda replica: retirement(replica, token))
 
     def prune(self, older_than: timedelta) -> int:
         """Delete old decisions. What was learned from them stays, and so do units' arms.

@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesarms.core import checks
 from bayesarms.core.types import ALL, Floats, Ints
-from bayesarms.serving._connection import Row
-from bayesarms.serving._contexts import Codec
-from bayesarms.serving._offers import read_offered
-from bayesarms.serving._rewards import read_slots
+from bayesarms.inputs import as_array, is_column
+from bayesarms.serving.codec import Codec, read_offered, read_seen_slots
+from bayesarms.serving.db import Row
 from bayesarms.storage import Reader
 
 _KEYS = ("arm", "reward", "probability", "X")
@@ -78,7 +76,7 @@ def read_log(
     for rows in batches:
         top_k = max(top_k, *(row.probabilities.count(",") + 1 for row in rows))
         for row, slate, probabilities, outcomes in zip(
-            rows, *read_slots(rows, reader), strict=True
+            rows, *read_seen_slots(rows, reader), strict=True
         ):
             for at in range(len(slate))[ALL if slot is None else slice(slot, slot + 1)]:
                 arm.append(slate[at])
@@ -90,9 +88,9 @@ def read_log(
                 slots.append(at)
                 offered.append(row.offered)
     X = codec.read(contexts) if contexts and contexts[0] is not None else None
-    if isinstance(X, list) and checks.is_column(X[0]):
-        X = checks.array(X)
-    log = Log(arm, checks.array(reward), np.array(probability), X, ids, np.array(times))
+    if isinstance(X, list) and is_column(X[0]):
+        X = as_array(X)
+    log = Log(arm, as_array(reward), np.array(probability), X, ids, np.array(times))
     candidates, offset = read_offered(offered, reader)
     log = replace(log, candidates=candidates, offset=offset)
     if top_k > 1:

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from bayesarms.agents import UNLOGGED, Decision
-from bayesarms.serving._decisions import Decisions
 from bayesarms.serving._threads import Chore, logger
+from bayesarms.serving.db import Decisions
 
 PROBE_EVERY = 0.1
 

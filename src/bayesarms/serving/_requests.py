@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from bayesarms.agents import Decision
-from bayesarms.serving._connection import Row
-from bayesarms.serving._offers import Layouts, read_decision, write_offered, write_shown
-from bayesarms.serving._replica import Replica
-from bayesarms.serving._text import plain_tokens, to_json
 from bayesarms.serving._worker import Worker
+from bayesarms.serving.codec import Layouts, read_decision, write_offered, write_shown
+from bayesarms.serving.db import Row, plain_tokens, to_json
+from bayesarms.serving.replica import Replica
 from bayesarms.storage import NotLentError
 
 Name = str | int | UUID

@@ -3,17 +3,15 @@
 import json
 import secrets
 from collections import ChainMap
-from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, Literal
 
 from bayesarms.agents import slate_outcomes
 from bayesarms.core import checks
-from bayesarms.learners import Stackable, check_outcomes
-from bayesarms.serving._connection import Row
-from bayesarms.serving._decisions import Decisions
-from bayesarms.serving._text import to_json
-from bayesarms.storage import Reader, Writer
+from bayesarms.inputs import as_array, in_range
+from bayesarms.learners import Stackable
+from bayesarms.serving.codec import plain_outcome
+from bayesarms.serving.db import Decisions, Row, to_json
 
 Reason = Literal["unknown", "invalid", "conflict", "late"]
 
@@ -132,9 +130,9 @@ class Rewards:
                 raise ValueError(f"slot must be below {slots}, got {slot}")
             if self.learners[slot].outcome_classes is not None:
                 raise ValueError("Outcomes that are classes cannot be added up: use reward()")
-            if (given := checks.array(y)).size != 1:
+            if (given := as_array(y)).size != 1:
                 raise ValueError(f"y must be one number, got shape {given.shape}")
-            amount = checks.within("y", given.reshape(1)).item() + 0.0
+            amount = in_range("y", given.reshape(1)).item() + 0.0
         except ValueError as error:
             raise RewardError(str(error), "invalid") from None
         return slot, amount, min(cap or 1, 1) if self.learners[slot].outcome_range[1] == 1 else cap
@@ -149,38 +147,3 @@ class Rewards:
 
     def _conflict(self, why: str) -> RewardError:
         return RewardError(f"Decision {self.row.id} {why}", "conflict")
-
-
-def plain_outcome(learner: Stackable, y: Any) -> Any:
-    """A checked outcome, as JSON data that is the same whenever the outcomes are."""
-    (checked,) = check_outcomes(learner, checks.array(y).reshape(1))
-    if (classes := learner.outcome_classes) is not None:
-        return Writer().token(list(classes)[checked.argmax()])
-    return float(checked) + 0.0  # -0.0 becomes 0.0
-
-
-def read_slots(rows: Sequence[Row], reader: Reader) -> tuple[list[Any], list[Any], list[Any]]:
-    """The tokens, probabilities and outcomes of the slots that were seen, by decision."""
-
-    def column(texts: list[str]) -> Any:
-        joined = f"[{','.join(texts)}]"  # most have no tagged value, and need no second pass
-        return reader.value(json.loads(joined)) if "{" in joined else json.loads(joined)
-
-    tokens = column([row.tokens for row in rows])
-    probabilities = column([row.probabilities for row in rows])
-    outcomes = column(
-        [
-            row.reward or f"[{','.join([row.default_reward] * len(slate))}]"
-            for row, slate in zip(rows, tokens, strict=True)
-        ]
-    )
-    for at, row in enumerate(rows):
-        if row.reached is not None:  # slots with no event have the default
-            default = reader.value(json.loads(row.default_reward))
-            outcomes[at] = [default if y is None else y for y in outcomes[at]]
-        if row.seen is not None:  # a slot with an outcome was seen, as were those before it
-            silence = reader.value(json.loads(row.default_reward or "0"))
-            heard = [slot + 1 for slot, y in enumerate(outcomes[at]) if y != silence]
-            for slates in (tokens, probabilities, outcomes):
-                del slates[at][max(row.seen, row.reached or 0, *heard) :]
-    return tokens, probabilities, outcomes

@@ -8,19 +8,18 @@ from typing import Any
 
 from bayesarms.core import Guard, checks
 from bayesarms.models import Model
-from bayesarms.serving import _decisions
-from bayesarms.serving._connection import Row
-from bayesarms.serving._contexts import Codec
-from bayesarms.serving._database import Database
-from bayesarms.serving._early import Early
-from bayesarms.serving._fitting import fit_code
-from bayesarms.serving._journal import Journal
-from bayesarms.serving._learning import Learning, SlowError
-from bayesarms.serving._replica import Replica, checked
-from bayesarms.serving._schema import prepare
-from bayesarms.serving._template import Template
-from bayesarms.serving._text import to_json
 from bayesarms.serving._threads import Chore, logger
+from bayesarms.serving.codec import Codec
+from bayesarms.serving.db import BATCH, Database, Decisions, Journal, Row, prepare, to_json
+from bayesarms.serving.replica import (
+    Early,
+    Learning,
+    Replica,
+    SlowError,
+    Template,
+    checked,
+    fit_code,
+)
 from bayesarms.storage import NotLentError
 
 MOST_SKEW = 5.0
@@ -46,7 +45,7 @@ class Worker:
         background: bool,
     ) -> None:
         self.template, self.journal = template, Journal(database, name)
-        self.decisions = _decisions.Decisions(database, name)
+        self.decisions = Decisions(database, name)
         self.codec = Codec(database, name, template.reader)
         self.learning = Learning(self.journal, self.codec, template)
         self._clock, self._skew = clock, 0.0
@@ -222,7 +221,7 @@ class Worker:
             replica = learning.catch_up(replica, head, now)
         replica.age(now)
         learning.save(replica, head, now, save)
-        more = due and (bool(wait or helps) if sealed is None else sealed == _decisions.BATCH)
+        more = due and (bool(wait or helps) if sealed is None else sealed == BATCH)
         if self._early and not (more and wait):
             self._early.apply(replica, now)
         if self._background:

@@ -7,8 +7,18 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import sparse
 
-from bayesarms.core import as_frame, checks, count_rows, labels, match_columns, take_rows
+from bayesarms.core import checks
 from bayesarms.core.types import LARGEST, Floats, Ints, Numbers, Outcomes, Table
+from bayesarms.inputs import (
+    as_array,
+    as_column,
+    as_frame,
+    count_rows,
+    in_range,
+    labels,
+    match_columns,
+    take_rows,
+)
 
 
 class Bandit(Protocol):
@@ -60,13 +70,11 @@ class _Fixed(Bandit):
             if names and (isinstance(means, Mapping) or not labels.is_default(names))
             else None
         )
-        given = checks.array(record[1]).T if record else checks.array(means)
+        given = as_array(record[1]).T if record else as_array(means)
         if given.ndim not in (1, 2) or not given.size:
             raise ValueError(f"{name} must have shape (arms,) or (runs, arms), got {given.shape}")
         rows = np.indices(given.shape)[0].ravel()
-        self._means = (
-            checks.within(name, given.ravel(), low, high, rows).reshape(given.shape).copy()
-        )
+        self._means = in_range(name, given.ravel(), low, high, rows).reshape(given.shape).copy()
         self._runs = len(given) if given.ndim == 2 else None
 
     def rounds(self, runs: Ints, rng: np.random.Generator) -> Iterator[tuple[None, Floats]]:
@@ -171,7 +179,7 @@ class ClassificationBandit(Bandit):
 
     def __init__(self, X: Table, y: Outcomes) -> None:
         labels.check_aligned(y=y, X=X)
-        given = checks.column("y", y)
+        given = as_column("y", y)
         checks.same_length(len(given), "y", X=count_rows(X))
         missing = [label is None or label != label for label in given.tolist()]
         if any(missing) or not missing:

@@ -17,11 +17,10 @@ from bayesarms.core import (
     Roster,
     Undo,
     declared,
-    reward_of,
 )
 from bayesarms.core.types import ALL, Floats, Ints, Selection
 from bayesarms.learners import Adapter, check_outcomes, copy_to_stack, find_evidence
-from bayesarms.models import CandidateView, Parts, Source, Tallies, reported_marginals
+from bayesarms.models import CandidateView, Parts, Source, Tallies, reported_marginals, reward_of
 from bayesarms.posteriors import Marginals
 
 

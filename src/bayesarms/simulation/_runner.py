@@ -11,8 +11,9 @@ from joblib import Parallel, delayed, effective_n_jobs
 from tqdm.auto import tqdm
 
 from bayesarms.agents import BaseAgent
-from bayesarms.core import checks, labels
+from bayesarms.core import checks
 from bayesarms.core.types import ALL, Floats, Ints, Seed, Selection
+from bayesarms.inputs import labels
 from bayesarms.simulation._bandits import Bandit
 from bayesarms.simulation._players import Player, Single, Stacked, can_stack
 from bayesarms.simulation._result import SimulationResult

@@ -5,8 +5,9 @@ from typing import Any, Literal
 import numpy as np
 
 from bayesarms.agents import BaseAgent
-from bayesarms.core import checks, labels
+from bayesarms.core import checks
 from bayesarms.core.types import Floats, Ints, Numbers
+from bayesarms.inputs import as_array, in_range, labels
 from bayesarms.simulation._bandits import BernoulliBandit
 from bayesarms.simulation._players import Single
 
@@ -47,8 +48,8 @@ class SlateBandit(BernoulliBandit):
             raise ValueError(f"positions has the labels {record[0]!r:.80}: pass a list, top first")
         if self._cascade:
             self._chances: Floats = np.ones(checks.integer("top_k", top_k))
-        elif checks.array(positions).ndim == 1:
-            self._chances = checks.within("positions", checks.array(positions), 0, 1).copy()
+        elif as_array(positions).ndim == 1:
+            self._chances = in_range("positions", as_array(positions), 0, 1).copy()
         else:
             raise ValueError(f"positions must be 'cascade' or a list of chances, got {positions!r}")
         slots, items = len(self._chances), len(self._means.T)

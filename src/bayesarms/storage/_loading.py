@@ -9,24 +9,10 @@ from typing import Any, TypeVar, overload
 
 import numpy as np
 
-from bayesarms.agents import (
-    Agent,
-    BaseAgent,
-    ContextualAgent,
-    SharedModelAgent,
-    engine_of,
-    read_positions,
-)
+from bayesarms.agents import Agent, BaseAgent, ContextualAgent, SharedModelAgent, engine_of
 from bayesarms.core import Arm
-from bayesarms.models import (
-    ArmFeatures,
-    FittedPrior,
-    HashedFeatures,
-    HashedLayout,
-    Layout,
-    SeparateModel,
-    SharedModel,
-)
+from bayesarms.features import ArmFeatures, HashedFeatures, HashedLayout, Layout
+from bayesarms.models import FittedPrior, SeparateModel, SharedModel, read_positions
 from bayesarms.policies import ThompsonSampling
 from bayesarms.storage import _file
 from bayesarms.storage._evidence import read_columns, read_evidence

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bayesarms import agents, learners, policies
-from bayesarms.core import checks, labels
+from bayesarms.inputs import is_column, labels
 from bayesarms.learners import StackedLearner, resume_stream, state_methods, stream_of
 from bayesarms.policies import Kaufmann
 from bayesarms.storage._evidence import read_evidence, write_evidence
@@ -173,7 +173,7 @@ def _write_parameter(name: str, value: Any) -> Any:
         record = labels.read_record(value)
         if record and (isinstance(value, Mapping) or not labels.is_default(record[0])):
             value = dict(zip(*record, strict=True))
-        elif checks.is_column(value) and type(value) is not list:
+        elif is_column(value) and type(value) is not list:
             value = np.asarray(value)
     try:
         return Writer().value(value)

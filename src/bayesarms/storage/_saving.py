@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from bayesarms.agents import BaseAgent, engine_of, write_agent
-from bayesarms.models import HashedFeatures, SeparateModel, SharedModel
+from bayesarms.features import HashedFeatures
+from bayesarms.models import SeparateModel, SharedModel
 from bayesarms.policies import ThompsonSampling
 from bayesarms.storage import _file
 from bayesarms.storage._evidence import write_columns, write_evidence

@@ -1,0 +1,79 @@
+"""Read what users pass in. This is the only package that knows of frames, labels and dtypes."""
+
+from bayesarms.inputs import cells, labels, periods
+from bayesarms.inputs._arrays import (
+    as_array,
+    as_column,
+    as_floats,
+    in_range,
+    is_column,
+    is_missing,
+    read_tokens,
+    read_weights,
+)
+from bayesarms.inputs._available import read_available
+from bayesarms.inputs._cells import check_kinds, read_cells, read_table
+from bayesarms.inputs._contexts import (
+    as_matrix,
+    check_transformer,
+    match_columns,
+    read_contexts,
+    read_transformed,
+)
+from bayesarms.inputs._frames import as_frame, count_rows, take_rows, token_frame
+from bayesarms.inputs._items import (
+    Items,
+    ItemTable,
+    check_distinct,
+    holds_tokens,
+    read_items,
+    read_shown_items,
+    split_tokens,
+    tokens_by_position,
+)
+from bayesarms.inputs._offer import Offer, read_candidates, read_offsets
+from bayesarms.inputs.cells import DATE, GAP, LABEL, MIX, kinds_of, seconds_of
+
+__all__ = [
+    "DATE",
+    "GAP",
+    "LABEL",
+    "MIX",
+    "ItemTable",
+    "Items",
+    "Offer",
+    "as_array",
+    "as_column",
+    "as_floats",
+    "as_frame",
+    "as_matrix",
+    "cells",
+    "check_distinct",
+    "check_kinds",
+    "check_transformer",
+    "count_rows",
+    "holds_tokens",
+    "in_range",
+    "is_column",
+    "is_missing",
+    "kinds_of",
+    "labels",
+    "match_columns",
+    "periods",
+    "read_available",
+    "read_candidates",
+    "read_cells",
+    "read_contexts",
+    "read_items",
+    "read_offsets",
+    "read_shown_items",
+    "read_table",
+    "read_tokens",
+    "read_transformed",
+    "read_weights",
+    "seconds_of",
+    "split_tokens",
+    "take_rows",
+    "token_frame",
+    "tokens_by_position",
+]

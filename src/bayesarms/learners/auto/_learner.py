@@ -1,0 +1,152 @@
+"""The learner that takes a table as it is, and outcomes in any unit."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from bayesarms.core import Columns, Contexts
+from bayesarms.core.types import Bools, Floats, Ints, Seed
+from bayesarms.features import Design, Family
+from bayesarms.inputs import cells, read_table
+from bayesarms.learners._base import StackedLearner
+from bayesarms.learners._estimator import RegressorMixin
+from bayesarms.learners._stack import Evidence, Key, seat_of
+from bayesarms.learners.auto._common import Common
+from bayesarms.learners.auto._posterior import (
+    MOST_EXTRA_FEATURES,
+    Adaptive,
+    check_room,
+    evidence_shapes,
+)
+from bayesarms.learners.auto._relevance import explained
+
+
+class AutoLearner(RegressorMixin, StackedLearner):
+    """A nonlinear regression that encodes its own features and fits its own prior.
+
+    X may be a pandas or polars frame, an array or a list of rows, with up to 1,000 columns of
+    numbers, text, categories, booleans and dates, and with gaps. Outcomes may be clicks, or amounts
+    in any unit. The arms of an agent share one encoding and one prior, and learn together whatever
+    affects them all. Context that makes no difference fades out as data comes.
+
+    It holds its rows, with text hashed, until they have about 1,000 different contexts. It then
+    fixes the encoding and keeps only sums, quantiles, frequent categories' hashes, and 256 of
+    those contexts in encoded form.
+
+    Args:
+        random_state: Seeds `sample`. An agent draws from its own stream instead.
+
+    Raises:
+        ValueError: If a column is missing, changes its kind or holds an infinite number; or if
+            the arms and columns would need more than 4 GiB.
+
+    >>> X = [["phone", 20], ["laptop", None], ["phone", 50], ["laptop", 40]] * 50
+    >>> learner = AutoLearner().fit(X, [10, 30, 10, 30] * 50)
+    >>> learner.predict([["phone", 20], ["laptop", 40]]).round()
+    array([10., 30.])
+    """
+
+    accepts_frames = True
+    _nonnegative = ("fit",)
+
+    def __init__(self, *, random_state: Seed = None) -> None:
+        self.random_state = random_state
+
+    @property
+    def feature_groups_(self) -> dict[str, float]:
+        """How much each group of features matters: the fraction of the variance that it explains.
+
+        The groups are `"identity"`, for how the arms differ whatever the context; `"context"`,
+        for what moves all arms alike; `"item"`, for an arm's row of an `ArmFeatures` table; and
+        `"interactions"`, for how the context changes the differences between arms. Only that
+        last one makes context worth having. `"nonlinear"` is the part of all these that no
+        straight line gives.
+        """
+        with seat_of(self).locked():
+            posterior, common = self._fitted()
+            family = common.encoding.families[common.encoding.groups]
+            kernel = family == Family.KERNEL
+            paired = bool(common.design.items and common.design.interactions)
+            sets = [
+                family == Family.CONSTANT,
+                np.isin(family, [Family.CONTEXT, Family.CONTEXT_CURVES]) | (kernel & (not paired)),
+                np.isin(family, [Family.ITEM, Family.ITEM_CURVES]),
+                (family == Family.PRODUCTS) | (kernel & paired),
+                np.isin(family, [Family.CONTEXT_CURVES, Family.ITEM_CURVES, Family.KERNEL]),
+            ]
+            shared, own = _explained(posterior, common, sets).tolist()
+        return {
+            "identity": own[0] * common.design.identity,
+            "context": shared[1],
+            "item": shared[2],
+            "interactions": shared[3] + own[1],
+            "nonlinear": shared[4] + own[4],
+        }
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """The fraction of the variance that each column explains alone, of shape (columns,).
+
+        In a shared model, the columns of the `ArmFeatures` table follow those of the contexts.
+        """
+        with seat_of(self).locked():
+            posterior, common = self._fitted()
+            sets = [common.encoding.features_of(column) for column in range(len(common.kinds))]
+            return np.asarray(_explained(posterior, common, sets).sum(axis=0))
+
+    @property
+    def encoding_fixed_(self) -> bool:
+        """Whether it has fixed its encoding, and dropped the rows that it held."""
+        with seat_of(self).locked():
+            evidence = seat_of(self).evidence
+            return evidence is not None and evidence.basis is not None
+
+    @property
+    def n_features_in_(self) -> int:
+        """How many columns the contexts have."""
+        with seat_of(self).locked():
+            common = self._fitted()[1]
+            return len(common.kinds) - common.design.items
+
+    def stack_key(self) -> Key:
+        return ("AutoLearner",)
+
+    def make_posterior(self, learners: Sequence[Self], columns: Columns | None) -> Adaptive:
+        return Adaptive(len(learners), columns)
+
+    def shapes_of(self, evidence: Evidence) -> dict[str, tuple[int, ...]]:
+        common = Common.from_arrays(evidence.shared or {})
+        common.encoding(cells.example_of(common.kinds))  # raises if its arrays do not agree
+        return evidence_shapes(common, slots=evidence.arrays["fit"].shape[1])
+
+    def check_columns(self, columns: Columns, learners: int) -> None:
+        if columns.width > 1:  # an agent with no context has one column, and needs no room
+            check_room(learners, columns.width + MOST_EXTRA_FEATURES, Design())
+
+    def fitted_prior(self, posterior: Any, rows: Ints) -> None:
+        """There is nothing to do, since it refits its prior as it goes."""
+
+    def _read(self, X: Any, expected: Columns | None) -> Contexts:
+        return read_table(X, expected)
+
+    def _fitted(self) -> tuple[Adaptive, Common]:
+        posterior = self._stack()[0].posterior
+        assert isinstance(posterior, Adaptive)
+        if not posterior.evidence:
+            raise AttributeError(f"This {type(self).__name__} has not learned anything yet")
+        posterior.solve()
+        return posterior, posterior.common
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        return tags
+
+
+def _explained(posterior: Adaptive, common: Common, sets: list[Bools]) -> Floats:
+    """The fraction of the variance from each set's shared weights, and from the arms' own."""
+    cross, rest = posterior.sums()
+    if not (common.unit and cross[:, 0, 0].any()):
+        return np.zeros((2, len(sets)))
+    return explained(cross, rest, posterior.solve(), sets) / common.unit

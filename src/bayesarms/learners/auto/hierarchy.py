@@ -1,0 +1,243 @@
+"""A Gaussian regression in which an arm's weights are weights that all arms share plus its own.
+
+An arm has weights of its own on the first `own` features. With z = [features, outcome], the
+evidence is the sum of zz', in two parts: `cross` has its first `own` rows for each arm, and `rest`
+has the corner that remains, for each arm or summed over them all.
+
+Given the shared weights the arms are independent, so each arm's own weights are eliminated first
+and the shared ones are solved from what is left. The cost is linear in the number of arms.
+"""
+
+from copy import copy
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.blas import dger
+from scipy.linalg.lapack import dpotrf, dpotri
+from scipy.special import ndtri
+
+from bayesarms.core import group_rows
+from bayesarms.core.types import Floats, Ints, Selection
+from bayesarms.posteriors import Clipped, Marginals
+
+JITTER = 1 + 1e-10
+"""Diagonals are multiplied by this, so that rounding cannot make a matrix indefinite."""
+
+
+class Variances(NamedTuple):
+    """The prior of a hierarchy."""
+
+    level: float
+    """The prior mean of the first shared weight. That of every other weight is 0."""
+    shared: Floats
+    """Of shape (features,)."""
+    own: Floats
+    """Of shape (arms, own)."""
+    noise: Floats
+    """Of shape (arms,). Arms whose `rest` is summed have the same."""
+
+
+class Hierarchy:
+    """The posterior, solved from evidence and then kept up to date a row at a time.
+
+    Attributes:
+        solved: For each arm, [S, T, m], of shape (own, features + 1). If the shared weights were
+            0, its own would have covariance S and mean m. T regresses the other features on its
+            own.
+        mean: The posterior mean of the shared weights.
+        covariance: Their covariance.
+    """
+
+    _latest: tuple[int, Floats, Floats] | None = None  # an arm, and its `arm_weights`
+
+    def __init__(self, cross: Floats, rest: Floats, prior: Variances) -> None:
+        own, size = cross.shape[1:]
+        self.own, self.noise, self.precision = own, prior.noise, 1 / prior.own
+        noise, precision = prior.noise[:, None, None], self.precision
+        self.solved = solved = cross / noise
+        others = solved[:, :, own:].copy()
+        _diagonal(solved[:, :, :own])[:] += precision
+        _invert(solved[:, :, :own])
+        solved[:, :, own:] = solved[:, :, :own] @ others
+
+        left = np.zeros((size, size))  # the evidence about the shared weights; its upper triangle
+        left[:own, :own] = -np.einsum("ai,aij,aj->ij", precision, solved[:, :, :own], precision)
+        left[:own, own:] = np.einsum("ai,aij->ij", precision, solved[:, :, own:])
+        left[own:, own:] = (rest / noise[: len(rest)]).sum(axis=0)
+        _diagonal(left)[:] *= JITTER
+        left[own:, own:] -= np.tensordot(others, solved[:, :, own:], ([0, 1], [0, 1]))
+        left[own:, :own] = left[:own, own:].T
+        _diagonal(left)[:own] += precision.sum(axis=0)
+        _diagonal(left)[:-1] += 1 / prior.shared
+        left[0, -1] += prior.level / prior.shared[0]
+        self.covariance = left[:-1, :-1].copy()
+        _invert(self.covariance[None])
+        self.mean: Floats = self.covariance @ left[:-1, -1]
+
+    def learn(self, arm: int, features: Floats, y: float, weight: float) -> None:
+        """Take in one row, at a cost that does not depend on the number of arms."""
+        own, self._latest = self.own, None
+        fitted = features[:own] @ self.solved[arm]
+        gain = fitted[:own]
+        variance = self.noise[arm] / weight + gain @ features[:own]
+        unexplained = np.concatenate([-gain, features[own:] - fitted[own:-1], [y - fitted[-1]]])
+        _add_outer(self.solved[arm], gain / variance, unexplained)
+        # What the arm's own weights leave is one more row of a regression on the shared weights.
+        row = np.concatenate([self.precision[arm] * gain, unexplained[own:-1]])
+        gain = self.covariance @ row
+        variance += row @ gain
+        self.mean += gain * ((unexplained[-1] - row @ self.mean) / variance)
+        _add_outer(self.covariance, gain / -variance, gain)
+
+    def predict(self, features: Floats, arms: Selection) -> tuple[Floats, Floats, Floats]:
+        """These arms at features of shape (arms or 1, rows, features).
+
+        Returns the means and the variances given the shared weights, of shape (arms, rows), and
+        how each mean moves with each shared weight, of shape (arms, rows, features).
+        """
+        own = self.own
+        fitted = features[:, :, :own] @ self.solved[arms]
+        variance = np.maximum(np.vecdot(fitted[:, :, :own], features[:, :, :own]), 0)
+        loadings = fitted[:, :, :-1]
+        loadings[:, :, :own] *= self.precision[arms, None]
+        loadings[:, :, own:] = features[:, :, own:] - loadings[:, :, own:]
+        return fitted[:, :, -1] + loadings @ self.mean, variance, loadings
+
+    def arm_weights(self, arm: int) -> tuple[Floats, Floats]:
+        """The mean and the covariance of one arm's weights, shared and own together."""
+        if self._latest is None or self._latest[0] != arm:
+            mean, _, loadings = self.predict(np.eye(len(self.mean))[None], slice(arm, arm + 1))
+            covariance = loadings[0] @ self.covariance @ loadings[0].T
+            covariance[: self.own, : self.own] += self.solved[arm, :, : self.own]
+            self._latest = arm, mean[0], covariance
+        return self._latest[1:]
+
+    def own_weights(self) -> tuple[Floats, Floats]:
+        """The means and the variances of the arms' own weights, of shape (arms, own)."""
+        own = self.own
+        slopes = self.solved[:, :, :-1].copy()  # how much they fall as each shared weight rises
+        slopes[:, :, :own] *= -self.precision[:, None]
+        _diagonal(slopes[:, :, :own])[:] += 1
+        spread = (slopes.reshape(-1, len(self.mean)) @ self.covariance).reshape(slopes.shape)
+        variance = _diagonal(self.solved[:, :, :own]) + np.vecdot(spread, slopes)
+        return self.solved[:, :, -1] - slopes @ self.mean, variance
+
+
+class JointNormal(Marginals):
+    """Normal outcomes that are correlated within a row.
+
+    The errors of a row's arms are `root` @ z + `apart` * z', for standard normal z and z'. `root`
+    has shape (rows, arms, any), and the other arrays (arms, rows).
+    """
+
+    click_noise: Floats | None = None
+    """For 0/1 outcomes, the one variance that each arm was fitted with, of shape (arms, 1)."""
+
+    def __init__(self, location: Floats, apart: Floats, root: Floats) -> None:
+        self.location, self.apart, self.root = location, apart, root
+
+    def reported(self) -> Marginals:
+        """Where a rate is nearer 1/2 than its arm's usual one, outcomes are noisier than fitted."""
+        if self.click_noise is None:
+            return self
+        wider = np.sqrt((self.location * (1 - self.location) / self.click_noise).clip(1))
+        widened = JointNormal(self.location, wider * self.apart, wider.T[:, :, None] * self.root)
+        widened.knows_unit = self.knows_unit
+        return Clipped(widened, (0.0, 1.0))
+
+    def shifted(self, offsets: Floats) -> "JointNormal":
+        twin = copy(self)
+        twin.location = self.location + offsets
+        return twin
+
+    def sample(self, rng: np.random.Generator, rows: int, size: int) -> Floats:
+        draws = rng.standard_normal((len(self.location), rows, size))
+        draws *= self.apart[:, :, None]
+        draws += (self.root @ rng.standard_normal((rows, self.root.shape[2], size))).swapaxes(0, 1)
+        return draws + self.location[:, :, None]
+
+    def mean(self) -> Floats:
+        return self.location
+
+    def deviation(self) -> Floats:
+        return np.asarray(np.sqrt(self.apart**2 + np.vecdot(self.root, self.root).T))
+
+    def quantile(self, level: float | Floats) -> Floats:
+        return np.asarray(self.location + self.deviation() * ndtri(level))
+
+
+def narrow_root(loadings: Floats, covariance: Floats) -> Floats:
+    """For each row, a root of loadings @ covariance @ loadings', with as few columns as can be.
+
+    `loadings` has shape (rows, arms, features).
+    """
+    arms, width = loadings.shape[1:]
+    flat = loadings.reshape(-1, width)
+    if arms >= width:
+        return (flat @ _root(covariance.copy())).reshape(loadings.shape)
+    return _root((flat @ covariance).reshape(loadings.shape) @ loadings.swapaxes(1, 2))
+
+
+def add_rows(cross: Floats, rest: Floats, arms: Ints, rows: Floats) -> None:
+    """Add zz' to each arm's evidence, for its rows z of sqrt(weight) * [features, outcome]."""
+    own = cross.shape[1]
+    if len(rows) == 1:
+        _add_outer(cross[arms[0]], rows[0, :own], rows[0])
+        _add_outer(rest[arms[0] % len(rest)], rows[0, own:], rows[0, own:])
+        return
+    if own == 1 and len(rows) < 8 * len(cross):  # too few rows an arm to be worth a loop
+        np.add.at(cross[:, 0], arms, rows[:, :1] * rows)
+    else:
+        for arm, its in group_rows(arms):
+            cross[arm] += rows[its, :own].T @ rows[its]
+    if len(rest) == 1:
+        rest[0] += rows[:, own:].T @ rows[:, own:]
+    else:  # arms have weights of their own on every feature, so only the outcome is left
+        np.add.at(rest[:, 0, 0], arms, rows[:, -1] ** 2)
+
+
+def shift_outcomes(cross: Floats, rest: Floats, shift: float) -> None:
+    """Make evidence what it would be if `shift` were added to every outcome, in place."""
+    first = cross[:, 0, cross.shape[1] :]  # the first feature is 1, so these are plain sums
+    sums, weight = (sum_like(rest, part) for part in (first, cross[:, 0, 0]))
+    rest[:, -1, :] += shift * sums
+    rest[:, :, -1] += shift * sums
+    rest[:, -1, -1] += shift**2 * weight
+    cross[:, :, -1] += shift * cross[:, :, 0]
+
+
+def sum_like(rest: Floats, values: Floats) -> Floats:
+    """Values by arm, summed over the arms if `rest` is."""
+    return np.asarray(values.reshape(len(rest), -1, *values.shape[1:]).sum(axis=1), dtype=float)
+
+
+def _diagonal(matrices: Floats) -> Floats:
+    """A view that can be written to."""
+    return np.asarray(np.einsum("...ii->...i", matrices))
+
+
+def _add_outer(matrix: Floats, column: Floats, row: Floats) -> None:
+    """matrix += outer(column, row), for a contiguous matrix and with no temporary."""
+    dger(1.0, row, column, a=matrix.T, overwrite_a=True)
+
+
+def _invert(matrices: Floats) -> None:
+    """Invert a stack of positive definite matrices in place."""
+    _diagonal(matrices)[:] *= JITTER
+    if matrices.shape[1] == 1:
+        np.reciprocal(matrices, out=matrices)
+        return
+    for matrix in matrices:
+        lower = dpotri(dpotrf(matrix, lower=True)[0], lower=True, overwrite_c=True)[0]
+        np.add(lower, lower.T, out=matrix)
+        _diagonal(matrix)[:] /= 2
+
+
+def _root(covariances: Floats) -> Floats:
+    """Cholesky factors, or eigenvectors where rounding has left none. The input is changed."""
+    _diagonal(covariances)[:] *= JITTER
+    try:
+        return np.asarray(np.linalg.cholesky(covariances))
+    except np.linalg.LinAlgError:
+        values, vectors = np.linalg.eigh(covariances)
+        return np.asarray(vectors * np.sqrt(np.maximum(values, 0))[..., None, :])

@@ -1,0 +1,27 @@
+"""Write contexts, candidates and outcomes for the log, and read them back."""
+
+from bayesarms.serving.codec._candidates import (
+    Layouts,
+    read_decision,
+    read_offered,
+    read_shown,
+    read_shown_offsets,
+    write_offered,
+    write_shown,
+)
+from bayesarms.serving.codec._contexts import Codec, group_alike
+from bayesarms.serving.codec._outcomes import plain_outcome, read_seen_slots
+
+__all__ = [
+    "Codec",
+    "Layouts",
+    "group_alike",
+    "plain_outcome",
+    "read_decision",
+    "read_offered",
+    "read_seen_slots",
+    "read_shown",
+    "read_shown_offsets",
+    "write_offered",
+    "write_shown",
+]

@@ -1,0 +1,116 @@
+"""Candidates and offsets as text for the log, and back.
+
+A decision's `candidates` and `offsets` are those of its slate, which is all that learning needs.
+Its `offered` is the whole list that it chose from, which evaluation needs.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bayesarms.agents import Decision
+from bayesarms.core.types import Floats
+from bayesarms.inputs import Items, ItemTable, Offer, read_items
+from bayesarms.serving.codec._contexts import Codec
+from bayesarms.serving.codec._frames import READER, WRITER
+from bayesarms.serving.db import Row, plain_tokens, to_json
+from bayesarms.storage import NotPlainError, Reader
+
+Layouts = dict[str, str]
+"""The layouts of frames by their digests, to be kept before any row that has one is logged."""
+
+
+def write_shown(decision: Decision[Any], codec: Codec, layouts: Layouts) -> dict[str, Any]:
+    """A decision's `candidates` and `offsets`."""
+    features, text = decision.features, None
+    if isinstance(features, dict):
+        text = to_json(_described(read_items(features, ())))
+    elif features is not None:
+        rows, layout = codec.write(features, None)
+        layouts.update([layout] if layout else [])
+        text = to_json({"featurized": True, "values": rows})
+    return {"candidates": text, "offsets": decision.offsets and to_json(decision.offsets)}
+
+
+def write_offered(offer: Offer, rows: int) -> list[str]:
+    """Each row's `offered`."""
+    texts = np.empty(rows, dtype=object)
+    for at, items, offsets in offer.parts():
+        whole = to_json({**_described(items), "tokens": plain_tokens(items.tokens)})
+        numbers = [None] if offsets is None else offsets.tolist()
+        texts[at] = [f"{whole}\n{to_json(own)}" for own in numbers]
+    return list(texts)
+
+
+def read_decision(row: Row, tokens: list[Any], codec: Codec, reader: Reader) -> dict[str, Any]:
+    """The `features` and `offsets` of a logged decision."""
+    items, features = read_shown([row], [tokens], codec, reader), None
+    if items is not None:
+        features = items.values if items.featurized else dict(ItemTable(items))
+    return {"features": features, "offsets": row.offsets and tuple(json.loads(row.offsets))}
+
+
+def read_shown(
+    rows: Sequence[Row], slates: list[list[Any]], codec: Codec, reader: Reader
+) -> Items | None:
+    """An item for each slot of these slates, which may be cut short. The rows have one form."""
+    if rows[0].candidates is None:
+        return None
+    parts, tokens = [json.loads(row.candidates) for row in rows], []
+    values: list[Any] = []
+    for part, slate in zip(parts, slates, strict=True):
+        tokens += slate
+        values += (part["values"] or [])[: len(slate)]
+    if "featurized" in parts[0]:
+        return Items(tokens, codec.read(values) if values else None, featurized=True)
+    return _items(tokens, {**parts[0], "values": values}, reader)
+
+
+def read_shown_offsets(rows: Sequence[Row], slates: list[list[Any]]) -> Floats | None:
+    if all(row.offsets is None for row in rows):
+        return None
+    parts = (json.loads(row.offsets or "[]") for row in rows)
+    each = zip(parts, map(len, slates), strict=True)
+    return np.array([own[slot] if own else 0.0 for own, slots in each for slot in range(slots)])
+
+
+def read_offered(texts: Sequence[str | None], reader: Reader) -> tuple[Any, Any]:
+    """The `candidates` and `offset` of a `Log`: for each row its own, or None if none has any."""
+    tables: dict[str, ItemTable] = {}  # rows with the same list share it, so it is scored once
+    candidates: list[ItemTable | None] = []
+    offsets: list[Any] = []
+    for text in texts:
+        whole, _, numbers = (text or "\nnull").partition("\n")
+        if whole and whole not in tables:
+            part = json.loads(whole)
+            tables[whole] = ItemTable(_items(reader.value(part["tokens"]), part, reader))
+        candidates.append(tables.get(whole))
+        offsets.append(json.loads(numbers))
+    if not any(offsets):
+        return candidates if tables else None, None
+    sizes = (len(table or ()) for table in candidates)
+    return candidates, [np.array(own or [0.0] * n) for own, n in zip(offsets, sizes, strict=True)]
+
+
+def _described(items: Items) -> dict[str, Any]:
+    """The values come last, since what comes before them tells which rows have one form."""
+    if items.values is None:
+        return {"names": None, "kind": None, "values": None}
+    rows, numbers = items.values.tolist(), items.values.dtype != object
+    try:
+        cells = rows if numbers and np.isfinite(items.values).all() else WRITER.value(rows)
+    except NotPlainError as error:
+        raise TypeError(f"candidates cannot be logged: {error}") from None
+    names = items.names and plain_tokens(items.names)
+    return {"names": names, "kind": "numbers" if numbers else "objects", "values": cells}
+
+
+def _items(tokens: list[Any], part: dict[str, Any], reader: Reader) -> Items:
+    if not (rows := part["values"]):
+        return Items(tokens)
+    cells = (READER.value(cell) if type(cell) in (dict, list) else cell for r in rows for cell in r)
+    values = np.fromiter(cells, float if part["kind"] == "numbers" else object)
+    names = part["names"] and tuple(reader.value(part["names"]))
+    return Items(tokens, values.reshape(len(tokens), -1), names)

@@ -1,0 +1,124 @@
+"""Check that an arm can be added or retired, and describe that as a change for the journal."""
+
+from base64 import b64encode
+from contextlib import suppress
+from copy import copy, deepcopy
+from typing import Any
+
+import numpy as np
+
+from bayesarms.agents import Agent, ContextualAgent, engine_of
+from bayesarms.core import Arm, Request, unknown_arm
+from bayesarms.learners import stackable_of
+from bayesarms.models import SeparateModel, SharedModel
+from bayesarms.policies import ThompsonSampling
+from bayesarms.posteriors import ByPeriod
+from bayesarms.serving.db import plain_tokens
+from bayesarms.serving.replica._replica import Replica
+from bayesarms.storage import NotLentError, dump, is_builtin, parameters
+
+HOW_TO_DECLARE = "declare the arm in the agent, and start once with migrate=True"
+
+
+def addition(replica: Replica, arm: Arm[Any], features: Any, example: Any) -> dict[str, Any]:
+    """`example` is a context that has been served, if there is one."""
+    template, model, token = replica.template, replica.model, arm.action_token
+    if arm.reward_function not in (None, template.reward_function(token)):
+        raise ValueError(
+            f"Other workers cannot know the reward function of arm {token!r}: {HOW_TO_DECLARE}"
+        )
+    replica.engine.positions.check_learners([arm.learner])
+    change = {"add": plain_tokens([token])[0]}
+    try:
+        template.reader.value(change["add"])
+        with replica.engine.lock:
+            if isinstance(model, SharedModel):
+                change |= _shared_arm(replica, model, arm, features)
+            elif isinstance(model, SeparateModel):
+                arm = Arm(token, template.reward_function(token), deepcopy(arm.learner))
+                change |= _separate_arm(replica, model, arm, features, example)
+    except NotLentError as error:
+        raise ValueError(f"Other workers cannot know {error.what}: {HOW_TO_DECLARE}") from None
+    arms = len(model.arms) + 1
+    if isinstance(template.floor, float):
+        replica.engine.check_floor(template.floor, added=1)
+    if replica.period or template.early:
+        learner = replica.learner_of(token) if token in replica.retired else stackable_of(arm)
+        if learner.stack_key() != model.learners()[0].stack_key():
+            raise ValueError(f"With period or learn_early, arm {token!r} needs the others' learner")
+        if arms > ByPeriod.most_arms:
+            raise ValueError(f"period and learn_early take at most {ByPeriod.most_arms:,} arms")
+    return change
+
+
+def retirement(replica: Replica, token: Any) -> dict[str, Any]:
+    with replica.engine.lock:
+        if token not in replica.model.roster:
+            raise unknown_arm(token, replica.model.arms)
+        if len(replica.model.arms) == 1:
+            raise ValueError(f"Arm {token!r} is the last one: add another before it is removed")
+        return {"retire": plain_tokens([replica.model.arm(token).action_token])[0]}
+
+
+def alike(stored: Any, given: Any, priors: bool = True) -> bool:
+    """A user's learner keeps its settings among its evidence, so only its class is compared."""
+    if type(stored) is not type(given):
+        return False
+    if not priors or not is_builtin(given):
+        return True
+    return all(
+        name == "random_state" or np.array_equal(getattr(stored, name), value)
+        for name, value in parameters(given).items()
+    )
+
+
+def _shared_arm(
+    replica: Replica, model: SharedModel, arm: Arm[Any], features: Any
+) -> dict[str, Any]:
+    """Try the arm on a copy of the layout, since an arm's place among the weights is for good."""
+    code, token, layout = replica.template.model, arm.action_token, model.layout
+    assert isinstance(code, SharedModel)
+    if layout.is_open:
+        raise ValueError("No items have been described yet: first decide among some candidates")
+    if features is None and token not in replica.retired:
+        features = code.layout.catalogue.get(token)
+    model.layout = trial = copy(layout)
+    try:
+        model.add(Arm(token, None, None if arm.learner is code.learner else arm.learner), features)
+        model.remove(token)
+    finally:
+        model.layout = layout
+    if token not in trial.catalogue:
+        return {}
+    return {"features": b64encode(trial.catalogue[token].astype("<f8").tobytes()).decode()}
+
+
+def _separate_arm(
+    replica: Replica, model: SeparateModel, arm: Arm[Any], features: Any, example: Any
+) -> dict[str, Any]:
+    """The learner travels as a saved agent with this one arm, which is first tried alone."""
+    template, token = replica.template, arm.action_token
+    if revived := token in replica.retired:
+        old = replica.retired[token][0]
+        for prior in model.fitted_priors:
+            prior.offer(arm.learner)
+        if arm.learner is not None and not alike(old.learner, arm.learner):
+            raise ValueError(f"The retired arm {token!r} has {old.learner!r}, not {arm.learner!r}")
+        arm = Arm(token, old.reward_function, deepcopy(old.learner))
+    model.add(arm, features)
+    model.remove(token)
+    template.check([stackable_of(arm)])
+    if revived:
+        return {}
+    replica.check_size(stackable_of(arm))
+    kind: Any = ContextualAgent if template.contextual else Agent
+    alone = kind([Arm(token, arm.reward_function, deepcopy(arm.learner))], ThompsonSampling())
+    content = dump(alone, choices=False)
+    trial, contexts = engine_of(template.restore(content)), None
+    if example is not None or not template.contextual:
+        with suppress(Exception):  # the example may be one that the transformer now refuses
+            contexts = replica.engine.read(example if template.contextual else 1)
+    if contexts is not None:
+        trial.policy = ThompsonSampling()
+        trial.pull(Request(contexts))
+    return {"agent": b64encode(content).decode()}

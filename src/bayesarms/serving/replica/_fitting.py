@@ -1,0 +1,152 @@
+"""Check that the code still fits a stored bandit, or make the bandit follow the code."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from copy import deepcopy
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from bayesarms.agents import engine_of
+from bayesarms.core import Arm, Columns
+from bayesarms.learners import Stackable, seat_of
+from bayesarms.models import Model, SeparateModel, SharedModel
+from bayesarms.serving.replica._arms import alike
+from bayesarms.serving.replica._learning import Learning
+from bayesarms.serving.replica._replica import Replica
+from bayesarms.serving.replica._template import own_learner
+from bayesarms.storage import NotLentError, is_builtin, parameters
+
+_AFRESH = "To start afresh, use another name"
+
+
+def fit_code(
+    learning: Learning, example: Callable[[], Any], now: float, migrate: bool
+) -> tuple[Replica, bool]:
+    """A copy of the agent that the code fits, and whether it had to be migrated for that."""
+
+    def misfit(reasons: list[str], advice: str) -> ValueError:
+        return ValueError(
+            f"This agent does not fit the stored bandit {learning.journal.name!r}: "
+            f"{'; '.join(reasons)}. Nothing was changed. {advice}"
+        )
+
+    try:
+        replica, code = learning.load(now), learning.template.model
+    except NotLentError as error:
+        advice = f"Keep that in the agent, even for a retired arm. {_AFRESH}"
+        raise misfit([f"it needs {error.what}"], advice) from None
+    except ValueError as error:
+        raise misfit([str(error)], _AFRESH) from error
+    if found := list(islice(_clashes(replica, code), 5)) or _other_width(replica.model, example):
+        raise misfit(found, _AFRESH)
+    found = list(islice(_differences(replica, code), 5))
+    if migrate and (found or {*replica.declared} != {*code.arms} or _refitted(replica.model, code)):
+        _migrate(replica, code)
+        return replica, True
+    if found:
+        raise misfit(found, "To adopt the code's arms and priors, start once with migrate=True")
+    return replica, False
+
+
+def _other_width(model: Model, example: Callable[[], Any]) -> list[str]:
+    """Whether the code's transformer or featurizer makes as many features as the stored one did."""
+    stored, made = model.features, None
+    with suppress(Exception):  # one old row that a user's code now refuses must not stop a restart
+        if model.transformer is not None and stored and (X := example()) is not None:
+            made = model.transformer.transform(X)
+        elif isinstance(model, SharedModel) and not model.has_layout:
+            stored = seat_of(model.learners()[0]).learned_columns()
+            if stored and (X := example()) is not None:
+                made = model.featurizer(model.read(X).raw, model.roster.tokens[:1])
+        if stored and made is not None and (width := np.shape(made)[1]) != stored.width:
+            return [f"it has {stored.width} features, not {width}"]
+    return []
+
+
+def _clashes(replica: Replica, new: Model) -> Iterator[str]:
+    """Differences that would change what the stored evidence means."""
+    old = replica.model
+    for role, stored, given in _learners(replica, new):
+        if stored.stack_key() != given.stack_key() or not alike(
+            own_learner(stored), own_learner(given), False
+        ):
+            yield f"{role} is {stored!r}, not {given!r}"
+    if (new.transformer is None) != (old.transformer is None):
+        yield "it has no transformer" if new.transformer is not None else "it has a transformer"
+    names = getattr(new.transformer, "feature_names_in_", None)
+    columns = new.columns if names is None else Columns(len(names), tuple(names))
+    if old.columns and columns and not old.columns.fits(columns):
+        yield f"it has {old.columns}, not {columns}"
+    if isinstance(old, SharedModel) and isinstance(new, SharedModel):
+        if old.has_layout != new.has_layout:
+            yield "its arm_featurizer is of another kind"
+        # Without a table, a side that has met no candidates yet has no columns to disagree on.
+        waits = not (new.layout.catalogue or (old.layout.table_width and new.layout.table_width))
+        for option in ("table_width", "names", "interactions", "identity", "bits")[2 * waits :]:
+            stored, given = getattr(old.layout, option), getattr(new.layout, option)
+            if stored != given:
+                yield f"its arm features have {option}={stored!r}, not {given!r}"
+
+
+def _differences(replica: Replica, code: Model) -> Iterator[str]:
+    """Differences that `_migrate` can settle with no loss."""
+    yield from (f"it has no arm {token!r}" for token in code.arms if not replica.knows(token))
+    yield from (f"it still serves arm {token!r}" for token in _dropped(replica, code))
+    for role, stored, given in _learners(replica, code):
+        if not alike(own_learner(stored), own_learner(given)):
+            yield f"{role} is {stored!r}, not {given!r}"
+    if (old := replica.agent.positions) != (new := replica.template.agent.positions):
+        yield f"it has positions={old!r}, not {new!r}"
+    yield from (f"arm {token!r} has other features" for token, _ in _new_features(replica, code))
+
+
+def _migrate(replica: Replica, code: Model) -> None:
+    """Take the code's arms, priors, features and positions, and keep the evidence."""
+    model, before = replica.model, {*replica.declared}
+    for _, stored, given in _learners(replica, code):
+        if is_builtin(own_learner(given)):
+            own_learner(stored).set_params(**parameters(own_learner(given)))
+    if replica.agent.positions != replica.template.agent.positions:
+        replica.engine.positions = engine_of(replica.template.agent).positions
+    if isinstance(model, SharedModel):
+        for token, row in _new_features(replica, code):
+            model.layout.add(token, row)
+    if isinstance(model, SeparateModel) and isinstance(code, SeparateModel):
+        model.fitted_priors = list(code.fitted_priors)
+    for token in _dropped(replica, code):
+        replica.retire(token)
+    for token, arm in code.arms.items():
+        if not replica.knows(token) or (token not in before and token in replica.retired):
+            if isinstance(code, SharedModel):
+                replica.add(Arm(token, arm.reward_function), code.layout.catalogue.get(token))
+            else:
+                replica.add(Arm(token, arm.reward_function, deepcopy(arm.learner)))
+    replica.declared = list(code.arms)
+
+
+def _dropped(replica: Replica, code: Model) -> list[Any]:
+    return [t for t in replica.declared if t not in code.arms and t not in replica.retired]
+
+
+def _refitted(old: Model, new: Model) -> bool:
+    return getattr(old, "fitted_priors", None) != getattr(new, "fitted_priors", None)
+
+
+def _learners(replica: Replica, code: Model) -> Iterator[tuple[str, Stackable, Stackable]]:
+    """The learners of the arms that both sides have, each with what errors call it."""
+    if isinstance(code, SharedModel):
+        yield "its learner", replica.model.learners()[0], code.learners()[0]
+        return
+    for token in filter(replica.knows, code.arms):
+        yield f"the learner of arm {token!r}", replica.learner_of(token), code.learner_of(token)
+
+
+def _new_features(replica: Replica, code: Model) -> list[tuple[Any, Any]]:
+    old = replica.model
+    if not (isinstance(old, SharedModel) and isinstance(code, SharedModel)):
+        return []
+    tokens = filter(replica.knows, code.arms) if code.layout.catalogue else ()
+    rows = ((token, code.layout.catalogue[token]) for token in tokens)
+    return [(t, row) for t, row in rows if not np.array_equal(old.layout.catalogue[t], row, True)]

@@ -1,0 +1,363 @@
+"""One worker's copy of a bandit's agent: it decides, and applies the journal's changes."""
+
+import math
+import zlib
+from base64 import b64decode
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from copy import copy
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from bayesarms.agents import Decision, Summary, engine_of, named_feedback
+from bayesarms.core import Arm, Columns, Contexts, Feedback, Request, Undo
+from bayesarms.core.types import ALL, Bools, Floats, Ints
+from bayesarms.inputs import Offer, as_array, read_weights
+from bayesarms.learners import Adapter, Stackable, as_if_seen, gather, seat_of, stackable_of
+from bayesarms.models import SharedModel
+from bayesarms.serving.codec import Codec, read_seen_slots, read_shown, read_shown_offsets
+from bayesarms.serving.db import Logged, Row, Snapshot, plain_tokens, to_json
+from bayesarms.serving.replica._template import Template
+from bayesarms.storage import dump
+
+MOST_BYTES = 2 * 2**30
+"""How much evidence a bandit may hold."""
+
+_BESIDES_EVIDENCE = 2**26  # room in a snapshot for tokens and priors
+
+MOST_AHEAD = 1_000
+MOST_POOLS = 64
+
+
+class Replica:
+    """The agent at one version. Its retired arms are set aside, with the time of their evidence."""
+
+    dirty = False
+    """Whether the agent holds something other than the changes up to `version`."""
+
+    incomplete_from: int | None = None
+    """The first change that this worker's code could not repeat in full."""
+
+    leapt_at = -1
+    """The latest version at which the evidence aged by more than a half-life in one step."""
+
+    period: float | None = None
+    """The length of the bandit's periods, in seconds."""
+
+    def __init__(self, template: Template, snapshot: Snapshot, version: int, epoch: int) -> None:
+        self.template, self.version, self.epoch = template, version, epoch
+        self.agent, header = template.restore(snapshot.agent), snapshot.header
+        self.engine = engine_of(self.agent)
+        self.model = self.engine.model
+        self.declared: list[Any] = template.reader.value(header["declared"])
+        self.retired: dict[Any, tuple[Arm[Any], float]] = {}
+        self.aged_at: float = header["aged_at"]
+        self._latest_now, self._future = -math.inf, math.inf
+        self._order = template.reader.value(header.get("order")) or list(self.model.arms)
+        self._stored: dict[str, Any] = {"columns": None, "features": None}
+        self._pools: dict[Any, tuple[int, list[Decision[Any]]]] = {}
+        self._rng = self.engine.rng
+        for token in template.reader.value(header["retired"]):
+            self._set_aside(token)
+        self._arms_changed(reorder=True)
+
+    def decide(self, *arguments: Any) -> tuple[list[Decision[Any]], list[int | None], Offer | None]:
+        """Decisions for the arguments of `Engine.request`, and what they were chosen from.
+
+        That is the checksums of their available arms if the agent takes no context, and any offer.
+        """
+        with self.engine.lock:
+            request = self.engine.request(*arguments)
+            if self.template.contextual:
+                return self.engine.decide(request), [None] * request.contexts.rows, request.offer
+            single = request.contexts.rows == 1
+            chosen = [self._draw(request)] if single else self.engine.decide(request)
+            return chosen, _checksums(request, len(self.model.arms)), None
+
+    def request(self, *arguments: Any) -> Request:
+        with self.engine.lock:
+            return self.engine.request(*arguments)
+
+    def summarise(self, X: Any, level: float) -> Summary[Any]:
+        with self.engine.lock:
+            return self.engine.summarise(X, level)
+
+    def knows(self, token: Any) -> bool:
+        with self.engine.lock:
+            return token in self.model.arms or token in self.retired
+
+    def retires(self, tokens: Iterable[Any]) -> bool:
+        """Whether any of these arms is retired."""
+        with self.engine.lock:
+            return any(token in self.retired for token in tokens)
+
+    def learner_of(self, token: Any) -> Stackable:
+        with self.engine.lock:
+            if token in self.retired and not isinstance(self.model, SharedModel):
+                return stackable_of(self.retired[token][0])
+            return self.model.learner_of(token)
+
+    def feedback(self, rows: Sequence[Logged], X: Any, codec: Codec, now: float) -> Feedback:
+        """The outcomes of logged decisions, whose contexts are X. Call it `including` them."""
+        tokens, probabilities, outcomes = read_seen_slots(rows, self.template.reader)
+        owners = np.repeat(np.arange(len(rows)), [len(slate) for slate in tokens])
+        times, weights = np.array([row.decided_at for row in rows]), None
+        self._decay_to(times.max(), now)
+        if half_life := self.template.half_life:  # an outcome is as old as its decision
+            weights = 0.5 ** (np.maximum(min(self.aged_at, now) - times, 0) / half_life)[owners]
+        contexts = self.engine.read(len(rows) if X is None else X).take(owners)
+        y, arms = as_array(list(chain(*outcomes))), list(chain(*tokens))
+        if (items := read_shown(rows, tokens, codec, self.template.reader)) is None:
+            feedback = named_feedback(self.model.roster, contexts, y, weights, arms)
+        else:  # one token may have had other features each time, so every slot is an item
+            slots, weights = np.arange(len(arms)), read_weights(weights, len(arms))
+            feedback = Feedback(slots, contexts, y, weights, slots, offer=Offer([items]))
+        feedback.offsets = read_shown_offsets(rows, tokens)
+        feedback.probabilities = np.array(list(chain(*probabilities)))
+        feedback.slots = np.arange(len(owners)) - np.searchsorted(owners, owners)
+        if isinstance(chances := self.agent.positions, tuple):  # a migration may have cut them
+            feedback.slots = np.minimum(feedback.slots, len(chances) - 1)
+        feedback.seen = np.array([row.seen is not None for row in rows])[owners]
+        if self.period:
+            feedback.periods = (times // self.period * self.period)[owners]
+        return feedback
+
+    def learn(self, feedback: Feedback) -> None:
+        self._pools.clear()
+        self.engine.learn(feedback)
+
+    def expect(
+        self, tokens: list[Any], slots: Ints, seen: Bools, cohorts: Ints, y: Floats, weights: Floats
+    ) -> None:
+        """Count these outcomes provisionally, in place of any others, until the arms change."""
+        with self.engine.lock:
+            arms = np.array([self.model.roster.index.get(token, -1) for token in tokens], np.intp)
+            stack = self.model.exposed_stack("learn_early")
+            weights, exposures = self.engine.positions.discount(slots, y, weights, seen)
+            if exposures is not None:
+                at, y, views = as_if_seen(stack, arms, y, weights, exposures)
+                arms, cohorts, weights = arms[at], cohorts[at], weights[at] * views
+            served = arms >= 0
+            stack.by_period().expect(arms[served], cohorts[served], y[served], weights[served])
+            self._pools.clear()
+
+    @contextmanager
+    def including(self, rows: Sequence[Logged]) -> Iterator[None]:
+        """Hold the lock, with the retired arms of these decisions back in the agent."""
+        with self.engine.lock:
+            slates = {row.tokens for row in rows} if self.retired else ()
+            wanted = chain(*map(self.template.tokens, slates))
+            back = []
+            try:
+                for token in [token for token in dict.fromkeys(wanted) if token in self.retired]:
+                    self._bring_back(token)
+                    back.append(token)
+                yield
+            finally:
+                for token in back:
+                    self._set_aside(token)
+
+    def edit(self, change: dict[str, Any]) -> None:
+        """Apply a change that `_arms` has described."""
+        template, learner, features = self.template, None, None
+        if "retire" in change:
+            self.retire(template.reader.value(change["retire"]))
+            return
+        if "agent" in change:
+            learner = template.restore(b64decode(change["agent"])).arms[0].learner
+        if "features" in change:
+            features = np.frombuffer(b64decode(change["features"]), "<f8")
+        token = template.reader.value(change["add"])
+        self.add(Arm(token, template.reward_function(token), learner), features)
+
+    def add(self, arm: Arm[Any], features: Any = None) -> None:
+        """Add this arm, or bring back the retired one with its token."""
+        with self.engine.lock:
+            if revived := (token := arm.action_token) in self.retired:
+                self._bring_back(token, features)
+            else:
+                self.model.add(arm, features)
+                self._order.append(token)
+            self._arms_changed(reorder=revived or token in self.template.model.arms)
+
+    def retire(self, token: Any) -> None:
+        with self.engine.lock:
+            self._set_aside(token)
+            self._arms_changed()
+
+    def age(self, now: float) -> None:
+        """Decay the evidence to the present. Evidence from the future is taken to be of now."""
+        with self.engine.lock:
+            self._decay_to(now, now)
+            if (ahead := self.aged_at - now) > self.template.clock_tolerance:
+                self.retired = {t: (arm, at - ahead) for t, (arm, at) in self.retired.items()}
+                self.aged_at = now
+
+    def misdated(self, now: float) -> bool:
+        """Whether the clock that aged it has since gone back, or reached what was its future."""
+        return max(self._latest_now - now, now - self._future) > self.template.clock_tolerance
+
+    def warm_up(self) -> None:
+        """Gather the learners into their stacks, which the next request would otherwise do."""
+        with self.engine.lock, suppress(ValueError):  # an arm may not fit, until it is retired
+            if self.model.features:
+                self.model.observations(Contexts(None, None, 1, self.model.features))
+
+    def adopt(self, head: Row) -> bool:
+        """Take the columns that the bandit's row has fixed, and say whether they were news."""
+        self.period = head.period
+        if (stored := {name: getattr(head, name) for name in self._stored}) == self._stored:
+            return False
+        with self.engine.lock:
+            model, self._stored = self.model, stored
+            if head.columns is not None:
+                width, names, *of_items = self.template.tokens(head.columns)
+                model.columns = Columns(width, names and tuple(names))
+                if of_items and isinstance(model, SharedModel):
+                    model.layout.set_columns(*of_items)
+            if model.transformer is None:
+                model.features = model.columns
+            elif head.features and head.features != (model.features and model.features.width):
+                model.features = Columns(head.features)
+        return True
+
+    def new_shape(self) -> dict[str, tuple[Any, Any]]:
+        """What this copy knows of X and the bandit's row does not: each column's old and new."""
+        model, shape = self.model, dict[str, Any]()
+        if columns := model.columns:
+            known = [columns.width, plain_tokens(columns.names or ()) or None]
+            if (
+                isinstance(model, SharedModel)
+                and model.layout.table_width
+                and self.template.no_table
+            ):
+                known += model.layout.table_width, plain_tokens(model.layout.names or ()) or None
+            shape["columns"] = to_json(known)
+        if model.transformer is not None and model.features:
+            shape["features"] = model.features.width
+        return {k: (self._stored[k], v) for k, v in shape.items() if v != self._stored[k]}
+
+    def check(self) -> None:
+        """Refuse a state that could not be served, aged, given the default reward or stored."""
+        with self.engine.lock:
+            if not isinstance(self.template.floor, Mapping):
+                self.agent.min_probability = self.template.floor
+            self.template.check(self.model.learners())
+            self.check_size()
+
+    def check_size(self, new: Stackable | None = None) -> None:
+        """Refuse learners whose evidence would outgrow the limit, once each has some."""
+
+        def size(learner: Stackable) -> int:
+            return 8 * sum(map(math.prod, learner.evidence_shapes(self.model.features).values()))
+
+        if self.model.features is None or isinstance(self.model, SharedModel):
+            return
+        if new is None or size(new) * (len(self._order) + 1) > MOST_BYTES:
+            learners = [*map(self.learner_of, self._order), *filter(None, [new])]
+            _check_size(sum(map(size, learners)))
+
+    def snapshot(self) -> Snapshot:
+        with self.engine.lock:
+            lists = {"declared": self.declared, "retired": self.retired, "order": self._order}
+            header: dict[str, Any] = {name: plain_tokens(tokens) for name, tokens in lists.items()}
+            model, serving = self.model, self.model.arms
+            try:  # the retired arms are only to be saved, so they need not fit the others
+                if self.retired:
+                    model.arms = serving | {token: self._aged(token) for token in self.retired}
+                    model.reorder([])
+                content = dump(self.agent, choices=False)
+            finally:
+                if self.retired:
+                    model.arms = serving
+                    model.reorder([])
+        _check_size(len(content) - _BESIDES_EVIDENCE)
+        return Snapshot(header | {"aged_at": self.aged_at}, content)
+
+    def _draw(self, request: Request) -> Decision[Any]:
+        """One decision with no context. They are drawn ahead, as many cost little more than one."""
+        engine, candidates = self.engine, self.model.roster.indices[request.candidates]
+        if engine.rng is not self._rng or len(self._pools) > MOST_POOLS:  # forked, or too many
+            self._rng, self._pools = engine.rng, {}
+        key = (request.top_k, None if request.candidates is ALL else candidates.tobytes())
+        size, pool = self._pools.get(key, (2, []))
+        if not pool:
+            size = min(8 * size, MOST_AHEAD, max(2**20 // len(candidates), 1))
+            pool = engine.decide(request._replace(contexts=engine.read(size)))
+            self._pools[key] = size, pool
+        return pool.pop()
+
+    def _decay_to(self, time: float, now: float) -> None:
+        """Decay the evidence to this time, unless that is still to come."""
+        self._latest_now, tolerance = max(self._latest_now, now), self.template.clock_tolerance
+        if (latest := max(time, self.aged_at)) > now + 3 * tolerance:
+            self._future = min(self._future, latest - 2 * tolerance)
+        if (time := min(time, now)) > self.aged_at:
+            if half_life := self.template.half_life:
+                self._pools.clear()
+                if time - self.aged_at > half_life:
+                    self.leapt_at = self.version
+                self.agent.decay(decay_rate=0.5, steps=(time - self.aged_at) / half_life)
+            self.aged_at = float(time)
+
+    def _set_aside(self, token: Any) -> None:
+        arm = self.model.arm(token)
+        self.model.remove(token)
+        self.retired[arm.action_token] = arm, self.aged_at
+        if arm.learner is not None:  # it keeps its own row of evidence, not the whole stack
+            seat = seat_of(stackable_of(arm))
+            seat.move(copy(seat).evidence)
+
+    def _bring_back(self, token: Any, features: Any = None) -> None:
+        self.model.add(self._aged(token), features)
+        del self.retired[token]
+
+    def _aged(self, token: Any) -> Arm[Any]:
+        """A retired arm, once its evidence has caught up with the others' decay."""
+        arm, aged_at = self.retired[token]
+        if arm.learner is not None and self.template.half_life and aged_at < self.aged_at:
+            learner = stackable_of(arm)
+            if seat_of(learner).learned() or isinstance(learner, Adapter):
+                factor = 0.5 ** ((self.aged_at - aged_at) / self.template.half_life)
+                gather([learner], seat_of(learner).learned_columns()).decay(Undo(), factor)
+            self.retired[token] = arm, self.aged_at
+        return arm
+
+    def _arms_changed(self, reorder: bool = False) -> None:
+        if reorder:  # masks are written against the code's order; then comes the order of arrival
+            self.model.reorder([*self.template.order, *self._order])
+        # Other code, with a lower floor, may have added more arms than this floor allows.
+        floor, even = self.template.floor, 1 / max(self.engine.least_offered(), 1)
+        self.engine.floor = floor if isinstance(floor, Mapping) else min(floor, even)
+        self._pools.clear()
+
+
+def checked(template: Template, snapshot: Snapshot) -> Snapshot:
+    """Refuse a snapshot that could not be read back and served."""
+    _check_size(len(snapshot.agent) - _BESIDES_EVIDENCE)
+    Replica(template, snapshot, 0, 0).check()
+    return snapshot
+
+
+def _check_size(size: int) -> None:
+    if size > MOST_BYTES:
+        raise ValueError(
+            f"This agent's evidence needs {size / 2**20:,.0f} MiB, and a DurableAgent stores at "
+            f"most {MOST_BYTES / 2**20:,.0f}. Use fewer arms or features, or a SharedModelAgent"
+        )
+
+
+def _checksums(request: Request, arms: int) -> list[int | None]:
+    """For each row, a number that stands for its available arms, or None if all are."""
+
+    def checksum(indices: Ints) -> int | None:
+        return None if len(indices) == arms else zlib.crc32(indices.astype("<i8").tobytes())
+
+    candidates, rows = request.candidates, request.contexts.rows
+    if isinstance(candidates, slice):
+        return [None] * rows
+    if candidates.ndim == 1:
+        return [checksum(candidates)] * rows
+    return [checksum(np.flatnonzero(mask)) for mask in candidates]
