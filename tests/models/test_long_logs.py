@@ -200,7 +200,7 @@ def test_a_bad_feature_late_in_a_log_is_placed_and_changes_nothing():
 
 @pytest.fixture
 def short_blocks(monkeypatch):
-    monkeypatch.setattr("bayesarms.learners.auto._posterior.LONG", 500)
+    monkeypatch.setattr("bayesarms.learners.auto._posterior.LONG_LOG", 500)
     monkeypatch.setattr("bayesarms.learners.auto._posterior.MOST_SAMPLED", 1_000)
 
 
@@ -226,7 +226,7 @@ def test_auto_learner_loses_no_row_between_blocks(distinct, short_blocks, monkey
     X, blocks = X if distinct else np.sign(X), make("table", ba.AutoLearner)
     blocks.update(X[:20], clicks[:20], arm=shown[:20])
     blocks.update(X[20:], clicks[20:], arm=shown[20:])
-    monkeypatch.setattr("bayesarms.learners.auto._posterior.LONG", len(X))
+    monkeypatch.setattr("bayesarms.learners.auto._posterior.LONG_LOG", len(X))
     whole = blocks.fresh()  # which keeps a fixed encoding
     whole.update(X, clicks, arm=shown)
     sums = (agent.learner.get_state()["arrays"]["cross"][..., :-1] for agent in (blocks, whole))

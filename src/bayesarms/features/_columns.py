@@ -40,7 +40,7 @@ class ColumnFeatures(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ColumnEncoding:
-    """What some rows showed of each column. It does not depend on a column's unit."""
+    """The quantiles and frequent categories of each column. Features do not depend on its unit."""
 
     kinds: Floats
     knots: Floats

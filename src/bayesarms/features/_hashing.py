@@ -51,11 +51,11 @@ def hash_pairs(table: Floats, users: Names, items: Names, bits: int, interaction
     Each side has a constant, so crossing the two sides also gives the features of each alone.
     """
     least = np.minimum.reduce(table, initial=cells.MISSING).tolist()
-    split = [i for i, cell in enumerate(least) if cell < cells.FIRST_LABEL]
-    salts, first, second, sizes = _plan(users, items, tuple(split), interactions)
+    numeric = [i for i, cell in enumerate(least) if cell < cells.FIRST_LABEL]
+    salts, first, second, sizes = _plan(users, items, tuple(numeric), interactions)
     values = sizes[None].repeat(len(table), axis=0)
-    if split:
-        table, factors = _with_three(table, split)
+    if numeric:
+        table, factors = _expand_numbers(table, numeric)
         values *= factors.take(first, axis=1) * factors.take(second, axis=1)
     # A label's bits are random and even, and a salt's odd. The top bits of the product of two odd,
     # random keys are as good as a hash of the pair.
@@ -71,7 +71,7 @@ def _labels(tokens: list[Any]) -> Floats:
 
 @lru_cache(64)
 def _plan(
-    users: Names, items: Names, split: tuple[int, ...], interactions: bool
+    users: Names, items: Names, numeric: tuple[int, ...], interactions: bool
 ) -> tuple[NDArray[np.uint64], Ints, Ints, Floats]:
     """A salt for each label in a row; then the two that each feature crosses, and its size."""
     if interactions and len(users) * (1 + len(items)) > MOST_CROSSES:
@@ -79,12 +79,13 @@ def _plan(
             f"{len(users)} columns of X and {len(items)} of the items make more than "
             f"{MOST_CROSSES:,} crosses. Pass fewer columns, or interactions=False"
         )
-    # Each has a name, a group and a share of it. A token that is all there is stands for columns.
-    slots = [("user", 0, 1.0), ("item", 0, 1.0), ("item token", 1 if items else 2, 1.0)]
+    # Each term has a name, a group and a share of the group's variance. If items have no columns,
+    # the token gets the columns' variance.
+    terms = [("user", 0, 1.0), ("item", 0, 1.0), ("item token", 1 if items else 2, 1.0)]
     for side, group, names in (("user", 1, users), ("item", 2, items)):
-        slots += [(f"{side}:{_text(name)}", group, 1 / len(names)) for name in names]
-    slots += [(f"{slots[i][0]}\0{part}", *slots[i][1:]) for part in (1, 2) for i in split]
-    texts, groups, shares = zip(*slots, strict=True)
+        terms += [(f"{side}:{_text(name)}", group, 1 / len(names)) for name in names]
+    terms += [(f"{terms[i][0]}\0{part}", *terms[i][1:]) for part in (1, 2) for i in numeric]
+    texts, groups, shares = zip(*terms, strict=True)
     of_user = np.array([text.startswith("user") for text in texts])
     first, second = pairs = np.argwhere(np.outer(of_user, ~of_user)).T
     first, second = pairs = pairs[:, (first == 0) | (second == 1) | interactions].copy()
@@ -94,15 +95,15 @@ def _plan(
     return salts, first, second, sizes
 
 
-def _with_three(table: Floats, split: list[int]) -> tuple[Floats, Floats]:
-    """Labels and their values, with three in place of one for each cell of these columns.
+def _expand_numbers(table: Floats, numeric: list[int]) -> tuple[Floats, Floats]:
+    """Expand each cell of the `numeric` columns into three labels, and give each label a value.
 
-    A number has itself if it is whole, for it may be a category's code; a narrow range; and its
-    size if it is small, or else a wide range. The ranges are read from its bits, so they need no
-    data, suit any unit and are the same on every machine. A date has its hour and its weekday.
-    A label or a gap has just itself. Whatever a cell lacks has the value 0.
+    A number gives its exact value if it is whole, since it may be a category's code; a narrow
+    range; and a slope if it is small, or else a wide range. The ranges come from its bits, so they
+    need no data and are the same on every machine. A date gives its hour and its weekday. A label
+    or a gap gives only itself. Labels that do not apply to a cell have the value 0.
     """
-    given = table[:, split] + 0.0  # no -0.0
+    given = table[:, numeric] + 0.0  # no -0.0
     kinds = cells.kinds_of(given)
     date, label = kinds == cells.DATE, kinds >= cells.LABEL
     whole, small = (kinds == cells.NUMBER) & (given == np.floor(given)), np.abs(given) < SLOPED
@@ -112,10 +113,13 @@ def _with_three(table: Floats, split: list[int]) -> tuple[Floats, Floats]:
         hours = cells.seconds_of(given[date]) // 3600
         codes[1:, date] = hours % 24 + 0.5, hours // 24 % 7 + 0.5
     distinct = np.unique(codes)
-    three = _labels(distinct.tolist())[distinct.searchsorted(codes)]
+    expanded = _labels(distinct.tolist())[distinct.searchsorted(codes)]
     sizes = np.array([whole, ~label, np.where(small, given, ~label)]) / math.sqrt(3)
-    labels, values = np.hstack([table, *three[1:]]), np.hstack([np.ones(table.shape), *sizes[1:]])
-    labels[:, split], values[:, split] = np.where(label, given, three[0]), sizes[0] + label
+    labels, values = (
+        np.hstack([table, *expanded[1:]]),
+        np.hstack([np.ones(table.shape), *sizes[1:]]),
+    )
+    labels[:, numeric], values[:, numeric] = np.where(label, given, expanded[0]), sizes[0] + label
     return labels, values
 
 

@@ -22,22 +22,22 @@ class Design(NamedTuple):
 
 @dataclass(frozen=True)
 class ArmRows:
-    """What a shared model passes for X: contexts, and arms that each have a slot and features.
+    """What a shared model passes for X: contexts, and arms that each have a number and features.
 
     An update pairs each row with the arm at its position. A pull pairs it with them all.
     """
 
     cells: Floats
-    slots: Ints
+    numbers: Ints
     items: Floats
     design: Design
     names: tuple[object, ...]
-    """Of the contexts' columns and then the items', for errors."""
+    """The names of the contexts' columns and then the items', for error messages."""
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.cells.shape
 
     def __getitem__(self, rows: Selection) -> "ArmRows":
-        parts = self.cells[rows], self.slots[rows], self.items[rows]
+        parts = self.cells[rows], self.numbers[rows], self.items[rows]
         return ArmRows(*parts, self.design, self.names)

@@ -24,7 +24,7 @@ _EPOCH = datetime(1970, 1, 1)
 
 
 def read_table(X: Any, expected: Columns | None) -> Contexts:
-    """Check X against the columns seen before, and make rows of records but nothing numeric."""
+    """Match X to the columns seen before. Records become rows, and values stay as they are."""
     one = X[0] if type(X) is list and len(X) == 1 and type(X[0]) is dict else {}
     if expected and tuple(one) == expected.names and str in map(type, one.values()):
         # The usual request has no names to match, and no numeric array to try for.

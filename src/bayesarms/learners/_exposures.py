@@ -68,11 +68,11 @@ def _update(
         # It divides its errors by the summed weights, which must therefore count the rows.
         scale = np.full(len(y), weights.sum() / (weights @ views))
         importance = scale if importance is None else scale * importance
-    clicks = isinstance(posterior, Adaptive) and (not posterior.evidence or posterior.common.binary)
+    clicks = isinstance(posterior, Adaptive) and (not posterior.evidence or posterior.state.binary)
     weights = weights * views
     stack.update(undo, rows, contexts, outcomes, weights, importance, periods, offsets=offsets)
     if clicks and isinstance(posterior, Adaptive) and posterior.evidence:
-        posterior.common = replace(posterior.common, binary=bool(((y == 0) | (y == 1)).all()))
+        posterior.state = replace(posterior.state, binary=bool(((y == 0) | (y == 1)).all()))
 
 
 def _fits_its_noise(posterior: Posterior) -> bool:

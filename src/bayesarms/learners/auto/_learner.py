@@ -12,7 +12,6 @@ from bayesarms.inputs import cells, read_table
 from bayesarms.learners._base import StackedLearner
 from bayesarms.learners._estimator import RegressorMixin
 from bayesarms.learners._stack import Evidence, Key, seat_of
-from bayesarms.learners.auto._common import Common
 from bayesarms.learners.auto._posterior import (
     MOST_EXTRA_FEATURES,
     Adaptive,
@@ -20,6 +19,7 @@ from bayesarms.learners.auto._posterior import (
     evidence_shapes,
 )
 from bayesarms.learners.auto._relevance import explained
+from bayesarms.learners.auto._state import SharedState
 
 
 class AutoLearner(RegressorMixin, StackedLearner):
@@ -64,10 +64,10 @@ class AutoLearner(RegressorMixin, StackedLearner):
         straight line gives.
         """
         with seat_of(self).locked():
-            posterior, common = self._fitted()
-            family = common.encoding.families[common.encoding.groups]
+            posterior, state = self._fitted()
+            family = state.encoding.families[state.encoding.groups]
             kernel = family == Family.KERNEL
-            paired = bool(common.design.items and common.design.interactions)
+            paired = bool(state.design.items and state.design.interactions)
             sets = [
                 family == Family.CONSTANT,
                 np.isin(family, [Family.CONTEXT, Family.CONTEXT_CURVES]) | (kernel & (not paired)),
@@ -75,9 +75,9 @@ class AutoLearner(RegressorMixin, StackedLearner):
                 (family == Family.PRODUCTS) | (kernel & paired),
                 np.isin(family, [Family.CONTEXT_CURVES, Family.ITEM_CURVES, Family.KERNEL]),
             ]
-            shared, own = _explained(posterior, common, sets).tolist()
+            shared, own = _explained(posterior, state, sets).tolist()
         return {
-            "identity": own[0] * common.design.identity,
+            "identity": own[0] * state.design.identity,
             "context": shared[1],
             "item": shared[2],
             "interactions": shared[3] + own[1],
@@ -91,9 +91,9 @@ class AutoLearner(RegressorMixin, StackedLearner):
         In a shared model, the columns of the `ArmFeatures` table follow those of the contexts.
         """
         with seat_of(self).locked():
-            posterior, common = self._fitted()
-            sets = [common.encoding.features_of(column) for column in range(len(common.kinds))]
-            return np.asarray(_explained(posterior, common, sets).sum(axis=0))
+            posterior, state = self._fitted()
+            sets = [state.encoding.features_of(column) for column in range(len(state.kinds))]
+            return np.asarray(_explained(posterior, state, sets).sum(axis=0))
 
     @property
     def encoding_fixed_(self) -> bool:
@@ -106,8 +106,8 @@ class AutoLearner(RegressorMixin, StackedLearner):
     def n_features_in_(self) -> int:
         """How many columns the contexts have."""
         with seat_of(self).locked():
-            common = self._fitted()[1]
-            return len(common.kinds) - common.design.items
+            state = self._fitted()[1]
+            return len(state.kinds) - state.design.items
 
     def stack_key(self) -> Key:
         return ("AutoLearner",)
@@ -116,9 +116,9 @@ class AutoLearner(RegressorMixin, StackedLearner):
         return Adaptive(len(learners), columns)
 
     def shapes_of(self, evidence: Evidence) -> dict[str, tuple[int, ...]]:
-        common = Common.from_arrays(evidence.shared or {})
-        common.encoding(cells.example_of(common.kinds))  # raises if its arrays do not agree
-        return evidence_shapes(common, slots=evidence.arrays["fit"].shape[1])
+        state = SharedState.from_arrays(evidence.shared or {})
+        state.encoding(cells.example_of(state.kinds))  # raises if its arrays do not agree
+        return evidence_shapes(state, arm_count=evidence.arrays["fit"].shape[1])
 
     def check_columns(self, columns: Columns, learners: int) -> None:
         if columns.width > 1:  # an agent with no context has one column, and needs no room
@@ -130,13 +130,13 @@ class AutoLearner(RegressorMixin, StackedLearner):
     def _read(self, X: Any, expected: Columns | None) -> Contexts:
         return read_table(X, expected)
 
-    def _fitted(self) -> tuple[Adaptive, Common]:
+    def _fitted(self) -> tuple[Adaptive, SharedState]:
         posterior = self._stack()[0].posterior
         assert isinstance(posterior, Adaptive)
         if not posterior.evidence:
             raise AttributeError(f"This {type(self).__name__} has not learned anything yet")
         posterior.solve()
-        return posterior, posterior.common
+        return posterior, posterior.state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -144,9 +144,9 @@ class AutoLearner(RegressorMixin, StackedLearner):
         return tags
 
 
-def _explained(posterior: Adaptive, common: Common, sets: list[Bools]) -> Floats:
+def _explained(posterior: Adaptive, state: SharedState, sets: list[Bools]) -> Floats:
     """The fraction of the variance from each set's shared weights, and from the arms' own."""
     cross, rest = posterior.sums()
-    if not (common.unit and cross[:, 0, 0].any()):
+    if not (state.unit and cross[:, 0, 0].any()):
         return np.zeros((2, len(sets)))
-    return explained(cross, rest, posterior.solve(), sets) / common.unit
+    return explained(cross, rest, posterior.solve(), sets) / state.unit

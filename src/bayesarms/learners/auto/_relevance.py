@@ -1,8 +1,8 @@
 """Fit a hierarchy's prior to its evidence, by MacKay's updates.
 
 A group's variance becomes (its weights' sum of squares + a guess) / (how many of its weights the
-data determines + 1). The guess is an effect that so much data could only just show, so a group
-that explains nothing fades as data comes, but can always come back.
+data determines + 1). The guess is the smallest effect that the data so far could detect. So the
+variance of a group that explains nothing shrinks as data comes, but never reaches 0.
 """
 
 from typing import Any, NamedTuple
@@ -60,11 +60,11 @@ class Relevance(NamedTuple):
     def prior(self, encoding: Encoding, own: int) -> Variances:
         shared, each = self.variances[:, encoding.groups] * self.unit
         each = np.tile(each[:own], (len(self.arm_weight), 1))
-        # A few arms say little of the next, so one with few rows is not taken for an average one.
+        # A few arms say little about another, so an arm with few rows keeps a wide prior.
         arms, weight = self.determined + 1, self.arm_weight
         typical = (self.spread + _guess(IDENTITY_GUESS, _average(weight))) / arms
         each[:, 0] = self.unit * np.maximum(typical, _guess(IDENTITY_GUESS, weight) / arms**2)
-        # Nor is one whose outcomes vary far more than the rest's, as a higher rate of clicks does.
+        # So does an arm whose outcomes vary far more than the others', as at a higher click rate.
         excess = (self.arm_noise - UNUSUAL_NOISE * self.noise) * _guess(IDENTITY_GUESS, weight)
         each[:, 0] = np.maximum(each[:, 0], 2 * self.unit * excess)
         # An arm is never taken to be less noisy than the rest: its rare outcomes may be to come.
@@ -100,7 +100,7 @@ def refit(cross: Floats, rest: Floats, encoding: Encoding, fit: Relevance) -> Re
 
         errors = _squared_errors(cross, rest, posterior.mean, means) / fit.unit
         free = sum_like(rest, weight - determined.sum(1) - shared.sum() * weight / total).clip(0)
-        doubt = 2 / (1 + total / 20)  # rows of pure noise, lest a few rows be fitted exactly
+        doubt = 2 / (1 + total / 20)  # imaginary rows of noise keep the estimate above 0
         noise = max((errors.sum() + doubt) / (free.sum() + doubt), 1e-12)
         arm_noise = (errors + NOISE_STRENGTH * noise) / (free + NOISE_STRENGTH)
         fit = fit._replace(

@@ -1,4 +1,4 @@
-"""What the `AutoLearner`s of one stack have in common, and the first rows that they hold."""
+"""The state that the `AutoLearner`s of one agent share: encoding, prior and held rows."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
@@ -11,13 +11,13 @@ from bayesarms.core.types import Floats
 from bayesarms.features import Design, Encoding
 from bayesarms.inputs import cells
 
-LEARNER, SLOT, WEIGHT, MEAN, SQUARES, FIRST_CELL = range(6)
+LEARNER, ARM, WEIGHT, MEAN, SQUARES, FIRST_CELL = range(6)
 """The columns of a matrix of rows. `SQUARES` is the outcomes' sum of squares about `MEAN`."""
 
 
 @dataclass(frozen=True, eq=False)
-class Common:
-    """It is replaced, never changed, so stacks, copies and checkpoints can all point at one."""
+class SharedState:
+    """The encoding and the fitted prior. It is immutable, so copies and checkpoints share it."""
 
     encoding: Encoding
     design: Design
@@ -48,7 +48,7 @@ class Common:
         return arrays | ({"basis": self.encoding.fingerprint} if self.fixed else {})
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Floats]) -> "Common":
+    def from_arrays(cls, arrays: dict[str, Floats]) -> "SharedState":
         own = {name[9:]: array for name, array in arrays.items() if name.startswith("encoding_")}
         shared, items, interactions, identity = arrays["design"].tolist()
         design = Design(bool(shared), int(items), bool(interactions), bool(identity))
@@ -62,7 +62,7 @@ class Common:
 def combine(rows: Floats) -> tuple[Floats, Floats, Floats]:
     """One row for each arm and context; then the distinct contexts, and the weight of each."""
     first, context = cells.distinct_rows(rows[:, FIRST_CELL:])
-    keys = (rows[:, LEARNER] + rows[:, SLOT]).astype(np.int64) * len(first) + context
+    keys = (rows[:, LEARNER] + rows[:, ARM]).astype(np.int64) * len(first) + context
     _, kept, group = np.unique(keys, return_index=True, return_inverse=True)
     combined, weight = rows[kept], rows[:, WEIGHT]
     combined[:, WEIGHT] = np.bincount(group, weight)
@@ -75,7 +75,7 @@ def combine(rows: Floats) -> tuple[Floats, Floats, Floats]:
 
 
 def sample_contexts(blocks: Iterable[Floats], most: int) -> tuple[Floats, bool]:
-    """The combined rows of at most so many contexts, and whether those are all the rows.
+    """The combined rows of at most `most` contexts, and whether those are all the rows.
 
     The contexts with the lowest hashes are kept, so the order of the rows makes no difference.
     """
