@@ -1,6 +1,5 @@
 """Users get what built-in parts have: the optional members, through subclasses and wrappers too."""
 
-import warnings
 from collections import Counter
 
 import numpy as np
@@ -179,27 +178,15 @@ def test_a_member_that_answers_wrongly_is_named(member, value, cause):
         agent.update([[1], [1]], [1, 1])
 
 
-def test_a_namesake_of_an_optional_member_is_left_alone():
-    class Older:
-        samples_needed, importance_weights = 0, [1, 2]
-
-        def probabilities(self):
-            return [1, 0, 0]
-
-        def select(self, samples, arms, rng, top_k=None):
-            return [arms[0]] * samples.shape[1]
-
-    agent = make_agent("plain", policy=Older())
-    agent.reward(agent.decide()[0], 1)
-    assert agent.arm("A").learner.alpha_ == 2
-
-
-def test_a_subclass_may_have_attributes_named_like_the_protocol_s_methods():
-    policy = as_empty_subclass(ba.EpsilonGreedy(0))
-    policy.scores, policy.exploration = [], 0.2
-    assert teach(make_agent("plain", policy=policy), [0, 1, 0]).pull() == ["B"]
-    rng = np.random.default_rng(0)
-    assert ba.ThompsonSampling().select([[[0]], [[1]]], ["A", "B"], rng) == ["B"]
+@pytest.mark.parametrize(
+    "member", ["probabilities", "importance_weights", "draws_needed", "exploration"]
+)
+def test_an_optional_member_with_the_wrong_signature_is_an_error(member):
+    policy = type("Wrong", (ba.ThompsonSampling,), {member: lambda self: [1, 0, 0]})()
+    agent = make_agent("plain", policy=policy, min_probability=0.1)
+    with pytest.raises(TypeError, match="argument"):
+        agent.pull()
+        agent.reward(agent.decide()[0], 1)
 
 
 def test_a_policy_that_reads_tokens_gets_each_row_s_own_arms():
@@ -211,16 +198,13 @@ def test_a_policy_that_reads_tokens_gets_each_row_s_own_arms():
     assert make_agent("plain", "BCA", LastInTheAlphabet()).pull(3, available=mask) == list("CBC")
 
 
-def test_a_policy_with_an_update_method_is_warned_of():
+def test_a_policy_with_an_update_method_is_refused():
     class Hooked(ba.ThompsonSampling):
         def update(self, arm, X, y, all_arms, rng, sample_weight=None):
             raise AssertionError
 
-    with pytest.warns(UserWarning, match="never calls Hooked.update.*importance_weights") as found:
+    with pytest.raises(TypeError, match=r"Hooked has an update method.*importance_weights"):
         Agent([Arm("A", learner=BetaBernoulli())], Hooked())
-    assert found[0].filename == __file__
-    with warnings.catch_warnings(action="error"):
-        make_agent("plain")
 
 
 class Halved(BetaBernoulli):

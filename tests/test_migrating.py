@@ -1,9 +1,5 @@
 """Habits that a bayesianbandits program brings with it either work, or say why they do not."""
 
-import copy
-import pickle
-import warnings
-
 import numpy as np
 import pytest
 
@@ -17,48 +13,15 @@ def make():
     return ba.Agent([ba.Arm(t, learner=ba.BetaBernoulli()) for t in "AB"], ba.ThompsonSampling())
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda arms: arms.append(ba.Arm("C")),
-        lambda arms: arms.extend([ba.Arm("C")]),
-        lambda arms: arms.insert(0, ba.Arm("C")),
-        lambda arms: arms.remove(arms[0]),
-        lambda arms: arms.pop(),
-        lambda arms: arms.clear(),
-        lambda arms: arms.__setitem__(0, arms[1]),
-        lambda arms: arms.__delitem__(0),
-    ],
-)
-def test_changing_the_list_of_arms_warns_and_changes_only_the_copy(change):
+def test_the_arms_cannot_be_changed_in_place():
+    with pytest.raises(AttributeError, match="append"):
+        make().arms.append(ba.Arm("C"))
+
+
+def test_arm_to_update_cannot_be_assigned():
     agent = make()
-    arms, plain = agent.arms, list(agent.arms)
-    with pytest.warns(UserWarning, match="add_arm") as caught:
-        result = change(arms)
-    assert caught[0].filename == __file__
-    assert result == change(plain)
-    assert repr(arms) == repr(plain)
-    assert [arm.action_token for arm in agent.arms] == ["A", "B"]
-
-
-def test_copies_of_the_list_of_arms_are_plain_lists():
-    arms = make().arms
-    with warnings.catch_warnings(action="error"):
-        pickled = pickle.loads(pickle.dumps(arms))
-        copies = [arms[:], arms.copy(), copy.copy(arms), copy.deepcopy(arms), pickled]
-    assert [(type(each), len(each)) for each in copies] == [(list, 2)] * 5
-
-
-def test_assigning_arm_to_update_selects_that_arm():
-    agent = make()
-    agent.pull(available=["A"])
-    agent.arm_to_update = agent.arm("B")
-    with pytest.raises(TypeError, match="must be an Arm"):
-        agent.arm_to_update = "A"
-    with pytest.raises(KeyError, match="'C'"):
-        agent.arm_to_update = ba.Arm("C")
-    agent.update(1)
-    assert [arm.learner.alpha_ for arm in agent.arms] == [1, 2]
+    with pytest.raises(AttributeError, match="arm_to_update"):
+        agent.arm_to_update = agent.arm("B")
 
 
 @pytest.mark.parametrize(

@@ -61,6 +61,10 @@ def plain_list(policy, rates, rows):
 def test_called_directly_it_ranks_the_arms_that_it_is_given(make):
     policy, rng = decisive(make), np.random.default_rng(0)
     samples, arms = plain_list(policy, [0.1, 0.9, 0.5], rows=100)
+    if not policy.samples_needed:
+        with pytest.raises(ValueError, match="at least one draw"):
+            policy.select(samples, arms, rng)
+        samples = np.tile([[[0.1]], [[0.9]], [[0.5]]], (1, 100, 1))
     given = samples.copy()
     chosen, slates = (policy.select(samples, arms, rng, top_k=k) for k in (None, 5))
     assert len(chosen) == len(slates) == 100

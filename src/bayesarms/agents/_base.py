@@ -9,7 +9,6 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from bayesarms.agents._arm_list import ArmList
 from bayesarms.agents._decision import Decision
 from bayesarms.agents._engine import ONE_ROW, Engine
 from bayesarms.agents._feedback import Pull, named_feedback, read_periods, slate_outcomes
@@ -42,27 +41,18 @@ class BaseAgent(Generic[Token]):
         self._engine.positions.check_learners(arm.learner for arm in model.arms.values())
 
     @property
-    def arms(self) -> list[Arm[Token]]:
-        """A copy of the list of arms, in the order that masks and probabilities use."""
+    def arms(self) -> tuple[Arm[Token], ...]:
+        """The arms, in the order that masks and probabilities use."""
         with self._engine.lock:
-            return ArmList(self._engine.model.arms.values())
+            return tuple(self._engine.model.arms.values())
 
     @property
     def arm_to_update(self) -> Arm[Token] | None:
-        """The arm of this thread's latest pull or selection, if that was just one.
-
-        Assigning one of the agent's arms is the same as `select_for_update` with its token.
-        """
+        """The arm of this thread's latest pull or selection, if that was just one."""
         latest = self._engine.thread.latest
         if latest is None or latest.slates.size != 1:
             return None
         return latest.roster.arms[latest.slates.item()]
-
-    @arm_to_update.setter
-    def arm_to_update(self, arm: Arm[Token]) -> None:
-        if not isinstance(arm, Arm):
-            raise TypeError(f"arm_to_update must be an Arm, got {arm!r}. See select_for_update")
-        self.select_for_update(arm.action_token)
 
     @property
     def policy(self) -> Policy:

@@ -199,7 +199,7 @@ class Chooser:
 
     def _exact(self, view: View, size: int) -> tuple[Ints, BySlot] | None:
         """Slates and the policy's own probabilities for them, both from the same samples."""
-        if not (method := declared_method(self.policy, "probabilities", 3, *CHOOSING)):
+        if not (method := declared_method(self.policy, "probabilities", *CHOOSING)):
             return None
         view.samples = samples = view.draw(size)
         last = min(self.top_k or 1, len(view)) - 1

@@ -245,7 +245,7 @@ def learn(
     """The one route to learning. The last argument serves feedback that has no probabilities."""
     importance, undo = None, Undo()
     if hasattr(policy, "importance_weights") and (
-        weigh := declared_method(policy, "importance_weights", 1)
+        weigh := declared_method(policy, "importance_weights")
     ):
         probabilities = feedback.probabilities
         if probabilities is None and find_probabilities:

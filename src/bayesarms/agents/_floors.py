@@ -52,7 +52,7 @@ def _given(view: CandidateView[Any], policy: Policy, floor: Floor) -> Floats:
             floors[index[token]] = floor[token]
         return floors[view.candidates].reshape(len(view), -1)
     # What the policy itself serves at random counts toward a floor for all arms.
-    exploration = declared_method(policy, "exploration", 1, *CHOOSING)
+    exploration = declared_method(policy, "exploration", *CHOOSING)
     own = checks.fraction("exploration", exploration(view)) if exploration else 0.0
     wanted = min(floor * len(view), 1.0)
     share = (wanted - own) / (1 - own) if wanted > own else 0.0

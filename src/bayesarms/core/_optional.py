@@ -28,28 +28,16 @@ def declared(part: object, name: str, *describes: str) -> Any:
     return member if _is_newest(kind, name, describes) else None
 
 
-def declared_method(part: object, name: str, arguments: int, *describes: str) -> Any:
-    """As `declared`, but a namesake that cannot take so many arguments is the user's own."""
+def declared_method(part: object, name: str, *describes: str) -> Any:
+    """As `declared`, but None unless the member can be called."""
     method = declared(part, name, *describes) if describes else getattr(part, name, None)
-    if not callable(method):
-        return None
-    function = getattr(method, "__func__", None)
-    return method if function is None or _takes(function, arguments + 1) else None
+    return method if callable(method) else None
 
 
 @lru_cache(1024)
 def _is_newest(kind: type, name: str, describes: tuple[str, ...]) -> bool:
     defines = next(vars(base) for base in kind.__mro__ if {name, *describes} & vars(base).keys())
     return name in defines
-
-
-@lru_cache(1024)
-def _takes(function: Callable[..., Any], arguments: int) -> bool:
-    try:
-        inspect.signature(function).bind(*range(arguments))
-    except TypeError:
-        return False
-    return True
 
 
 def has_parameter(function: Callable[..., Any], name: str) -> bool:

@@ -1,7 +1,5 @@
 """What a policy is."""
 
-import inspect
-import warnings
 from collections.abc import Sequence
 from typing import Any, Protocol, runtime_checkable
 
@@ -68,7 +66,7 @@ def count_draws(policy: Policy, arms: Sequence[Any]) -> int:
     """How many draws a policy will read of these arms."""
     if not hasattr(policy, "draws_needed"):
         return policy.samples_needed
-    fewer = declared_method(policy, "draws_needed", 1, *CHOOSING)
+    fewer = declared_method(policy, "draws_needed", *CHOOSING)
     return checks.integer("draws_needed", fewer(arms), least=0) if fewer else policy.samples_needed
 
 
@@ -77,16 +75,8 @@ def check_policy(policy: Any) -> None:
         raise TypeError(f"policy must be an object with a select method, got {policy!r}")
     checks.integer("policy.samples_needed", getattr(policy, "samples_needed", None), least=0)
     if callable(getattr(policy, "update", None)):
-        warnings.warn(
-            f"An agent never calls {type(policy).__name__}.update. To weight outcomes by the "
-            "probability of their choice, give the policy importance_weights(probabilities). For "
-            "anything else, call it yourself beside agent.update",
-            stacklevel=_first_caller_outside(),
+        raise TypeError(
+            f"{type(policy).__name__} has an update method, which an agent would never call. To "
+            "weight outcomes by the probability of their choice, give it importance_weights("
+            "probabilities). For anything else, rename the method and call it beside agent.update"
         )
-
-
-def _first_caller_outside() -> int:
-    frame, level = inspect.currentframe(), 0
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("bayesarms."):
-        frame, level = frame.f_back, level + 1
-    return level

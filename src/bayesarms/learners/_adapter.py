@@ -59,8 +59,8 @@ class Adapter(Stackable):
         self.learner = learner
         self.accepts_frames = getattr(learner, "accepts_frames", False) is True
         self.independent_rows = declared(learner, "independent_rows", "sample") is True
-        self.has_moments = bool(declared_method(learner, "moments", 1, *CORE))
-        self.has_quantiles = bool(declared_method(learner, "quantiles", 2, *CORE))
+        self.has_moments = bool(declared_method(learner, "moments", *CORE))
+        self.has_quantiles = bool(declared_method(learner, "quantiles", *CORE))
         if limits := declared(learner, "outcome_range", "partial_fit"):
             self.outcome_range = tuple(limits)
         if classes := declared(learner, "outcome_classes", "sample"):
@@ -156,8 +156,8 @@ def state_methods(part: Any) -> tuple[Callable[[], Any], Callable[[Any], object]
     """A part's `get_state` and `set_state`, unless they might leave out some of what it holds."""
     if getattr(type(part), "get_state", None) is StackedLearner.get_state:
         return None  # a subclass of a built-in learner may have attributes of its own
-    get = declared_method(part, "get_state", 0, "partial_fit")
-    put = declared_method(part, "set_state", 1)
+    get = declared_method(part, "get_state", "partial_fit")
+    put = declared_method(part, "set_state")
     return (get, put) if get and put else None
 
 

@@ -40,7 +40,7 @@ def check_mergeable(
 ) -> None:
     """Refuse to add the evidence of each of `theirs` to the learner at its position in `mine`."""
     for own, other in zip(mine, theirs, strict=True):
-        if isinstance(other, Adapter) and not declared_method(other.learner, "merge", 1, *CORE):
+        if isinstance(other, Adapter) and not declared_method(other.learner, "merge", *CORE):
             raise TypeError(
                 f"{type(other.learner).__name__} cannot be merged: it has no merge method, or "
                 "has overridden sample or partial_fit since it got one. Declare merge(other)"

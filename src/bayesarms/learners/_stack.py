@@ -257,6 +257,11 @@ class Seat:
     layout: Any = None
     """For the learner of a shared model, what each of its weights stands for."""
 
+    @property
+    def count(self) -> float:
+        """How many outcomes the learner has seen, after weights and decay."""
+        return float(self.evidence.count[self.row]) if self.evidence else 0.0
+
     def learned(self) -> Evidence | None:
         """The evidence, if the learner's own row holds any."""
         evidence = self.evidence

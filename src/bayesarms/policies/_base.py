@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, overload
 
 import numpy as np
@@ -69,7 +68,7 @@ class ScoringPolicy(ABC):
         Args:
             samples: Draws of shape (arms, rows, draws). If they are not the agent's own, they
                 stand for the posterior, and means and deviations are taken from them.
-            arms: The arms, as an `ArmView` or a list.
+            arms: The arms, as an `ArmView`. A list will do if there is at least one draw.
             rng: The random stream.
             top_k: The length of each slate, if slates are wanted.
 
@@ -79,13 +78,11 @@ class ScoringPolicy(ABC):
         Raises:
             ValueError: If the samples or the scores have the wrong shape, or hold NaN.
         """
-        draws, view = view_of(samples, arms, rng)
+        draws, view = view_of(samples, arms)
         if not draws.shape[2] and (size := count_draws(self, view)):  # the caller drew none
             draws = view.draw(size)
         slots = 1 if top_k is None else min(checks.integer("top_k", top_k), len(draws))
-        # A subclass may keep data of its own in an attribute of this name.
-        score = self.scores if callable(self.scores) else partial(type(self).scores, self)
-        scores = np.asarray(score(draws, view, rng), dtype=float)
+        scores = np.asarray(self.scores(draws, view, rng), dtype=float)
         if scores.shape != draws.shape[:2]:
             raise ValueError(
                 f"{type(self).__name__}.scores must return shape (arms, rows) = "

@@ -84,7 +84,7 @@ class AsyncDurableAgent(Generic[Token]):
     remove_arm = _awaited(DurableAgent.remove_arm)
     prune = _awaited(DurableAgent.prune)
 
-    async def arms(self) -> list[Arm[Token]]:
+    async def arms(self) -> tuple[Arm[Token], ...]:
         """What the property `DurableAgent.arms` gives.
 
         Returns:

@@ -290,7 +290,7 @@ class DurableAgent(Generic[Token]):
         return Status(found.due, lag, found.failed, outages.unlogged, not outages.ongoing, behind)
 
     @property
-    def arms(self) -> list[Arm[Token]]:
+    def arms(self) -> tuple[Arm[Token], ...]:
         """The arms being served, in the order that masks use. Their learners are for reading."""
         try:
             replica = self._worker.replica if self._outages.away else self._worker.current()

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Mapping
-from contextlib import suppress
 from copy import deepcopy
 from functools import lru_cache, partial
 from typing import Any
@@ -209,8 +208,6 @@ def _write_contents(part: Any, writer: Writer) -> dict[str, Any]:
     try:
         state = writer.value(methods[0]())
     except NotPlainError as error:
-        with suppress(TypeError):  # the method may have been written for another purpose
-            return write_attributes(part, writer)
         raise TypeError(f"{type(part).__name__}.get_state must give plain data: {error}") from None
     # Plain attributes go too: settings that the state leaves out, or a wrapper's own records.
     attributes = write_attributes(part, writer, strict=False)
