@@ -4,12 +4,12 @@ from itertools import starmap
 from typing import Self
 
 import numpy as np
-from scipy.special import betaincinv
 
 from bayesarms.core import Undo
 from bayesarms.core.types import ALL, Floats, Ints, Matrix, Selection
 from bayesarms.posteriors._base import Marginals
 from bayesarms.posteriors._periods import Exposed
+from bayesarms.posteriors._quantiles import beta_quantile
 
 FEW = 16
 """Up to this many draws, a scalar call for each costs less than NumPy's checks of an array."""
@@ -88,4 +88,4 @@ class BetaMarginals(Marginals):
         return np.asarray(np.sqrt(self.a * self.b / (self.total + 1.0)) / self.total)
 
     def quantile(self, level: float | Floats) -> Floats:
-        return np.asarray(betaincinv(self.a, self.b, level))
+        return beta_quantile(self.a, self.b, level)

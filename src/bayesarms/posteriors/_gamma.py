@@ -3,11 +3,11 @@
 from typing import Self
 
 import numpy as np
-from scipy.special import gammaincinv
 
 from bayesarms.core.types import Floats, Ints, Matrix, Selection
 from bayesarms.posteriors._base import Marginals
 from bayesarms.posteriors._periods import Exposed
+from bayesarms.posteriors._quantiles import gamma_quantile
 
 
 class Gamma(Exposed):
@@ -51,4 +51,4 @@ class GammaMarginals(Marginals):
         return np.sqrt(self.shape) / self.rate
 
     def quantile(self, level: float | Floats) -> Floats:
-        return np.asarray(gammaincinv(self.shape, level) / self.rate)
+        return gamma_quantile(self.shape, level) / self.rate

@@ -3,11 +3,11 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import betaincinv
 
 from bayesarms.core.types import Bools, Floats, Ints, Matrix, Selection
 from bayesarms.posteriors._base import Marginals
 from bayesarms.posteriors._periods import Exposed
+from bayesarms.posteriors._quantiles import beta_quantile
 
 LEAST_STRENGTH, MOST_STRENGTH = 1.5, 10.0
 """How many sales the pooled mean amount is worth, if the arms' amounts are far apart or alike."""
@@ -121,5 +121,7 @@ class GammaRatio(Marginals):
         return np.asarray(self.location * np.sqrt((self.p + self.q - 1) / self.p / (self.q - 2)))
 
     def quantile(self, level: float | Floats) -> Floats:
-        part, remainder = betaincinv(self.p, self.q, level), betaincinv(self.q, self.p, 1 - level)
+        # The ratio is x / (1 - x) for a Beta x. Its own quantile keeps the digits of 1 - x.
+        part = beta_quantile(self.p, self.q, level)
+        remainder = beta_quantile(self.q, self.p, 1 - level)
         return np.asarray(self.scale * part / remainder)
