@@ -12,13 +12,28 @@ def singly(agent, times):
     return [agent.pull()[0] for _ in range(times)]
 
 
-def test_one_seed_gives_the_same_run_either_way():
-    short, long = make_agent("plain", range(5)), make_agent("plain", range(5))
+class GeneralThompson(ThompsonSampling):
+    """An agent takes no shortcut for a subclass."""
+
+
+@pytest.mark.parametrize("available", [None, [0, 2, 3]])
+def test_one_seed_gives_the_same_run_either_way(available, monkeypatch):
+    short = make_agent("plain", range(5))
+    long = make_agent("plain", range(5), GeneralThompson())
+    selecting, select = [], ThompsonSampling.select
+
+    def record(policy, *arguments):
+        selecting.append(type(policy))
+        return select(policy, *arguments)
+
+    monkeypatch.setattr(ThompsonSampling, "select", record)
     for y in np.random.default_rng(0).integers(0, 2, 200).tolist():
-        assert short.pull() == long.pull(available=range(5))
+        assert short.pull(available=available) == long.pull(available=available)
         assert short.arm_to_update.action_token == long.arm_to_update.action_token
         short.update(y)
         long.update([y], [1])
+    assert selecting.count(GeneralThompson) == 200
+    assert selecting.count(ThompsonSampling) <= 1  # the shortcut starts after the first pull
     assert (tallies(short) == tallies(long)).all()
 
 
