@@ -236,11 +236,11 @@ def test_auto_learner_loses_no_row_between_blocks(distinct, short_blocks, monkey
 @pytest.mark.parametrize("learner", [ba.BayesianGLM, ba.AutoLearner])
 @pytest.mark.parametrize("terminal", [True, False])
 def test_a_bar_shows_only_on_a_terminal(terminal, learner, short_blocks, monkeypatch):
-    screen, bar = io.StringIO(), display.tqdm
+    screen, bar = io.StringIO(), display._Bar
     screen.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", screen)
     at_once = {"delay": 0, "mininterval": 0}
-    monkeypatch.setattr(display, "tqdm", lambda *args, **options: bar(*args, **options | at_once))
+    monkeypatch.setattr(display, "_Bar", lambda *args, **options: bar(*args, **options | at_once))
     X, clicks, shown, _ = log("table", 8_000 if learner is ba.BayesianGLM else 4_000)
     make("table", learner).update(X[:100], clicks[:100], arm=shown[:100])
     assert not screen.getvalue()

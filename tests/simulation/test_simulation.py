@@ -4,7 +4,6 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.datasets import load_iris
-from tqdm import tqdm
 
 import bayesarms as ba
 from bayesarms.simulation import (
@@ -201,15 +200,6 @@ def test_it_runs_on_a_back_end_that_cannot_stream_results():
     alone = play(agent(), runs=600, steps=3).regret["a"]
     with joblib.parallel_config("multiprocessing"):
         np.testing.assert_array_equal(play(agent(), runs=600, steps=3, n_jobs=2).regret["a"], alone)
-
-
-def test_there_is_no_progress_bar_where_nobody_is_watching(monkeypatch, capsys):
-    monkeypatch.setattr("bayesarms.simulation._runner.tqdm", lambda **o: tqdm(**o | {"delay": 0}))
-    simulate({"a": agent()}, BernoulliBandit(RATES), 3)
-    assert capsys.readouterr().err == ""
-    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
-    simulate({"a": agent()}, BernoulliBandit(RATES), 3)
-    assert "step" in capsys.readouterr().err
 
 
 def test_final_estimates_of_clicks_stay_between_0_and_1():

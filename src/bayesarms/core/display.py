@@ -1,5 +1,6 @@
 """Results as text, HTML and figures, and the progress of long calls."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from html import escape
@@ -12,6 +13,8 @@ from bayesarms.core._extras import require
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+DELAY = 0.5
 
 
 def as_text(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -46,11 +49,21 @@ def number_as_text(number: float, digits: int = 3) -> str:
     return f"{number:#,.{digits}g}" if number else "0"
 
 
+class _Bar(tqdm):  # type: ignore[misc]
+    monitor_interval = 0  # otherwise tqdm starts a thread, which outlives the bar
+
+
 @contextmanager
-def progress(label: str, expected: int) -> Iterator[Callable[[int], None]]:
-    """A function to report work done to. A bar shows it on a terminal, after half a second."""
-    shape = "{l_bar}{bar}| {elapsed}<{remaining}"
-    with tqdm(None, label, expected, leave=False, disable=None, delay=0.5, bar_format=shape) as bar:
+def progress(label: str, expected: int, show: bool = True) -> Iterator[Callable[[int], None]]:
+    """Yields a function that takes each amount of work done, out of about `expected` in all.
+
+    In a terminal or a notebook, a bar shows the progress once the work has taken `DELAY` seconds.
+    """
+    if not (show and sys.stderr and (sys.stderr.isatty() or "ipykernel" in sys.modules)):
+        yield lambda done: None
+        return
+    layout = "{l_bar}{bar}| {elapsed}<{remaining}"
+    with _Bar(None, label, expected, leave=False, delay=DELAY, bar_format=layout) as bar:
 
         def advance(done: int) -> None:
             bar.total = max(bar.total, 1.05 * (bar.n + done))  # `expected` is only a guess

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
-from tqdm.auto import tqdm
 
 from bayesarms.agents import BaseAgent
-from bayesarms.core import checks
+from bayesarms.core import checks, display
 from bayesarms.core.types import ALL, Floats, Ints, Seed, Selection
 from bayesarms.inputs import labels
 from bayesarms.simulation._bandits import Bandit
@@ -60,7 +59,7 @@ def simulate(
         delay: How many further choices are made before an outcome is learned.
         decay_rate: Decay the evidence by this after each step: one rate, or a rate by name.
         n_jobs: How many joblib workers. The result does not depend on it.
-        progress: Show a bar once the work has taken two seconds, in a terminal or a notebook.
+        progress: Show a bar once the work has taken half a second, in a terminal or a notebook.
 
     Returns:
         Each agent's regret, pulls and final estimates, with a row per run.
@@ -81,12 +80,11 @@ def simulate(
     seed = int(checks.generator("random_seed", random_seed).integers(2**63))
     total = steps * sum(len(task.runs) for task in tasks)
     blocks: dict[str, list[tuple[Floats, ...]]] = {name: [] for name in agents}
-    quiet = None if progress else True  # None leaves the bar out wherever nobody is watching
-    with tqdm(total=total, unit="step", unit_scale=True, delay=2, disable=quiet) as bar:
+    with display.progress("Simulating", total, progress) as advance:
         play = partial(_play, bandit=bandit, steps=steps, delay=delay, seed=seed)
         if (jobs := effective_n_jobs(n_jobs)) == 1:
             for task in tasks:
-                blocks[task.name].append(play(task, report=bar.update))
+                blocks[task.name].append(play(task, report=advance))
         else:
             with Parallel(n_jobs) as parallel:  # in batches: not every back end can stream results
                 for start in range(0, len(tasks), 16 * jobs):
@@ -94,7 +92,7 @@ def simulate(
                     results = parallel(delayed(play)(task, report=None) for task in batch)
                     for task, block in zip(batch, results, strict=True):
                         blocks[task.name].append(block)
-                        bar.update(steps * len(task.runs))
+                        advance(steps * len(task.runs))
     fields = [{name: np.vstack([b[i] for b in blocks[name]]) for name in blocks} for i in range(4)]
     regret, pulls, estimates, truth = fields
     tokens = [arm.action_token for arm in tasks[0].agent.arms]
