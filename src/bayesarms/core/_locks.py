@@ -14,7 +14,7 @@ class Guard:
     """
 
     forks = 0
-    """How many forks lie between the first process and this one."""
+    """How many times the process has forked since the import, counted in the child."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
@@ -23,7 +23,7 @@ class Guard:
         self._linked = weakref.WeakSet([self])
 
     def share_with(self, other: "Guard") -> None:
-        """Give this lock to another guard, and to all that shared that one's."""
+        """Makes `other`, and every guard that shares its lock, use this guard's lock instead."""
         if other.lock is not self.lock:
             for guard in list(other._linked):
                 guard.lock, guard._linked = self.lock, self._linked
@@ -39,7 +39,11 @@ _held: list[Any] = []
 
 
 def _acquire_all() -> None:
-    """Take every lock or none, since another thread may hold one while it waits for the next."""
+    """Takes every guard's lock, before a fork.
+
+    If one is busy, it releases them all and waits for that one. Otherwise it could deadlock with a
+    thread that holds one lock and waits for another.
+    """
     while True:
         _registry_lock.acquire()
         _held.append(_registry_lock)
@@ -50,7 +54,7 @@ def _acquire_all() -> None:
         else:
             return
         _release_all()
-        with lock:
+        with lock:  # wait until the busy lock is free
             pass
 
 

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from html import escape
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from tqdm import tqdm
@@ -37,7 +37,7 @@ def as_html(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def interval_as_text(value: float, lower: float, upper: float) -> list[str]:
-    """Three significant digits, or as many more as tell the ends apart."""
+    """Formats an estimate and its ends with three digits, or more if the interval is narrow."""
     ratio = abs(value) / (upper - lower) if upper > lower else 0.0
     digits = 3 + int(np.log10(min(ratio, 1e12))) if ratio > 1 else 3
     return [number_as_text(number, digits) for number in (value, lower, upper)]
@@ -76,3 +76,10 @@ def figure(size: tuple[float, float]) -> "Figure":
     """An empty figure. matplotlib is imported on first use."""
     result: Figure = require("matplotlib.pyplot", "plot").figure(figsize=size, layout="constrained")
     return result
+
+
+def legend(owner: Any, handles: Sequence[Any], labels: Sequence[str], **options: Any) -> None:
+    """Adds a legend to a figure or axes. Labels stay as they are, even with "$" or a first "_"."""
+    texts = owner.legend(handles, ["x"] * len(labels), **options).get_texts()
+    for text, label in zip(texts, labels, strict=True):
+        text.set(text=label, parse_math=False)

@@ -31,12 +31,12 @@ def overview(findings: Findings) -> "Figure":
 
 
 def images(findings: Findings) -> Iterator[tuple[str, str]]:
-    """Each chart's title and its image as a data URI. Apart, they can stack on a phone."""
+    """Each chart's title and its image as a data URI. Separate images can stack on a phone."""
     for title in _charts(findings):
         figure = require("matplotlib.figure", "plot").Figure((WIDTH, HEIGHT), layout="constrained")
         _draw(figure.subplots(), title, findings)
         file = io.BytesIO()
-        # The browser sets the text, so it has the glyphs that matplotlib's font lacks.
+        # Keep text as text in the SVG: the browser has glyphs that matplotlib's font lacks.
         settings = {"svg.fonttype": "none", "svg.hashsalt": title}
         with require("matplotlib", "plot").rc_context(settings), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -113,9 +113,7 @@ def _label_time(axes: "Axes", findings: Findings, arms: list[int], handles: list
     names = [_short(findings.tokens[arm]) for arm in arms]
     columns = 2 if max(map(len, names)) > 6 else 5
     place: Any = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.12), "ncols": columns}
-    legend = axes.legend(handles, ["x"] * len(arms), frameon=False, handlelength=1, **place)
-    for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set(text=name, parse_math=False)  # matplotlib reads meaning into "$" and "_"
+    display.legend(axes, handles, names, frameon=False, handlelength=1, **place)
 
 
 def _limits(values: Floats) -> tuple[float, float]:

@@ -10,7 +10,7 @@ from bayesarms.core import checks
 from bayesarms.core.types import Floats, Ints, Numbers, Periods, Tokens
 from bayesarms.experiments._comparison import Comparison
 from bayesarms.experiments._findings import Findings, Metric
-from bayesarms.experiments._lifts import Cells, Lifts, binary_cells, lifts, terms
+from bayesarms.experiments._lifts import Cells, Lifts, binary_cells, lifts, stratum_sums
 from bayesarms.inputs import as_column, in_range, is_column, labels, periods
 
 MOST_CELLS = 5_000_000
@@ -80,37 +80,41 @@ def compare(
         rows = np.flatnonzero(in_range("trials", counts, 0))
         counts = counts[rows]
     tokens, arms = _control_first(control, *_labels("arm", arm, rows, size))
-    days, times = _labels("period", period, rows, size)
-    names, strata = _labels("stratum", stratum, rows, size)
-    pairs, strata = np.unique(times * len(names) + strata, return_inverse=True)
+    period_labels, times = _labels("period", period, rows, size)
+    stratum_labels, strata = _labels("stratum", stratum, rows, size)
+    pairs, strata = np.unique(times * len(stratum_labels) + strata, return_inverse=True)
     shape = len(tokens), len(pairs)
     if shape[0] * shape[1] > MOST_CELLS:
         raise ValueError(
             f"{shape[0]:,} arms times {shape[1]:,} periods is over the limit of {MOST_CELLS:,}. "
-            "Use longer periods, such as days"
+            "Use longer periods, such as period_labels"
         )
 
-    shown = np.unique(np.linspace(len(days) - 1, 0, MOST_LOOKS).round().astype(int))
-    looks = np.searchsorted(pairs // len(names), shown, side="right") - 1
-    places = arms * shape[1] + strata
+    # A look is the end of a period at which the history is recorded: the index of its last stratum.
+    shown = np.unique(np.linspace(len(period_labels) - 1, 0, MOST_LOOKS).round().astype(int))
+    looks = np.searchsorted(pairs // len(stratum_labels), shown, side="right") - 1
+    cell_of_row = arms * shape[1] + strata
     metrics = []
     for name, column in outcomes.items():
         values = _numbers(name, column, rows, size)
         if counts is None:
-            cells, binary = _cells(values, places, shape), bool(np.isin(values, (0, 1)).all())
+            cells, binary = _cells(values, cell_of_row, shape), bool(np.isin(values, (0, 1)).all())
         else:
             _check_successes(name, values, counts, rows)
-            cells = binary_cells(_add_up(values, places, shape), _add_up(counts, places, shape))
+            cells = binary_cells(
+                _add_up(values, cell_of_row, shape), _add_up(counts, cell_of_row, shape)
+            )
             binary = True
         metrics.append(_metric(cells, looks, level, binary, bool(values.min() < 0)))
     traffic = np.diff(cells.count.cumsum(axis=1)[:, looks], prepend=0)
     named = dict(zip(guardrails or {}, metrics[1:], strict=True))
-    ends = None if period is None else [days[i] for i in shown]
+    ends = None if period is None else [period_labels[i] for i in shown]
     return Comparison(Findings(tokens, ends, traffic, metrics[0], named, level))
 
 
 def _metric(cells: Cells, looks: Ints, level: float, binary: bool, signed: bool) -> Metric:
-    sums = terms(cells).cumsum(axis=-1)[..., looks]
+    """One metric's lifts at each look. `signed` says whether any outcome is negative."""
+    sums = stratum_sums(cells).cumsum(axis=-1)[..., looks]
     history = Lifts(
         *(np.pad(part, ((1, 0), (0, 0))) for part in lifts(sums, level, binary, signed))
     )
@@ -118,14 +122,17 @@ def _metric(cells: Cells, looks: Ints, level: float, binary: bool, signed: bool)
     return Metric(history, mean, np.append(True, sums[0, :, -1] > 0), binary)
 
 
-def _cells(values: Floats, places: Ints, shape: tuple[int, int]) -> Cells:
-    count, total = _add_up(np.ones(len(values)), places, shape), _add_up(values, places, shape)
-    deviations = values - total.flat[places] / count.flat[places]
-    return Cells(count, total, _add_up(deviations**2, places, shape))
+def _cells(values: Floats, cell_of_row: Ints, shape: tuple[int, int]) -> Cells:
+    count, total = (
+        _add_up(np.ones(len(values)), cell_of_row, shape),
+        _add_up(values, cell_of_row, shape),
+    )
+    deviations = values - total.flat[cell_of_row] / count.flat[cell_of_row]
+    return Cells(count, total, _add_up(deviations**2, cell_of_row, shape))
 
 
-def _add_up(values: Floats, places: Ints, shape: tuple[int, int]) -> Floats:
-    return np.bincount(places, values, shape[0] * shape[1]).astype(float).reshape(shape)
+def _add_up(values: Floats, cell_of_row: Ints, shape: tuple[int, int]) -> Floats:
+    return np.bincount(cell_of_row, values, shape[0] * shape[1]).astype(float).reshape(shape)
 
 
 def _numbers(name: str, values: Numbers, rows: Ints, size: int) -> Floats:
@@ -144,7 +151,7 @@ def _check_successes(name: str, successes: Floats, trials: Floats, rows: Ints) -
 
 
 def _labels(name: str, values: Any, rows: Ints, size: int) -> tuple[list[Any], Ints]:
-    """The distinct labels of these rows, in order, and the place of each row's label."""
+    """The distinct labels of these rows, in order, and the index of each row's label."""
     if not is_column(values) and not isinstance(values, tuple):
         if isinstance(values, str):
             raise TypeError(f"{name} must be a column, not its name: pass frame[{values!r}]")
@@ -155,6 +162,7 @@ def _labels(name: str, values: Any, rows: Ints, size: int) -> tuple[list[Any], I
 
 
 def _control_first(control: Hashable, tokens: list[Any], arms: Ints) -> tuple[list[Any], Ints]:
+    """Renumbers the arms: the control first, then the others, with "arm 2" before "arm 10"."""
     if control not in tokens or not len(arms):
         found = f"The arms are {tokens[:20]}" if len(arms) else "There are no observations"
         raise ValueError(f"The control {control!r} has no observations. {found}")

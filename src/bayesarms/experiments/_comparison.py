@@ -31,7 +31,7 @@ class Comparison:
         winner: The token with the highest lift among the arms that are shown to beat the
             control and not shown to raise a guardrail, or None. It need not beat the others.
         verdict: The verdict in a sentence.
-        reasons: Why there is no winner, and why any arm is out of the running.
+        reasons: Why there is no winner, and why any arm cannot win.
         level: The intervals' level.
 
     >>> from bayesarms.experiments import compare

@@ -11,7 +11,7 @@ from bayesarms.core.types import Bools, Floats
 from bayesarms.experiments._lifts import Lifts
 
 STARVED = 0.2
-"""A control is starved when its recent traffic is under this fraction of the leader's."""
+"""The control is starved if its recent traffic is under this share of the busiest arm's."""
 
 
 class Metric(NamedTuple):
@@ -29,7 +29,7 @@ class Metric(NamedTuple):
 
 @dataclass
 class Findings:
-    """All that a report shows. The looks are the ends of `periods`."""
+    """All that a report shows. A look is the end of one of `periods`."""
 
     tokens: list[Any]
     periods: list[Any] | None
@@ -39,7 +39,7 @@ class Findings:
     level: float
 
     def __post_init__(self) -> None:
-        # A control that earns nothing is more often a broken log than a beaten arm.
+        # Name no winner over a control with no reward at all: its logging is probably broken.
         undefined = ~np.isfinite(self.reward.history.lift)
         for part in self.reward.history:
             part[undefined] = np.nan
@@ -84,7 +84,7 @@ class Findings:
         return f"No winner yet: no arm has been shown to improve on the control {control}."
 
     def reasons(self) -> list[str]:
-        """Why there is no winner, and why any arm is out of the running."""
+        """Sentences that say why there is no winner, and why any arm cannot win."""
         reasons = [
             f"{self._name(arm)} cannot win, because it raises {name}. The change is "
             f"{self._lift(cost, arm)}."
@@ -156,12 +156,12 @@ class Findings:
 
 
 def percent(fraction: float) -> str:
-    """A rate or a part of the traffic. Rounding never makes it look certain."""
+    """Formats a fraction as a percentage, without ever rounding it up to 100%."""
     return ">99.9%" if fraction > 0.999 else f"{display.number_as_text(100 * fraction)}%"
 
 
 def change(lift: float) -> str:
-    """A lift as a percentage, or from a doubling or a total loss on, as a multiple."""
+    """Formats a lift as a percentage, or as a multiple such as "2.50x" if it is 100% or more."""
     if not np.isfinite(lift):
         return "unknown"
     if abs(lift) >= 0.9995:

@@ -8,11 +8,10 @@ from bayesarms.core.types import Floats
 
 _SCALES = np.array([0.02, 0.15, 0.7])
 _WEIGHTS = np.array([0.125, 0.75, 0.125])
-"""The sizes of lift that the intervals are tightest for, and how much each matters. They hold
-whatever the lift is."""
+"""The intervals are tightest for lifts of these sizes, with these weights, and hold for any."""
 
-_LOWER_PART = 0.8
-"""The part of the risk that goes to the lower end, on which wins and harms are decided."""
+_LOWER_SHARE = 0.8
+"""The share of the error rate that the lower end gets, since it decides wins and harms."""
 
 
 class Cells(NamedTuple):
@@ -35,7 +34,7 @@ def binary_cells(successes: Floats, trials: Floats) -> Cells:
     return Cells(trials, successes, successes * (1 - successes / np.maximum(trials, 1e-300)))
 
 
-def terms(cells: Cells) -> Floats:
+def stratum_sums(cells: Cells) -> Floats:
     """What each stratum adds to the sums that `lifts` takes, of shape (6, arms - 1, strata).
 
     A stratum with n outcomes of an arm and m of the control has the weight n m / (n + m), the
@@ -46,7 +45,7 @@ def terms(cells: Cells) -> Floats:
     weight = cells.count[1:] * cells.count[:1] / (n + m)
     squares = cells.squares[1:] + cells.squares[:1] + weight * (mean[1:] - mean[:1]) ** 2
     pooled = squares / np.maximum(n + m - 1, 1)
-    # The pooled variance stands in for the degree of freedom that a cell's own mean takes.
+    # A cell's mean uses up one degree of freedom. Adding the pooled variance makes up for it.
     arm_variance = (cells.squares[1:] + pooled) * (weight / n) ** 2
     control_variance = (cells.squares[:1] + pooled) * (weight / m) ** 2
     means = weight * mean[1:], weight * mean[:1]
@@ -54,7 +53,7 @@ def terms(cells: Cells) -> Floats:
 
 
 def lifts(sums: Floats, level: float, binary: bool, signed: bool = False) -> Lifts:
-    """Lifts whose intervals all hold at once, from `terms` summed to shape (6, arms - 1, ...).
+    """Lifts whose intervals all hold at once, from `stratum_sums` added up over the strata.
 
     A ratio r is ruled out when arm - r * control is too far from 0 by two estimates of its
     variance. The arms' own variances are too small while one arm has yet to see its large
@@ -63,10 +62,10 @@ def lifts(sums: Floats, level: float, binary: bool, signed: bool = False) -> Lif
     weight, arm, control, arm_variance, control_variance, pooled = sums
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         middle = (arm + control) / 2
-        # A run of successes does not show that failure is impossible, so allow for three.
+        # Outcomes that are all alike do not prove a variance of 0: allow for three more failures.
         pooled = pooled + np.where(binary | (pooled == 0), 3 * (middle / weight) ** 2, 0)
         ends = []
-        for side, part in enumerate((_LOWER_PART, 1 - _LOWER_PART)):
+        for side, part in enumerate((_LOWER_SHARE, 1 - _LOWER_SHARE)):
             limit = _squared_limit(middle**2 / pooled, 2 * part * (1 - level) / len(arm))
             of_control, of_arm = (
                 control**2 - limit * control_variance,

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesarms.core import checks
 from bayesarms.core.types import Floats
-from bayesarms.experiments._lifts import binary_cells, lifts, terms
+from bayesarms.experiments._lifts import binary_cells, lifts, stratum_sums
 
 CONTROL_FLOOR = 0.4
 RUNS, DRAWS = 2000, 32
@@ -75,8 +75,8 @@ def plan(
         raise ValueError(
             f"A lift of {lift:g} takes a rate of {base_rate:g} above 1. A lift of 10% is 0.1"
         )
-    rough = (1 - base_rate) / base_rate / lift**2  # a small part of the visitors needed
-    if 100 * arms * rough > MOST_VISITORS:
+    scale = (1 - base_rate) / base_rate / lift**2  # the order of the visitors needed
+    if 100 * arms * scale > MOST_VISITORS:
         raise ValueError(f"A lift of {lift:g} on a rate of {base_rate:g} is too small to find")
 
     rng, floor = np.random.default_rng(0), CONTROL_FLOOR if arms > 2 else 0.0
@@ -87,13 +87,13 @@ def plan(
     elapsed, periods, typical = 0, 0, 0
     while not (periods and typical):
         # Long tests are simulated several periods at a time, which changes little.
-        step = max(1, elapsed // 25, int(rough / per_period))
+        step = max(1, elapsed // 25, int(scale / per_period))
         split = (1 - floor) * _top_two(successes, trials, rng)
         split[0] += floor
         shown = rng.multinomial(step * per_period, split.T).T
         converted = rng.binomial(shown, rates)
         successes, trials, elapsed = successes + converted, trials + shown, elapsed + step
-        sums += terms(binary_cells(converted.astype(float), shown.astype(float)))
+        sums += stratum_sums(binary_cells(converted.astype(float), shown.astype(float)))
         found = lifts(sums, level, binary=True)
         won |= (found.lower[-1] > 0) & np.isfinite(found.lift[-1])
         periods = periods or elapsed * bool(won.mean() >= power)
@@ -107,7 +107,7 @@ def _top_two(successes: Floats, trials: Floats, rng: np.random.Generator) -> Flo
     deviation = np.sqrt(mean * (1 - mean) / (trials + 3))
     draws = mean + deviation * rng.standard_normal((DRAWS, *mean.shape))
     best = draws == draws.max(axis=1, keepdims=True)
-    # A little weight for the arm that comes closest, in case the leader wins every draw.
+    # The leader may win every draw, so give the closest other arm a small probability too.
     leader = best.sum(axis=0).argmax(axis=0)
     gaps = (draws - np.take_along_axis(draws, leader[None, None], axis=1)).max(axis=0)
     np.put_along_axis(gaps, leader[None], -np.inf, axis=0)

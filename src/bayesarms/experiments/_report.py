@@ -50,7 +50,7 @@ def text(findings: Findings) -> str:
 
 
 def fragment(findings: Findings) -> str:
-    """For a notebook, which leaves preformatted text alone even if it has dollar signs."""
+    """HTML for a notebook. It is preformatted, so that dollar signs are not typeset as maths."""
     return f"<pre>{escape(text(findings))}</pre>"
 
 

@@ -86,7 +86,9 @@ class Positions:
                 positions = self._taught(model, feedback)
             elif self.setting == "learn":
                 positions = self._counted(feedback, names := _arm_names(model, feedback))
-                feedback.weights = feedback.weights * positions.counts.trust(names, feedback.slots)
+                feedback.weights = feedback.weights * positions.counts.outcome_weights(
+                    names, feedback.slots
+                )
         return positions, positions._discounted(feedback)
 
     def check_log(self, feedback: Feedback) -> None:
@@ -109,9 +111,9 @@ class Positions:
         """For a summary. Learners take the chances as known, and learned ones are not."""
         if self.counts.slots == 1:
             return None
-        doubts = self.counts.doubts(np.array([*map(_name, model.roster.tokens)]))
+        variances = self.counts.added_variances(np.array([*map(_name, model.roster.tokens)]))
         most = max(learner.outcome_range[1] for learner in model.learners())
-        return lambda arms, marginals: slots.Blurred(marginals, doubts[arms], most)
+        return lambda arms, marginals: slots.WithUncertainChances(marginals, variances[arms], most)
 
     def decayed(self, factor: float) -> "Positions":
         if self.setting != "learn":

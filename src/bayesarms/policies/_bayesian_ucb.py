@@ -18,7 +18,7 @@ class BayesianUCB(CheckedPolicy):
     """Try every arm, then pick the highest posterior mean + c standard deviations.
 
     Args:
-        c: How many deviations. More explores more.
+        c: How many standard deviations. A larger value explores more.
 
     Raises:
         ValueError: If a parameter is out of range.

@@ -47,7 +47,7 @@ class EpsilonGreedy(CheckedPolicy):
 
     @property
     def needs_counts(self) -> bool:
-        """Whether it goes by the arms' observed averages."""
+        """Whether it ranks the arms by their observed averages, and not by their posteriors."""
         return self.initial_value is not None
 
     def scores(self, samples: Floats, arms: ArmView[Any], rng: np.random.Generator) -> Floats:
@@ -65,7 +65,7 @@ class EpsilonGreedy(CheckedPolicy):
         return (1 - epsilon) * slot_probabilities(greedy, slot) + epsilon / len(arms)
 
     def draws_needed(self, arms: ArmView[Any]) -> int:
-        """No draws are read, unless some mean must be estimated from them."""
+        """0, unless some arm's mean has no closed form and must be estimated from draws."""
         return 0 if self.initial_value is not None or arms.exact_moments else self.samples
 
     def exploration(self, arms: ArmView[Any]) -> float:

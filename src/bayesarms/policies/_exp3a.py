@@ -16,15 +16,16 @@ from bayesarms.policies._parameters import CheckedPolicy
 class EXP3A(CheckedPolicy):
     """Draw from p = (1 - gamma) softmax(eta * mean) + gamma / K, and reweight what is learned.
 
-    A reward counts 1 / (p + ix_gamma) times, with p as it was at the decision, or for a log, as
-    it is now. Slates are drawn from p without replacement. The weights change how sure the
-    posteriors are, so under this policy a summary's intervals and `can_stop` are not calibrated.
+    A reward counts 1 / (p + ix_gamma) times, where p is its arm's probability when it was chosen.
+    A log's rows use the current p. Slates are drawn from p without replacement. The weights change
+    the posteriors' widths, so a summary's intervals and `can_stop` are not calibrated.
 
     Args:
         gamma: The share of choices made uniformly.
         eta: How sharply higher means are favoured. An arm that leads by 1 / eta is played e times
             as often, so click rates need an eta in the hundreds.
-        ix_gamma: Bounds the weights; None means eta / 2. Less learns faster but is easier to fool.
+        ix_gamma: Bounds the weights; None means eta / 2. A smaller value learns faster, but
+            an adversary can mislead it more.
         samples: How many draws estimate a mean that has no closed form.
 
     Raises:
@@ -65,11 +66,11 @@ class EXP3A(CheckedPolicy):
         return np.asarray(1 / np.maximum(probabilities + offset, 1e-12))
 
     def draws_needed(self, arms: ArmView[Any]) -> int:
-        """No draws are read, unless some mean must be estimated from them."""
+        """0, unless some arm's mean has no closed form and must be estimated from draws."""
         return 0 if arms.exact_moments else self.samples
 
     def _log_probabilities(self, samples: Floats, arms: ArmView[Any]) -> Floats:
-        """In logs, so that arms whose probabilities round to 0 still fill a slate in order."""
+        """The logs of the arms' probabilities, which keep their order where those round to 0."""
         logits = self.eta * arms.means_from(samples)
         logits -= logits.max(axis=0)
         logs = logits - np.log(np.exp(logits).sum(axis=0))

@@ -19,7 +19,7 @@ class InformationDirectedSampling(CheckedPolicy):
     """Draw from the mix of arms with the least squared regret per unit of information.
 
     An arm's information is how much its mean varies with which arm is best. Under a shared model
-    that counts what it teaches about the others. The rest of a slate goes by posterior mean.
+    that includes what it reveals about other arms. Later slots are filled by posterior mean.
 
     Args:
         samples: How many joint draws estimate the regrets and the information.
@@ -53,7 +53,7 @@ def regret_and_information(draws: Floats, rng: np.random.Generator) -> tuple[Flo
     means = draws.mean(axis=2)
     regret = draws.max(axis=0).mean(axis=1) - ties.equalised(means)
     best = top(draws.reshape(arms, -1), 1, rng).reshape(rows, size)  # ties go at random
-    # Draws fall into cells by their row and their best arm; only cells that occur are kept.
+    # Group the draws by their row and their best arm, leaving out the groups that are empty.
     cells = (best + arms * np.arange(rows)[:, None]).ravel()
     order = np.argsort(cells, kind="stable")
     occurring, starts, counts = np.unique(cells[order], return_index=True, return_counts=True)
@@ -66,9 +66,12 @@ def regret_and_information(draws: Floats, rng: np.random.Generator) -> tuple[Flo
 def best_mix(
     regret: Floats, information: Floats, rng: np.random.Generator
 ) -> tuple[Ints, Ints, Floats]:
-    """Two arms for each row, and the probability of the second. No mix of more does better."""
+    """For each row, the two arms to mix and the probability of the second.
+
+    The least ratio of squared regret to information is always reached with at most two arms.
+    """
     row = np.arange(regret.shape[1])
-    # Only an arm that teaches more than every arm of less regret can be in the mix.
+    # An arm can be in the mix only if it gives more information than all arms with less regret.
     order = np.lexsort((rng.random(regret.shape), regret), axis=0)
     gains = information[order, row]
     useful = np.ones(gains.shape, dtype=bool)
@@ -82,5 +85,5 @@ def best_mix(
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         probability = np.nan_to_num(cost[i] / more_cost - 2 * gain[i] / more_gain).clip(0, 1)
         ratio = (cost[i] + probability * more_cost) ** 2 / (gain[i] + probability * more_gain)
-    best = np.where(np.isnan(ratio), 0, ratio).argmin(axis=0)  # 0 / 0: a sure winner
+    best = np.where(np.isnan(ratio), 0, ratio).argmin(axis=0)  # 0 / 0 is a sure best arm
     return kept_arms[i[best], row], kept_arms[j[best], row], probability[best, row]

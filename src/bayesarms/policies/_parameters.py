@@ -1,4 +1,4 @@
-"""A convenience for policies that have parameters."""
+"""The base class of the built-in policies that have parameters."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar

@@ -9,11 +9,11 @@ FEW_SLOTS = 20
 
 
 def top(scores: Floats, slots: int, rng: np.random.Generator) -> Ints:
-    """The positions of each row's highest scores, best first, of shape (rows, slots)."""
+    """The indices of each row's highest scores, best first, of shape (rows, slots)."""
     arms, rows = scores.shape
     if slots == 1:
         first: Ints = scores.argmax(0)[:, None]
-        if rows == 1:  # argmax finds a NaN first, and nothing compares as at least NaN
+        if rows == 1:  # a NaN makes the count below 0, and so reaches the error further down
             best = scores.item(first.item())
             if np.count_nonzero(scores >= best - ties.ROUNDING * abs(best)) == 1:
                 return first
@@ -35,7 +35,10 @@ def top(scores: Floats, slots: int, rng: np.random.Generator) -> Ints:
 
 
 def _top_unless_tied(scores: Floats, slots: int) -> Ints | None:
-    """Take out each row's best, again and again. One more than is wanted shows any tie."""
+    """A quicker `top` for a few slots. Returns None if there is a tie to break.
+
+    It takes out each row's best arm once for each slot, and once more to find a tie for the last.
+    """
     left, row = np.array(scores.T, order="C"), np.arange(scores.shape[1])
     slates, best = np.empty((len(row), slots + 1), np.intp), np.empty((len(row), slots + 1))
     for slot in range(slots + 1):
@@ -45,10 +48,11 @@ def _top_unless_tied(scores: Floats, slots: int) -> Ints | None:
 
 
 def slot_probabilities(scores: Floats, slot: int) -> Floats:
-    """Each arm's probability of being in this slot of `top`."""
+    """Each arm's probability of being put in this slot by `top`, of shape (arms, rows)."""
     tied = ties.tied(scores, _score_at(scores, slot))
     return np.asarray(tied / tied.sum(axis=0))
 
 
 def _score_at(scores: Floats, slot: int) -> Floats:
+    """The score of the arm in this slot, for each row."""
     return np.asarray(-np.partition(-scores, slot, axis=0)[slot])

@@ -1,4 +1,4 @@
-"""TS-UCB (Baek and Farias), with a wider radius for arms that have been left behind."""
+"""TS-UCB (Baek and Farias), with a wider radius for arms with few outcomes."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -11,7 +11,7 @@ from bayesarms.models import ArmView
 from bayesarms.policies._parameters import CheckedPolicy
 
 WIDENING = 0.3
-"""How much a radius grows each time the busiest arm gets e times as far ahead in outcomes.
+"""An arm's radius grows by this share for each factor of e by which it trails in outcomes.
 
 Without it, a good arm that starts badly can wait thousands of rounds for another try.
 """
@@ -25,7 +25,7 @@ class ThompsonUCB(CheckedPolicy):
     than Thompson sampling on average, but its rare bad runs are worse, and it spreads a batch less.
 
     Args:
-        samples: How many draws estimate the best reward. Fewer explore more.
+        samples: How many draws estimate the best reward. With fewer, it explores more.
 
     Raises:
         ValueError: If a parameter is out of range.

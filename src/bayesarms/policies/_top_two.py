@@ -18,7 +18,7 @@ class TopTwoThompson(CheckedPolicy):
     """Play the winner of a posterior draw, or else its challenger, to find the best arm soon.
 
     The challenger is the winner of the first further draw that the leader loses. The leader's
-    rivals thus keep half of the traffic however sure it is: this policy learns, and earns less.
+    rivals thus keep half of the traffic however clear its lead, so this policy earns less.
 
     Args:
         leader_probability: The probability of playing the leader.

@@ -58,13 +58,13 @@ class UpperConfidenceBound(CheckedPolicy):
 
         Args:
             horizon: How many rounds there will be. It is needed only if `c` is not 0.
-            c: The power of its logarithm. More explores more.
+            c: The power of the horizon's logarithm. A larger value explores more.
 
         Returns:
             The policy.
 
         Raises:
-            ValueError: If `c` is over 100, or needs a horizon and has none of 3 or more.
+            ValueError: If `c` is over 100, or if it is not 0 and `horizon` is missing or under 3.
 
         >>> UpperConfidenceBound.kaufmann().alpha(100)
         0.99

@@ -11,8 +11,8 @@ from bayesarms.posteriors._base import Marginals
 from bayesarms.posteriors._periods import Exposed
 from bayesarms.posteriors._quantiles import beta_quantile
 
-FEW = 16
-"""Up to this many draws, a scalar call for each costs less than NumPy's checks of an array."""
+FEW_ARMS = 16
+"""Up to this many arms, one scalar draw for each is quicker than NumPy's call for an array."""
 
 
 class Beta(Exposed):
@@ -21,7 +21,11 @@ class Beta(Exposed):
     parts = ("rate",)
 
     overdrawn = False
-    """Whether failures may be negative, as clicks in slots that are rarely seen can make them."""
+    """Whether the count of failures may be negative.
+
+    An outcome in a slot that is rarely seen adds less than one trial, so an arm can have more
+    successes than trials. Negative failures are then read as 0.
+    """
 
     def __init__(self, prior: Floats) -> None:
         super().__init__(prior)
@@ -41,14 +45,18 @@ class Beta(Exposed):
         return BetaMarginals(shapes[0, :, None], shapes[1, :, None])
 
     def winner(self, rng: np.random.Generator, arms: Selection) -> int:
-        """The position among these arms of the highest of one draw each, unless `may_tie`."""
+        """Draws once for each of these arms, and returns the index of the highest.
+
+        It does not break ties at random, so it must not be used if `may_tie` is set.
+        """
         parameters = self.parameters(arms)
-        if len(parameters) <= FEW:
+        if len(parameters) <= FEW_ARMS:
             draws = list(starmap(rng.beta, parameters.tolist()))
             best = max(draws)
             if draws.count(best) == 1:
                 return draws.index(best)
-        gammas = rng.standard_gamma(parameters)  # a Beta draw is the first's share of their sum
+        # A Beta draw is g / (g + h) for gamma draws g and h, so it rises with g / h.
+        gammas = rng.standard_gamma(parameters)
         return int((gammas[:, 0] / gammas[:, 1]).argmax())
 
     def update(self, arms: Ints, X: Matrix, y: Floats, weight: Floats) -> None:

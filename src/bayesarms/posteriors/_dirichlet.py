@@ -24,7 +24,11 @@ class Dirichlet(Posterior):
 
 
 class DirichletMarginals(BetaMarginals):
-    """Each class's share is a Beta. Results have a last axis of classes, so none is a reward's."""
+    """The share of each class, which has a Beta distribution.
+
+    Results have a last axis of classes. They are not the moments or quantiles of a reward, which
+    only the arm's reward function can give, so none is marked as exact.
+    """
 
     exact_moments = exact_quantiles = False
 

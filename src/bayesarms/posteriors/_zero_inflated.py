@@ -10,16 +10,19 @@ from bayesarms.posteriors._periods import Exposed
 from bayesarms.posteriors._quantiles import beta_quantile
 
 LEAST_STRENGTH, MOST_STRENGTH = 1.5, 10.0
-"""How many sales the pooled mean amount is worth, if the arms' amounts are far apart or alike."""
+"""The weight of the pooled mean amount in an arm's estimate, counted in sales.
+
+It is least when the arms' amounts are far apart, and most when they are alike.
+"""
 
 DISPERSION_STRENGTH = 2.0
-"""Amounts are taken to vary as much as their mean, as if by this many sales."""
+"""The weight, in sales, of the prior that the amounts' standard deviation equals their mean."""
 
 POOLED_STRENGTH = 10.0
-"""An arm's dispersion is drawn toward that of all the arms, as if by this many sales."""
+"""The weight, in sales, of all the arms' dispersion in the estimate of one arm's."""
 
-FAINT = 1e-9
-"""Sales that have decayed below this say nothing of the amounts."""
+LEAST_SALES = 1e-9
+"""An arm whose count of sales has decayed below this is treated as having none."""
 
 
 class Amounts(NamedTuple):
@@ -30,7 +33,10 @@ class Amounts(NamedTuple):
 
 
 class RateTimesAmount(Exposed):
-    """A Beta rate, with a row (alpha, beta) of prior for each arm, and amounts that are pooled."""
+    """A Beta rate of sales times a mean amount, whose prior is pooled over the arms.
+
+    The prior of the rate has a row (alpha, beta) for each arm.
+    """
 
     independent = False
     parts = ("rate", "amount")
@@ -43,13 +49,13 @@ class RateTimesAmount(Exposed):
 
     @property
     def shared(self) -> dict[str, Floats]:
-        """The pooled prior follows from the evidence, so there is none to keep."""
+        """Empty: the pooled prior is worked out from the arms' evidence, so it is not stored."""
         return {}
 
     def at(self, X: Matrix, arms: Selection) -> "GammaRatio":
         a, b = (self.prior[arms] + np.maximum(self.counts[arms], 0)).T[:, :, None]
         amounts = self.mean_amounts()
-        # The rate is given the gamma distribution with the Beta's mean and variance.
+        # Approximate the Beta rate by a gamma distribution with the same mean and variance.
         mean = a / (a + b) * amounts.mean[arms, None]
         marginals = GammaRatio(mean, a * (a + b + 1) / b, amounts.shape[arms, None])
         marginals.knows_unit = bool(self._sold().any())
@@ -64,19 +70,19 @@ class RateTimesAmount(Exposed):
         return np.stack([self.counts.cumsum(axis=1), amounts], axis=1)
 
     def with_exposure(self, counts: Floats) -> Self:
-        twin, (total, sales) = type(self)(self.prior), counts[:, 1].T
-        twin.counts[:], twin.sales = np.diff(counts[:, 0], prepend=0), sales
-        # The squares are scaled so that each arm's amounts vary as much as they were seen to.
+        result, (total, sales) = type(self)(self.prior), counts[:, 1].T
+        result.counts[:], result.sales = np.diff(counts[:, 0], prepend=0), sales
+        # Scale the sums of squares so that each arm keeps the dispersion that was observed.
         seen, squares = self.amounts.T
         spread = np.maximum(squares / np.maximum(seen**2, 1e-300) * self.sales, 1)
-        twin.amounts[:] = np.column_stack([total, spread * total**2 / np.maximum(sales, 1e-300)])
-        return twin
+        result.amounts[:] = np.column_stack([total, spread * total**2 / np.maximum(sales, 1e-300)])
+        return result
 
     def mean_amounts(self) -> Amounts:
-        """Amounts are modelled as gamma, so an arm's estimate rests on its plain average.
+        """The posterior of each arm's mean amount.
 
-        With no sale at all, the unit is taken to be 1. It is the same for every arm, so it
-        changes no choice.
+        Amounts are modelled as gamma, so an estimate rests on the arm's plain average. Until some
+        arm has a sale, every mean is taken to be 1, which favours no arm.
         """
         sold = self._sold()
         if not sold.any():
@@ -87,20 +93,22 @@ class RateTimesAmount(Exposed):
 
         # Dispersion is variance over squared mean. An arm's is never taken to be below that of
         # all the arms, since its large orders may be yet to come.
-        errors, free = (squares / average**2 - sales).clip(0), (sales - 1).clip(0)
-        overall = (errors.sum() + DISPERSION_STRENGTH) / (free.sum() + DISPERSION_STRENGTH)
-        dispersion = ((errors + POOLED_STRENGTH * overall) / (free + POOLED_STRENGTH)).clip(overall)
+        errors, freedom = (squares / average**2 - sales).clip(0), (sales - 1).clip(0)
+        overall = (errors.sum() + DISPERSION_STRENGTH) / (freedom.sum() + DISPERSION_STRENGTH)
+        dispersion = ((errors + POOLED_STRENGTH * overall) / (freedom + POOLED_STRENGTH)).clip(
+            overall
+        )
         precision, gaps = sales / dispersion, np.log(average / pooled)
 
-        trust = precision / (precision + 1)
-        spread = (trust * gaps**2).sum() / trust.sum()
+        reliability = precision / (precision + 1)
+        spread = (reliability * gaps**2).sum() / reliability.sum()
         strength = max(LEAST_STRENGTH, 1 / (1 / MOST_STRENGTH + spread))
-        # Shrinking the logarithm keeps a cheap arm from being dragged up by a dear one.
+        # Shrinking in logs keeps an arm with small amounts from being inflated by others.
         mean = pooled * np.exp(gaps * precision / (precision + strength))
         return Amounts(mean, precision + strength + 1)
 
     def _sold(self) -> Bools:
-        return (self.sales > FAINT) & (self.amounts[:, 0] > 0)
+        return (self.sales > LEAST_SALES) & (self.amounts[:, 0] > 0)
 
 
 class GammaRatio(Marginals):

@@ -17,25 +17,34 @@ PROBES: Floats = ndtr(np.array([0.0, 5.0, 6.0]))
 
 
 def integrable(quantiles: Floats) -> bool:
-    """Whether these quantiles are known and have no atom, but for rounding in the far tails."""
+    """Whether `from_quantiles` can use these: none is NaN, and no single value has any mass.
+
+    Quantiles in the far tails may be equal through rounding.
+    """
     steps = np.diff(quantiles)
     return bool((steps >= 0).all() and (steps[:, np.abs(_SCORES[1:]) < 5] > 0).all())
 
 
 def from_quantiles(quantiles: Floats) -> tuple[Floats, Floats, Floats]:
-    """For independent arms, by quadrature over all their quantiles, of shape (arms, levels)."""
+    """Each arm's probability of being best, expected loss and mean, if the arms are independent.
+
+    They are found by quadrature over `quantiles`, of shape (arms, levels).
+    """
     points = np.unique(quantiles)
     scores = np.array([np.interp(points, own, _SCORES, -np.inf, np.inf) for own in quantiles])
     below = ndtr(scores)
-    # An arm wins where it lies and all the others are below.
-    wins = (np.diff(below) * _of_others((below[:, 1:] + below[:, :-1]) / 2)).sum(axis=1)
+    # Sum, over the intervals, the chance that the arm is in one and all the others are below it.
+    wins = (np.diff(below) * _product_of_others((below[:, 1:] + below[:, :-1]) / 2)).sum(axis=1)
     # E[best - arm] is the area where the arm is below x and some other arm is not.
-    losses = np.trapezoid(below * (1 - _of_others(below)), points)
+    losses = np.trapezoid(below * (1 - _product_of_others(below)), points)
     return wins / wins.sum(), np.asarray(losses), quantiles @ _DENSITY / _DENSITY.sum()
 
 
 def from_draws(draws: Floats) -> tuple[Floats, Floats, Floats]:
-    """For any arms, from joint draws of shape (arms, size). Tied arms share a win."""
+    """The same results for any arms, from joint draws of shape (arms, size).
+
+    Arms that tie in a draw share its win.
+    """
     best = draws.max(axis=0)
     losses, won = best - draws, draws >= ties.lowest_tie(best)
     return won @ (1 / won.sum(axis=0)) / draws.shape[1], losses.mean(axis=1), draws.mean(axis=1)
@@ -50,7 +59,7 @@ def has_no_mean(quantiles: Floats) -> Bools:
     return np.asarray((far > 0.99 * near) & (near > 0) | (far > LARGEST))
 
 
-def _of_others(probabilities: Floats) -> Floats:
+def _product_of_others(probabilities: Floats) -> Floats:
     """For each arm, the product of all the other arms' probabilities."""
     probabilities = np.maximum(probabilities, 1e-300)
     return np.asarray(probabilities.prod(axis=0) / probabilities)

@@ -1,8 +1,8 @@
-"""Each slot's chance of being seen, from outcomes of like items in different slots.
+"""Estimate each slot's chance of being seen, from similar items shown in different slots.
 
-A stratum is a set of views whose mean outcome, if seen, is the same: those of one arm, say. Slots
-are compared only within a stratum, so it does not matter that the best items stand first.
-docs/maths.md has the method.
+A stratum is a set of views that have the same mean outcome when they are seen, such as all the
+views of one arm. Slots are compared only within a stratum, so it does not matter that the best
+items are shown first. docs/maths.md has the method.
 """
 
 from typing import NamedTuple
@@ -13,58 +13,67 @@ from bayesarms.core.types import ALL, Bools, Floats, Ints
 from bayesarms.posteriors._base import Marginals
 
 MOST_CELLS = 50_000
-"""Past this many strata times slots, the smaller strata are closed."""
+"""Past this many strata times slots, the smaller strata are folded into `closed`."""
 
 PRIOR = 0.25
-"""A slot is taken to be like its neighbours, as if by this many typical outcomes."""
+"""The weight, in typical outcomes, of the prior that neighbouring slots have equal chances."""
 
 
 class SlotCounts(NamedTuple):
     """Evidence about the slots. Its arrays are replaced, never changed."""
 
     strata: Floats = np.zeros(0)
-    """The sorted names of the open strata."""
+    """The sorted ids of the strata that have a row in `table`."""
     table: Floats = np.zeros((0, 1, 2))
-    """Their summed outcomes and views, of shape (strata, slots, 2)."""
+    """Each stratum's sum of outcomes and number of views, of shape (strata, slots, 2)."""
     closed: Floats = np.zeros((1, 1))
-    """The `_comparisons` of the strata that have been closed."""
+    """The summed `_comparisons` of the strata that were dropped from `table` to save memory."""
     sizes: Floats = np.zeros(2)
     """The sum of all the outcomes, and of their squares."""
 
     def chances(self) -> Floats:
-        """Relative to the first slot's: Mantel and Haenszel's rate ratios, for many slots."""
+        """Each slot's chance of being seen, relative to the first slot's.
+
+        This is the Mantel-Haenszel rate ratio, extended from two groups to many.
+        """
         pairs = self._pairs()
         # On average pairs[s, t] * chances[t] equals pairs[t, s] * chances[s]. Sum that over t.
         balance = np.diag(pairs.sum(axis=0)) - pairs
         return np.append(1.0, np.linalg.solve(balance[1:, 1:], pairs[1:, 0]))
 
     def variances(self) -> Floats:
-        """Roughly those of the chances' logs: resistances, if comparisons are conductances."""
+        """The approximate variance of the logarithm of each slot's chance.
+
+        The comparisons link the slots in a graph, and the variances are the diagonal of the inverse
+        of its Laplacian, with the first slot held fixed.
+        """
         pairs = self._pairs()
         links = np.sqrt(pairs * pairs.T)
         return np.append(0, np.linalg.inv((np.diag(links.sum(axis=0)) - links)[1:, 1:]).diagonal())
 
     def confounded(self) -> Ints:
-        """The slots whose chances are far less sure than shuffled slates would have made them."""
+        """The slots whose chances are far less certain than they would be with shuffled slates."""
         variances, outcomes = self.variances(), self.table[:, :, 0].sum(axis=0) * self._per_typical
         return np.flatnonzero((variances > 0.1**2) & (variances * outcomes > 10))
 
-    def trust(self, strata: Floats, slots: Ints) -> Floats:
-        """Weights for counted outcomes, so that a slot tells no more than is known of its chance.
+    def outcome_weights(self, strata: Floats, slots: Ints) -> Floats:
+        """Weights that discount outcomes in slots whose chances are uncertain.
 
-        n outcomes there give a log rate with the variance 1 / n + v, as n / (1 + n v) sure ones do.
-        Here n is what the stratum's views bring on average, so it hardly depends on their clicks.
+        If the log of a slot's chance has variance v, then n outcomes there give a log rate with
+        variance 1 / n + v, so they are worth n / (1 + n v) outcomes. Here n is the expected number
+        for the stratum's views, so that the weight hardly depends on the outcomes themselves.
         """
         outcomes, views = self.table.sum(axis=0).T
-        doubt = self.variances() * outcomes * self._per_typical / np.maximum(views, 1e-300)
+        per_view = self.variances() * outcomes * self._per_typical / np.maximum(views, 1e-300)
         rows, known = self._find(strata)
         own = np.where(known, self.table[rows, slots, 1], 0)
-        return np.asarray(1 / (1 + own * doubt[slots]))
+        return np.asarray(1 / (1 + own * per_view[slots]))
 
-    def doubts(self, strata: Floats) -> Floats:
-        """The variance that the chances add to each stratum's log rate, by where it was seen.
+    def added_variances(self, strata: Floats) -> Floats:
+        """The variance that the uncertain chances add to the log of each stratum's rate.
 
-        A stratum that is not known is taken to have stood where all the others did.
+        It is an average over the slots in which the stratum was seen. An unknown stratum gets the
+        average over all views.
         """
         seen = self.table[:, :, 1] * self.chances()
         own, known = self._find(strata)
@@ -103,33 +112,39 @@ class SlotCounts(NamedTuple):
         return rows, self.strata[rows] == strata
 
     def _pairs(self) -> Floats:
-        """The comparisons between different slots, in typical outcomes and with the prior's."""
+        """The `_comparisons` of different slots, counted in typical outcomes, plus the prior."""
         slots, pairs = self.slots, (self.closed + _comparisons(self.table)) * self._per_typical
         neighbours = np.eye(slots, k=1) + np.eye(slots, k=-1)
         return np.asarray(pairs * (1 - np.eye(slots)) + PRIOR * neighbours)
 
 
-class Blurred(Marginals):
-    """Each arm's mean outcome times a log-normal factor of its own, up to `most`."""
+class WithUncertainChances(Marginals):
+    """Marginals that are widened for the uncertainty of the slots' chances.
+
+    Each arm's draws are multiplied by log-normal noise, and capped at `ceiling`.
+    """
 
     exact_quantiles = False
 
-    def __init__(self, marginals: Marginals, variances: Floats, most: float) -> None:
-        self.marginals, self.spread, self.most = marginals, np.sqrt(variances), most
+    def __init__(self, marginals: Marginals, variances: Floats, ceiling: float) -> None:
+        self.marginals, self.spread, self.ceiling = marginals, np.sqrt(variances), ceiling
         self.exact_moments, self.knows_unit = marginals.exact_moments, marginals.knows_unit
 
     def sample(self, rng: np.random.Generator, rows: int, size: int) -> Floats:
         draws = self.marginals.sample(rng, rows, size)
         factors = rng.lognormal(0, self.spread[:, None, None], draws.shape)
-        return np.minimum(draws * factors, self.most)
+        return np.minimum(draws * factors, self.ceiling)
 
     def mean(self) -> Floats:
-        """The estimate stays as it was."""
+        """The mean before widening: the noise adds uncertainty, and must not move the estimate."""
         return self.marginals.mean()
 
 
 def tabulate(strata: Floats, slots: Ints, y: Floats, weight: Floats) -> SlotCounts:
-    """The evidence of these outcomes. An unseen slot gives 0, so their sizes show it, not signs."""
+    """Sums these outcomes by stratum and slot.
+
+    It takes their absolute values, since any outcome but 0 shows that the slot was seen.
+    """
     names, rows = np.unique(strata, return_inverse=True)
     width, sizes = int(slots.max()) + 1, weight * np.abs(y)
     sums = [np.bincount(rows * width + slots, each, len(names) * width) for each in (sizes, weight)]

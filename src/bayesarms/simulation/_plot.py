@@ -46,9 +46,6 @@ def plot_simulation(
         if ticks is not None and len(ticks) <= 20:
             tilt = 45 if max(map(len, ticks)) > 3 else 0
             axes.set_xticks(arms, ticks, parse_math=False, rotation=tilt)
-    labels = [*(agent.name for agent in agents), "True reward"]
-    handles = [*regret.lines, true_line]
-    legend = figure.legend(handles, ["x"] * len(labels), loc="outside lower center", ncols=6)
-    for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set(text=label, parse_math=False)  # matplotlib reads meaning into "$" and "_"
+    labels, handles = [*(agent.name for agent in agents), "True reward"], [*regret.lines, true_line]
+    display.legend(figure, handles, labels, loc="outside lower center", ncols=6)
     return figure
