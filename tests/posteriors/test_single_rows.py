@@ -33,14 +33,14 @@ def test_the_fixed_grid_matches_the_moments_that_nodes_at_the_mode_do(link):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("most_waiting", [7, 1000])
-def test_rank_one_updates_equal_those_of_the_factor(kind, most_waiting, monkeypatch):
+@pytest.mark.parametrize("most_buffered", [7, 1000])
+def test_rank_one_updates_equal_those_of_the_factor(kind, most_buffered, monkeypatch):
     rng = np.random.default_rng(0)
     X, y, weight = rng.normal(size=(60, 1, 3)), rng.integers(2, size=60), rng.choice([1, 0.4], 60)
-    monkeypatch.setattr(_full, "MOST_WAITING", most_waiting)
+    monkeypatch.setattr(_full, "MOST_BUFFERED", most_buffered)
     agents = []
-    for most_news in (1e6, 0):
-        monkeypatch.setattr(_full, "MOST_NEWS", most_news)
+    for most_ratio in (1e6, 0):
+        monkeypatch.setattr(_full, "MOST_VARIANCE_RATIO", most_ratio)
         agents.append(agent := make_agent("contextual", learner=KINDS[kind]))
         for i in range(60):
             agent.update(X[i], y[i], weight[i], arm="ABC"[i % 3])

@@ -365,7 +365,7 @@ def _stacked(name: str, learners: Sequence[Regressor], columns: Columns) -> Floa
 
 
 def sure_of_equal_outcomes(learners: Sequence[Stackable]) -> list[int]:
-    """The positions of the learners that take the noise to be small as all outcomes were equal."""
+    """The indices of the learners whose noise estimate is near 0, as all outcomes were equal."""
     some = {
         i: one for i, one in enumerate(learners) if isinstance(one, NormalInverseGammaRegressor)
     }
@@ -375,7 +375,7 @@ def sure_of_equal_outcomes(learners: Sequence[Stackable]) -> list[int]:
         squares = np.vecdot(arrays["triangle"][:, :, -1], arrays["triangle"][:, :, -1])
         average = arrays["total"] / arrays["count"]
         equal = np.isclose(squares, arrays["weight"] * average**2, rtol=1e-12, atol=0)
-        # The data has two thirds of the say about the noise, and is more than a row or two.
+        # The data must outweigh the noise's prior two to one, and be at least three rows.
         sure = arrays["weight"] >= np.maximum(4 * shapes[positions], 3)
         found += indices[positions][equal & sure].tolist()
     return sorted(found)

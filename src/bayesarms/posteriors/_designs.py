@@ -72,7 +72,7 @@ def touched(X: Matrix) -> tuple[Ints, Matrix]:
 
 
 def used_columns(X: Matrix) -> Ints:
-    """Of sparse rows, in order. `np.unique` takes several times as long."""
+    """The columns that sparse rows use, in order. `np.unique` takes several times as long."""
     indices = np.sort(X.indices)
     return np.asarray(indices[_are_new(indices)], np.intp)
 
@@ -104,7 +104,7 @@ class Explicit(LinearMap):
         return Explicit(self.columns, self.pairs**2, self.rows)
 
     def factors(self, most: int) -> tuple[Floats, Floats] | None:
-        """Few arms with many features, as hashed ones are, have a rank of just their number."""
+        """With few arms and many features, as after hashing, the rank is the number of arms."""
         arms = self.pairs.shape[0]
         if self.rows > 1 or arms > min(most, len(self.columns) // 4):
             return None
@@ -155,8 +155,8 @@ class Factored:
         draws, size = len(weights), weights.shape[2]
         second = first + self.crossed.shape[1] * traits
         blocks = weights[:, first:second].reshape(draws, self.crossed.shape[1], traits * size)
-        tastes = (self.crossed[:, None] @ blocks).reshape(rows, traits, size)
-        result = self.table @ tastes.transpose(1, 0, 2).reshape(traits, rows * size)
+        slopes = (self.crossed[:, None] @ blocks).reshape(rows, traits, size)
+        result = self.table @ slopes.transpose(1, 0, 2).reshape(traits, rows * size)
         result = result.reshape(arms, rows, size)
         result += (self.shared[:, None] @ weights[:, :first])[:, 0]
         if weights.shape[1] > second:
@@ -165,7 +165,7 @@ class Factored:
         return np.asarray(result)
 
     def factors(self, most: int) -> tuple[Floats, Floats] | None:
-        """An arm's prediction is a level, plus tastes for its traits, plus a term of its own."""
+        """An arm's prediction is a shared term, plus a slope for each trait, plus its own term."""
         (rows, first), (arms, traits) = self.shared.shape, self.table.shape
         second = first + self.crossed.shape[1] * traits
         owned = (len(self.columns) - second) // max(self.own.shape[1], 1)
@@ -173,8 +173,8 @@ class Factored:
             return None
         left, right = np.zeros((arms, rank)), np.zeros((rank, len(self.columns)))
         left[:, 0], left[:, 1 : 1 + traits], right[0, :first] = 1, self.table, self.shared
-        tastes = self.crossed[0, :, None] * np.eye(traits)[:, None]
-        right[1 : 1 + traits, first:second] = tastes.reshape(traits, second - first)
+        slopes = self.crossed[0, :, None] * np.eye(traits)[:, None]
+        right[1 : 1 + traits, first:second] = slopes.reshape(traits, second - first)
         if owned:
             left[np.arange(arms)[self.owners], np.arange(1 + traits, rank)] = 1
             right[1 + traits :, second:] = np.kron(np.eye(owned), self.own)

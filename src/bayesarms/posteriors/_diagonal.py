@@ -15,16 +15,16 @@ from bayesarms.core import Undo
 from bayesarms.core.types import Floats, Ints, Matrix, Selection
 from bayesarms.posteriors._designs import LinearMap, touched, used_columns
 from bayesarms.posteriors._gaussian import Gaussian, GaussianPrior
-from bayesarms.posteriors._glm import Problem, match_moments
+from bayesarms.posteriors._glm import LeastSquares, match_moments
 from bayesarms.posteriors._lazy import LazyRows, blocks
 from bayesarms.posteriors._links import Link
 from bayesarms.posteriors._triangles import least_squares
 
 NARROW = 128
-"""Up to this many weights, an update takes its rows a block at a time. A wider one holds them."""
+"""Up to this many weights, an update reads its rows a block at a time, and not all at once."""
 
-SLACK = 1e-4
-"""The share of the slope that one of Newton's steps may leave, since the next corrects it."""
+NEWTON_TOLERANCE = 1e-4
+"""The relative residual allowed in one Newton step of a GLM's fit. The next step corrects it."""
 
 
 class DiagonalCovariance(Gaussian):
@@ -36,7 +36,7 @@ class DiagonalCovariance(Gaussian):
             self.passes = 2 if link is None else 15
 
     def merge(self, arms: Ints, evidence: dict[str, Floats]) -> None:
-        """Evidence with fewer weights than this posterior says nothing of the last ones."""
+        """Evidence with fewer weights than this posterior is about the first weights."""
         for name, array in self.evidence.items():
             array[arms, : evidence[name].shape[1]] += evidence[name]
 
@@ -59,7 +59,7 @@ class DiagonalCovariance(Gaussian):
         gain = (y - location) / (1 / (weight * self.prior.beta.item(arm)) + spread)
         undo.keep(self.squares[arm], columns)
         undo.keep(self.products[arm], columns)
-        self._move(arm, columns, mean + gain * variance * x, weight * x * x)
+        self._store(arm, columns, mean + gain * variance * x, weight * x * x)
 
     def weights(self, arm: int, columns: Ints | slice) -> Floats:
         return self._moments(arm, columns)[0]
@@ -93,24 +93,26 @@ class DiagonalCovariance(Gaussian):
         mean, variance = self._moments(arms, columns)
         return (X @ mean.T).T, (X**2 @ variance.T).T
 
-    def _problem(self, arm: int, X: Matrix) -> Problem:
+    def _least_squares(self, arm: int, X: Matrix) -> LeastSquares:
         columns, X = touched(X)
         mean, variance = self._moments(arm, columns)
-        return Problem(
+        return LeastSquares(
             X,
             mean,
             first_variance=lambda: float((X[:1] ** 2 @ variance)[0]),
             distance=lambda w: float(np.sum((w - mean) ** 2 / variance)),
-            solve=lambda y, weight, near: _ridge(X, y, weight, mean, variance, near, SLACK),
+            solve=lambda y, weight, start: _ridge(
+                X, y, weight, mean, variance, start, NEWTON_TOLERANCE
+            ),
         )
 
-    def _absorb(self, arm: int, X: Matrix, y: Floats, weight: Floats) -> None:
+    def _add_rows(self, arm: int, X: Matrix, y: Floats, weight: Floats) -> None:
         columns, X = touched(X)
         mean, variance = self._moments(arm, columns)
         mean = _ridge(X, y, self.prior.beta[arm] * weight, mean, variance, mean, 0)
-        self._move(arm, columns, mean, _squares(X, weight))
+        self._store(arm, columns, mean, _squares(X, weight))
 
-    def _move(self, arm: int, columns: Ints, mean: Floats, squares: Floats) -> None:
+    def _store(self, arm: int, columns: Ints, mean: Floats, squares: Floats) -> None:
         """Add to these weights' squares, and set their products to give them this mean."""
         prior = self.prior
         self.squares[arm][columns] = squares = self.squares[arm][columns] + squares
@@ -125,7 +127,7 @@ def _cells(arms: int | Selection, columns: Selection) -> Any:
 
 
 def _entries(array: Floats, arms: int | Selection, columns: Selection) -> Any:
-    """`array[_cells(arms, columns)]`, or one number if that is all that an arm's prior has."""
+    """`array[_cells(arms, columns)]`, or a scalar if an arm's weights all have one prior."""
     if not isinstance(arms, int):
         return array[_cells(arms, columns)]
     return array[arms][columns] if array.strides[1] else array.item(arms, 0)
@@ -141,38 +143,46 @@ def _squares(X: Matrix, weight: Floats) -> Floats:
 
 
 def _ridge(
-    X: Matrix, y: Floats, weight: Floats, mean: Floats, variance: Floats, near: Floats, slack: float
+    X: Matrix,
+    y: Floats,
+    weight: Floats,
+    mean: Floats,
+    variance: Floats,
+    start: Floats,
+    residual: float,
 ) -> Floats:
     """The posterior mean of N(mean, variance) weights after these weighted rows.
 
-    A search for it starts from `near`, and may leave a share `slack` of the slope there.
+    An iterative solver starts from `start`, and stops at `residual` times the gradient there.
     """
     if not len(mean):
         return mean
     if len(y) == 1:
         gain = (y - X[:1] @ mean) / (1 / weight + X[:1] ** 2 @ variance)
         return np.asarray(mean + variance * (X[:1].T @ gain))
-    roots, stiffness = np.sqrt(weight), 1 / np.sqrt(variance)
-    if len(y) <= 32 and isinstance(X, np.ndarray):  # a slate: solve for one gain a row
+    roots, root_precision = np.sqrt(weight), 1 / np.sqrt(variance)
+    if len(y) <= 32 and isinstance(X, np.ndarray):  # few rows: solve in the dual form
         rows = roots[:, None] * X
-        if (gram := (rows * variance) @ rows.T).max() < 1e6:  # else the 1s would be rounded away
+        if (gram := (rows * variance) @ rows.T).max() < 1e6:  # or the identity is rounded away
             gain = np.linalg.solve(gram + np.eye(len(y)), roots * (y - X @ mean))
             return np.asarray(mean + variance * (rows.T @ gain))
     if len(mean) <= NARROW:
-        factor = np.diag(np.append(stiffness, 0))
-        factor[:-1, -1] = stiffness * mean
+        factor = np.diag(np.append(root_precision, 0))
+        factor[:-1, -1] = root_precision * mean
         return least_squares(factor, X, y, weight)
 
     # The prior joins the system as rows, and unit columns keep the iterations few.
     unit, transposed = 1 / np.sqrt(1 / variance + _squares(X, weight)), X.T
     system = LinearOperator(
         (len(y) + len(mean), len(mean)),
-        matvec=lambda w: np.concatenate([roots * (X @ (unit * w)), stiffness * unit * w]),
-        rmatvec=lambda r: unit * (transposed @ (roots * r[: len(y)]) + stiffness * r[len(y) :]),
+        matvec=lambda w: np.concatenate([roots * (X @ (unit * w)), root_precision * unit * w]),
+        rmatvec=lambda r: (
+            unit * (transposed @ (roots * r[: len(y)]) + root_precision * r[len(y) :])
+        ),
         dtype=float,
     )
-    target = np.concatenate([roots * (y - X @ near), stiffness * (mean - near)])
+    target = np.concatenate([roots * (y - X @ start), root_precision * (mean - start)])
     slope = np.linalg.norm(system.rmatvec(target)) / (np.linalg.norm(target) + 1e-300)
-    tolerance = max(slack * float(slope), 1e-13)
+    tolerance = max(residual * float(slope), 1e-13)
     step = lsqr(system, target, atol=tolerance, btol=1e-13, conlim=0, iter_lim=2000)[0]
-    return np.asarray(near + unit * step)
+    return np.asarray(start + unit * step)

@@ -1,4 +1,4 @@
-"""The prior under which several arms' evidence is most likely, kept loose enough to learn on.
+"""Empirical Bayes: the prior under which several arms' evidence is most likely, within limits.
 
 Arms that look identical make the likeliest prior a spike. So a fitted prior is never worth more
 than `STRONGEST` events, nor more than the data can support: K arms of n observations measure
@@ -99,7 +99,7 @@ def _in_range(values: float | Floats) -> Floats:
 
 
 def _solve(matrix: Floats, right: Floats) -> Floats:
-    """Solve in units where each weight counts alike, and stay put in directions never seen."""
+    """Solve with the diagonal scaled to 1. The solution is 0 in directions with no data."""
     diagonal = np.diagonal(matrix)
     unit = np.where(diagonal > 0, diagonal, np.inf) ** -0.5
     return np.asarray(unit * np.linalg.lstsq(unit[:, None] * matrix * unit, unit * right, 1e-10)[0])

@@ -12,16 +12,16 @@ from bayesarms.core import group_rows
 from bayesarms.core.types import ALL, Floats, Ints, Matrix, Selection
 from bayesarms.posteriors._base import Marginals, Posterior
 from bayesarms.posteriors._designs import Explicit, LinearMap, WithIntercept, touched
-from bayesarms.posteriors._glm import Problem, pseudo_observations
+from bayesarms.posteriors._glm import LeastSquares, pseudo_observations
 from bayesarms.posteriors._lazy import LazyRows
 from bayesarms.posteriors._links import Link
 from bayesarms.posteriors._predictor import Predictor
 
 MOST_RANK = 256
-"""Up to this rank, many draws for one row are made in the space of its predictions."""
+"""Up to this rank, many draws for one row use a low-rank factor of the predictions' covariance."""
 
 MOST_ARMS = 2_000
-"""Up to this many arms, one row's variances are found there too, all at once."""
+"""Up to this many arms, one row's variances come from that low-rank factor too."""
 
 
 class GaussianPrior(NamedTuple):
@@ -66,9 +66,9 @@ class Gaussian(Posterior):
         for arm, rows in group_rows(arms):
             X, y, weight, offsets = whole if len(rows) == len(arms) else (a[rows] for a in whole)
             if self.link is not None:
-                problem = self._problem(arm, X)
+                problem = self._least_squares(arm, X)
                 y, weight = pseudo_observations(self.link, problem, y, weight, offsets)
-            self._absorb(arm, X, y - offsets, weight)
+            self._add_rows(arm, X, y - offsets, weight)
 
     def noise(self, arms: Selection = ALL) -> tuple[Floats, Floats] | None:
         """The posterior (a, b) of sigma^2 as columns, where it is unknown."""
@@ -111,11 +111,11 @@ class Gaussian(Posterior):
         """The mean and variance of x.weights, each of shape (arms, rows)."""
 
     @abstractmethod
-    def _problem(self, arm: int, X: Matrix) -> Problem:
+    def _least_squares(self, arm: int, X: Matrix) -> LeastSquares:
         """The least-squares problem of these rows under the arm's current posterior."""
 
     @abstractmethod
-    def _absorb(self, arm: int, X: Matrix, y: Floats, weight: Floats) -> None:
+    def _add_rows(self, arm: int, X: Matrix, y: Floats, weight: Floats) -> None:
         """Add normal observations to the arm's evidence."""
 
 
@@ -139,7 +139,7 @@ class Joint(Marginals):
         posterior = self.posterior
         if size > 1 and (factors := self._factors(min(size, MOST_RANK))):
             if self._root is None:
-                self._root = factors[0] @ _narrowed(factors[1])
+                self._root = factors[0] @ _cholesky_of_gram(factors[1])
             errors: Floats = (self._root @ rng.standard_normal((self._root.shape[1], size)))[
                 :, None
             ]
@@ -154,19 +154,19 @@ class Joint(Marginals):
         return errors if posterior.link is None else posterior.link.mean_of_draws(errors)
 
     def mean(self) -> Floats:
-        return self.location if self.posterior.link is None else self._separately().mean()
+        return self.location if self.posterior.link is None else self._marginal().mean()
 
     def deviation(self) -> Floats:
-        return self._separately().deviation()
+        return self._marginal().deviation()
 
     def quantile(self, level: float | Floats) -> Floats:
-        return self._separately().quantile(level)
+        return self._marginal().quantile(level)
 
-    def _separately(self) -> Predictor:
+    def _marginal(self) -> Predictor:
         if self._predictor is None:
             posterior = self.posterior
             if len(self.location) <= MOST_ARMS and (factors := self._factors(MOST_RANK // 4)):
-                # `_root` would do, but its rounding parts arms that tie.
+                # Not from `_root`, whose rounding would give equal arms different variances.
                 variance = np.square(factors[1] @ factors[0].T).sum(axis=0)[:, None]
             else:
                 variance = posterior.design_variance(self.arm, self.design)
@@ -175,7 +175,7 @@ class Joint(Marginals):
         return self._predictor
 
     def _factors(self, most: int) -> tuple[Floats, Floats] | None:
-        """For one row of so low a rank, L and W such that the predictions' covariance is LW'WL'."""
+        """L and W such that one row's predictions have covariance LW'WL', if its rank <= `most`."""
         if self._known_factors is None and (factors := self.design.factors(most)):
             white = self.posterior.whitened(self.arm, self.design.columns, factors[1])
             self._known_factors = factors[0], white
@@ -183,8 +183,8 @@ class Joint(Marginals):
         return factors if factors and factors[0].shape[1] <= most else None
 
 
-def _narrowed(white: Floats) -> Floats:
-    """The Cholesky factor of W'W. Where forming that loses too much, it comes from W's QR."""
+def _cholesky_of_gram(white: Floats) -> Floats:
+    """The Cholesky factor of W'W. If W'W is ill-conditioned, it comes from W's QR instead."""
     root, failed = dpotrf(gram := white.T @ white, lower=True)
     if not failed and (root.diagonal() ** 2 > 1e-6 * gram.diagonal()).all():
         return np.asarray(root)

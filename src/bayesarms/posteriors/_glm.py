@@ -14,22 +14,22 @@ _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(40)
 _STEP = 1 / 8
 _GRID = np.arange(-72, 73) * _STEP  # in deviations of the prior
 _POWERS = _GRID ** np.arange(3)[:, None] * np.exp(-(_GRID**2) / 2)
-_FLATTEST = 1e-12  # the least curvature of a row, so that its pseudo-observation stays finite
+_LEAST_CURVATURE = 1e-12  # so that a row's pseudo-observation stays finite
 
 
-class Problem(NamedTuple):
-    """Rows X to be learned under a normal posterior of the weights."""
+class LeastSquares(NamedTuple):
+    """The weighted least-squares problem of rows X under a normal posterior of the weights."""
 
     X: Matrix
     mean: Floats
     first_variance: Callable[[], float]  # of the first row's linear predictor
     distance: Callable[[Floats], float]  # squared Mahalanobis distance of weights from the mean
     solve: Callable[[Floats, Floats, Floats], Floats]
-    """The mean after normal outcomes with these weights, sought from a point near it."""
+    """The posterior mean, given normal outcomes, their weights and a starting point."""
 
 
 def pseudo_observations(
-    link: Link, problem: Problem, y: Floats, weight: Floats, offsets: Floats
+    link: Link, problem: LeastSquares, y: Floats, weight: Floats, offsets: Floats
 ) -> tuple[Floats, Floats]:
     """Normal outcomes and their weights, one for each row. The outcomes include the offsets.
 
@@ -38,7 +38,7 @@ def pseudo_observations(
     """
     X = problem.X
     if len(y) > 1 and (np.ptp(offsets) > 0 or _rows_differ(X)):
-        return _expand(link, _joint_mode(link, problem, y, weight, offsets), y, weight)
+        return _working_response(link, _joint_mode(link, problem, y, weight, offsets), y, weight)
     total = float(weight.sum())
     location = float((X[:1] @ problem.mean)[0] + offsets[0])
     outcome, precision = match_moments(
@@ -52,13 +52,15 @@ def _rows_differ(X: Matrix) -> bool:
     return any(abs(rows[1:] - rows[:-1]).sum() > 0 for rows in overlapping)
 
 
-def _expand(link: Link, eta: Any, y: Any, weight: Any) -> tuple[Any, Any]:
+def _working_response(link: Link, eta: Any, y: Any, weight: Any) -> tuple[Any, Any]:
     """The normal observation with the log-likelihood's slope and curvature at eta."""
-    curvature = np.maximum(link.curvature(eta), _FLATTEST)
+    curvature = np.maximum(link.curvature(eta), _LEAST_CURVATURE)
     return eta + (y - link.mean(eta)) / curvature, weight * curvature
 
 
-def _joint_mode(link: Link, problem: Problem, y: Floats, weight: Floats, offsets: Floats) -> Floats:
+def _joint_mode(
+    link: Link, problem: LeastSquares, y: Floats, weight: Floats, offsets: Floats
+) -> Floats:
     """The rows' linear predictors at the most probable weights: Newton's method, step halving."""
 
     def loss(weights: Floats, eta: Floats) -> float:
@@ -70,7 +72,7 @@ def _joint_mode(link: Link, problem: Problem, y: Floats, weight: Floats, offsets
         weights, eta = min(starts, key=lambda start: loss(*start))
     current = loss(weights, eta)
     for _ in range(200):
-        outcomes, precisions = _expand(link, eta, y, weight)
+        outcomes, precisions = _working_response(link, eta, y, weight)
         outcomes -= offsets
         step = problem.solve(outcomes, precisions, weights) - weights
         change = problem.X @ step
@@ -96,9 +98,11 @@ def match_moments(
     if deviation * _STEP * (1 + weight) < 2 * link.smoothness:
         likelihood = link.likelihood(deviation * _GRID + location, y, weight)
         mass, first, second = _POWERS.dot(likelihood).tolist()
-        if mass > 1e-200 and abs(shift := first / mass) < 2.5:  # the grid holds it
+        if mass > 1e-200 and abs(shift := first / mass) < 2.5:  # the posterior lies within the grid
             spread = second / mass - shift**2
-            if 4 * _STEP**2 < spread < 1 - 1e-8:  # the grid resolves it, and it is no rounding
+            if (
+                4 * _STEP**2 < spread < 1 - 1e-8
+            ):  # neither too narrow nor within rounding of the prior
                 outcome = location + deviation * shift / (1 - spread)
                 return outcome, (1 - spread) / (spread * variance)
     return _match_at_mode(link, location, variance, y, weight)
@@ -109,7 +113,7 @@ def _match_at_mode(
 ) -> tuple[float, float]:
     """`match_moments` for any outcome, with nodes that are placed around the posterior's mode."""
     if variance < 1e-100:
-        return _expand(link, location, y, weight)
+        return _working_response(link, location, y, weight)
 
     def log_density(eta: Any) -> Any:
         return weight * (y * eta - link.cumulant(eta)) - (eta - location) ** 2 / (2 * variance)
@@ -117,7 +121,7 @@ def _match_at_mode(
     mode = _mode(link, location, variance, y, weight)
     width = 1 / math.sqrt(1 / variance + weight * link.curvature(mode))
     if width < 0.01:  # normal to within rounding, which a difference of precisions would magnify
-        return _expand(link, mode, y, weight)
+        return _working_response(link, mode, y, weight)
 
     # The density is log-concave but may be lopsided, so each side gets nodes out to its own end.
     peak = log_density(mode)
@@ -130,7 +134,7 @@ def _match_at_mode(
     shift = float(mass @ offsets)
     spread = float(mass @ (offsets - shift) ** 2)
 
-    precision = max(1 / spread - 1 / variance, _FLATTEST * min(weight, 1 / variance))
+    precision = max(1 / spread - 1 / variance, _LEAST_CURVATURE * min(weight, 1 / variance))
     mean = mode + shift
     return mean + (mean - location) / (variance * precision), precision
 

@@ -21,7 +21,7 @@ class LazyRows:
         return X if isinstance(X, cls) else cls(X.__getitem__, np.arange(X.shape[0]), X.shape[1])
 
     def then(self, change: Callable[[Matrix], Matrix], added: int = 0) -> "LazyRows":
-        """These rows after a change to each block, which adds so many columns."""
+        """These rows after a change to each block, which adds `added` columns."""
         return LazyRows(lambda rows: change(self.make(rows)), self.rows, self.shape[1] + added)
 
     def __getitem__(self, rows: Selection) -> Matrix:

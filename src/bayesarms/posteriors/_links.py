@@ -18,7 +18,7 @@ class Link(ABC):
     """
 
     smoothness: float
-    """The likelihood hardly bends within a step of eta this long."""
+    """The longest step in eta over which the likelihood is smooth enough for quadrature."""
 
     @abstractmethod
     def cumulant(self, eta: Any) -> Any: ...
@@ -36,7 +36,7 @@ class Link(ABC):
         """The mean and deviation of mean(eta), for a normal eta."""
 
     def likelihood(self, eta: Floats, y: float, weight: float) -> Floats:
-        """Of an outcome seen `weight` times, up to a factor that keeps it at most 1."""
+        """The likelihood of an outcome seen `weight` times, scaled to be at most 1."""
         logs = weight * (y * eta - self.cumulant(eta))
         return np.asarray(np.exp(logs - logs.max()))
 
@@ -70,7 +70,7 @@ class Logit(Link):
         return super().likelihood(eta, y, weight)
 
     def mean_of_draws(self, eta: Floats) -> Floats:
-        """NumPy's exp is thrice as quick in single precision, which is plenty for the odds.
+        """Computes the odds in single precision, in which NumPy's exp is three times as fast.
 
         The rates are doubles, so that those near 1 stay as distinct as `mean` leaves them.
         """

@@ -17,7 +17,7 @@ TALL = 20
 
 
 def zero_triangles(arms: int, size: int) -> Floats:
-    """Each is in Fortran order, so that LAPACK works on it in place."""
+    """A triangle of zeros for each arm, in Fortran order so that LAPACK works on it in place."""
     return np.zeros((arms, size, size)).transpose(0, 2, 1)
 
 
@@ -52,13 +52,13 @@ def divide(factor: Floats, right: Floats, transposed: bool = False) -> Floats:
 
 
 def variances(factor: Floats, X: Matrix) -> Floats:
-    """Of each row's prediction."""
+    """The variance of each row's prediction."""
     white = divide(factor, _dense(X).T, transposed=True)
     return np.asarray(np.einsum("dr,dr->r", white, white))
 
 
 def least_squares(factor: Floats, X: Matrix, y: Floats, weight: Floats) -> Floats:
-    """The mean of the weights after these rows, to seven digits or more. The factor stays."""
+    """The mean of the weights after these rows, to 7 digits or more. The factor is not changed."""
     if X.shape[0] > TALL * X.shape[1]:
         products = sum(rows.T @ rows for rows in row_blocks(X, y, weight)) + factor.T @ factor
         unit = 1 / np.sqrt(products.diagonal()[:-1])
