@@ -9,8 +9,8 @@ import pytest
 
 import bayesarms as ba
 from bayesarms.evaluation import evaluate
-from bayesarms.serving import DurableAgent
-from bayesarms.serving.db import _decisions
+from bayesarms.serving import DurableAgent, _worker
+from bayesarms.serving.db import _journal
 from tests.serving.conftest import postgresql_only
 from tests.serving.helpers import WINDOW, assert_same, beta, counts, refusal, sql
 
@@ -41,7 +41,8 @@ def test_workers_keep_themselves_current(start, clock):
 
 
 def test_a_backlog_is_learned_a_batch_a_call(start, clock, monkeypatch):
-    monkeypatch.setattr(_decisions, "BATCH", 4)
+    for module in (_journal, _worker):
+        monkeypatch.setattr(module, "BATCH", 4)
     live = start(beta("A"))
     live.decide(n=10)
     clock.now += WINDOW

@@ -31,6 +31,7 @@ from bayesarms.inputs._items import (
     split_tokens,
     tokens_by_position,
 )
+from bayesarms.inputs._joining import join_tables
 from bayesarms.inputs._offer import Offer, read_candidates, read_offsets
 from bayesarms.inputs.cells import DATE, GAP, LABEL, MIX, kinds_of, seconds_of
 
@@ -56,6 +57,7 @@ __all__ = [
     "in_range",
     "is_column",
     "is_missing",
+    "join_tables",
     "kinds_of",
     "labels",
     "match_columns",

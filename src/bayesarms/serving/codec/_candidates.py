@@ -13,8 +13,9 @@ import numpy as np
 from bayesarms.agents import Decision
 from bayesarms.core.types import Floats
 from bayesarms.inputs import Items, ItemTable, Offer, read_items
+from bayesarms.serving.codec._cells import WRITER
 from bayesarms.serving.codec._contexts import Codec
-from bayesarms.serving.codec._frames import READER, WRITER
+from bayesarms.serving.codec._migrations import READER
 from bayesarms.serving.db import Row, plain_tokens, to_json
 from bayesarms.storage import NotPlainError, Reader
 
@@ -100,7 +101,8 @@ def _described(items: Items) -> dict[str, Any]:
         return {"names": None, "kind": None, "values": None}
     rows, numbers = items.values.tolist(), items.values.dtype != object
     try:
-        cells = rows if numbers and np.isfinite(items.values).all() else WRITER.value(rows)
+        plain = numbers and np.isfinite(items.values).all()
+        cells = rows if plain else [list(map(WRITER.value, row)) for row in rows]
     except NotPlainError as error:
         raise TypeError(f"candidates cannot be logged: {error}") from None
     names = items.names and plain_tokens(items.names)

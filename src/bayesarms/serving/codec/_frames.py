@@ -1,279 +1,201 @@
-"""Frames of pandas and polars as a layout, which is stored once, and a short text for each row.
+"""Frames as Arrow: a schema, which is stored once, and a record batch for each row.
 
-Arrow carries every typed column. It has no type for a column of Python objects, so those cells
-are tagged JSON, and a categorical column's categories belong to the layout.
+What is written for a row holds that row's values alone. Arrow has no type for a column of Python
+objects, so each of its cells is JSON text. So is a categorical's cell, which has its code and its
+value, because the categories that a row does not use may be other people's data.
 """
 
-import importlib
-import io
 import json
+import re
 import zlib
 from base64 import b64decode, b64encode
-from collections.abc import Iterator, Sequence
-from datetime import datetime, time, timezone
+from collections.abc import Iterable, Sequence
+from importlib import import_module
+from numbers import Real
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 
+from bayesarms.serving.codec._cells import WRITER, CellReader
 from bayesarms.serving.db import plain_tokens, to_json
-from bayesarms.storage import NotPlainError, Reader, Writer
+from bayesarms.storage import Reader
 
-Layout = dict[str, Any]
-Column = Any
-"""An Arrow array, or a list of Python objects."""
+Schema = dict[str, Any]
+"""A frame's `library`, `names`, `dtypes` and Arrow `schema`, as JSON data."""
 
-
-class CellWriter(Writer):
-    """Adds to the file format's values those that only contexts hold."""
-
-    def value(self, value: Any) -> Any:
-        kind = type(value)
-        if kind is datetime and isinstance(value.tzinfo, ZoneInfo) and value.tzinfo.key:
-            return {"zoned": [value.isoformat(), value.tzinfo.key]}
-        if kind is time:
-            return {"time": value.isoformat()}
-        if kind.__module__.startswith("pandas"):
-            if kind.__name__ in ("NAType", "NaTType"):
-                return {"pandas": repr(value).strip("<>")}
-            if type(getattr(value, "tz", None)).__module__.startswith("dateutil"):
-                value = value.tz_convert(timezone(value.utcoffset()))  # it has no name to read back
-            if kind.__name__ in ("Timestamp", "Timedelta", "Period", "Interval"):
-                return {"pandas": _write_index(_pandas().Index([value]))}
-        return super().value(value)
-
-
-class CellReader(Reader):
-    def value(self, data: Any) -> Any:
-        match data:
-            case {"zoned": [text, zone]}:
-                return datetime.fromisoformat(text).astimezone(ZoneInfo(zone))
-            case {"time": text}:
-                return time.fromisoformat(text)
-            case {"pandas": "NA" | "NaT" as name}:
-                return getattr(_pandas(), name)
-            case {"pandas": index}:
-                return _read_index(index)[0]
-        return super().value(data)
-
-
-WRITER, READER = CellWriter(), CellReader()
+# One row taken from an array of these types would still refer to the values of the other rows.
+_SHARES_VALUES = re.compile(r"dictionary<|run_end_encoded<|(string|binary|list)_view")
 
 
 def library_of(X: Any) -> str | None:
-    """The library of a frame or a series that can be logged."""
+    """The library of a frame or a series, or None for any other kind of table."""
     for kind in type(X).__mro__:
         library = kind.__module__.partition(".")[0]
-        if library in ("pandas", "polars") and kind.__name__ in ("DataFrame", "Series"):
+        is_frame = kind.__name__ in ("DataFrame", "Series", "Table", "RecordBatch")
+        if is_frame and library in ("pandas", "polars", "pyarrow"):
             return library
     return None
 
 
-def write_frame(X: Any) -> tuple[Layout, list[str]]:
-    layout, columns = _split(X)
-    layout["schema"], rows = _pack(columns, [slice(row, row + 1) for row in range(len(X))])
-    return layout, rows
-
-
-def read_frame(layout: Layout, rows: Sequence[str], reader: Reader) -> Any:
-    """`reader` knows the column names that are not plain data."""
-    columns = _unpack(layout["schema"], rows)
-    join = _join_pandas if layout["library"] == "pandas" else _join_polars
-    frame = join(layout, columns, reader.value(layout["names"]))
-    if "series" not in layout:
-        return frame
-    return frame[frame.columns[0]].rename(reader.value(layout["series"]))
-
-
-def survives(X: Any, reader: Reader) -> bool:
-    """Whether X comes back from the log with the same types and values."""
-    layout, rows = write_frame(X)
-    back = read_frame(json.loads(to_json(layout)), rows, reader)
-    if write_frame(back) != (layout, rows) and not back.equals(X):
-        return False
-    return _types(back) == _types(X)
-
-
-def parts(X: Any) -> Iterator[tuple[str, Any]]:
-    """Each part of X that may be to blame for a refusal, with what errors call it."""
-    frame = X if hasattr(X, "columns") else X.to_frame()
-    for at, name in enumerate(frame.columns):
-        pandas = library_of(X) == "pandas"
-        column = frame.iloc[:, [at]].reset_index(drop=True) if pandas else frame.select(frame[name])
-        yield f"its column {name!r}", column
-    if library_of(X) == "pandas":
-        yield "its index", frame.iloc[:, :0]
-
-
-def _types(X: Any) -> list[Any]:
-    types = list(X.dtypes) if hasattr(X, "columns") else [X.dtype]
-    return types + ([level.dtype for level in _levels(X.index)] if hasattr(X, "iloc") else [])
-
-
-def _split(X: Any) -> tuple[Layout, list[Column]]:
-    library = library_of(X)
-    frame = X if hasattr(type(X), "columns") else X.to_frame()
-    layout, columns = (_split_pandas if library == "pandas" else _split_polars)(frame)
-    layout |= {"library": library, "names": plain_tokens(frame.columns)}
+def write_frame(X: Any) -> tuple[Schema, list[str]]:
+    """The schema of X, and a text for each row."""
+    library, frame = library_of(X), X if hasattr(type(X), "columns") else X.to_frame()
+    names = frame.column_names if library == "pyarrow" else list(frame.columns)
+    schema: Schema = {"library": library, "names": plain_tokens(names), "dtypes": []}
     if frame is not X:
-        layout["series"] = WRITER.token(X.name)
-    return layout, columns
+        schema["series"] = WRITER.token(X.name)
+    columns = [(f"column {name!r}", frame[name]) for name in names]
+    if library == "pandas":
+        index = frame.index
+        schema |= {"index": plain_tokens(index.names), "header": plain_tokens(frame.columns.names)}
+        columns[:0] = [("index", index.get_level_values(at)) for at in range(index.nlevels)]
+    arrays = {}
+    for at, (label, column) in enumerate(columns):
+        try:
+            dtype, array = _TO_ARROW[library](column)
+            if _SHARES_VALUES.search(str(array.type)):
+                array = pa.array(array.to_pylist(), _plain_type(array.type))
+        except Exception as error:  # Arrow, pandas and polars each raise many kinds
+            raise TypeError(f"X cannot be logged, because of its {label}: {error}") from error
+        arrays[str(at)] = array
+        schema["dtypes"].append(dtype)
+    (batch,) = pa.table(arrays).combine_chunks().to_batches()
+    # `take` copies a row. A slice would share its buffers, and be written with its neighbours.
+    messages = (batch.take([row]).serialize() for row in range(len(batch)))
+    rows = [b64encode(zlib.compress(message, wbits=-15)).decode() for message in messages]
+    return schema | {"schema": b64encode(batch.schema.serialize()).decode()}, rows
 
 
-def _pack(columns: list[Column], cuts: list[slice]) -> tuple[str, list[str]]:
-    """The Arrow schema and, for each cut, its cells as JSON, a line break and its Arrow batch."""
-    loose = [column for column in columns if isinstance(column, list)]
-    typed = {str(at): c for at, c in enumerate(columns) if not isinstance(c, list)}
-    batch, rows = pa.RecordBatch.from_pydict(typed), []
-    for cut in cuts:
-        cells = to_json([WRITER.value(column[cut]) for column in loose]).encode()
-        message = batch[cut].serialize().to_pybytes() if typed else b""
-        rows.append(_text(zlib.compress(b"%b\n%b" % (cells, message), wbits=-15)))
-    return _text(batch.schema.serialize()), rows
+def read_frame(schema: Schema, rows: Sequence[str], reader: Reader) -> Any:
+    """The frame that has these rows. `reader` knows the column names that are not plain data."""
+    table = read_batches(schema["schema"], [zlib.decompress(b64decode(row), -15) for row in rows])
+    convert = {"pandas": to_pandas, "polars": _to_polars}.get(schema["library"])
+    columns = list(map(convert, schema["dtypes"], table.columns)) if convert else table.columns
+    return build_frame(schema, columns, reader)
 
 
-def _unpack(schema: str, rows: Sequence[str]) -> list[Column]:
-    fields = pa.ipc.read_schema(pa.py_buffer(b64decode(schema)))
-    cuts = [zlib.decompress(b64decode(row), -15).split(b"\n", 1) for row in rows]
-    columns: list[Column] = [
-        [cell for cut in column for cell in READER.value(cut)]
-        for column in zip(*(json.loads(cells) for cells, _ in cuts), strict=True)
-    ]
-    if len(fields):
-        batches = [pa.ipc.read_record_batch(pa.py_buffer(message), fields) for _, message in cuts]
-        table = pa.Table.from_batches(batches).combine_chunks()
-        for at, column in zip(table.column_names, table.columns, strict=True):
-            columns.insert(int(at), column)
-    return columns
+def read_batches(arrow_schema: str, batches: Iterable[bytes]) -> Any:
+    stream = pa.ipc.open_stream(b"".join([b64decode(arrow_schema), *batches]))
+    return stream.read_all().combine_chunks()
 
 
-def _text(content: Any) -> str:
-    return b64encode(content).decode()
+def build_frame(schema: Schema, columns: list[Any], reader: Reader) -> Any:
+    """A frame or a series with the schema's names. For pandas, the index's levels come first."""
+    library, names = import_module(schema["library"]), reader.value(schema["names"])
+    if schema["library"] == "pyarrow":
+        return pa.table(columns, names)
+    if schema["library"] == "polars":
+        frame = library.DataFrame(dict(zip(names, columns, strict=True)))
+    else:
+        levels, header = reader.value(schema["index"]), reader.value(schema["header"])
+        frame = library.DataFrame(dict(enumerate(columns))).set_index(list(range(len(levels))))
+        frame.index.names = levels
+        frame.columns = library.Index(names, tupleize_cols=len(header) > 1).set_names(header)
+    return frame[names[0]].rename(reader.value(schema["series"])) if "series" in schema else frame
 
 
-def _pandas() -> Any:
-    return importlib.import_module("pandas")
+def _plain_type(kind: Any) -> Any:
+    """An Arrow type for the same values, with no dictionary or view at any depth."""
+    if isinstance(kind, pa.DictionaryType | pa.RunEndEncodedType):
+        return _plain_type(kind.value_type)
+    if isinstance(kind, pa.StructType):
+        return pa.struct([(field.name, _plain_type(field.type)) for field in kind])
+    if isinstance(kind, pa.MapType):
+        return pa.map_(_plain_type(kind.key_type), _plain_type(kind.item_type))
+    if hasattr(kind, "value_type"):
+        return pa.list_(_plain_type(kind.value_type), getattr(kind, "list_size", -1))
+    return {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind)
 
 
-def _levels(index: Any) -> list[Any]:
-    return [index.get_level_values(level) for level in range(index.nlevels)]
-
-
-def _split_pandas(frame: Any) -> tuple[Layout, list[Column]]:
-    series = [*_levels(frame.index), *(column for _, column in frame.items())]
-    types, columns = zip(*map(_split_column, series), strict=True)
-    names = {"index": frame.index.names, "header": frame.columns.names}
-    return {"types": types} | {key: plain_tokens(it) for key, it in names.items()}, list(columns)
-
-
-def _split_column(column: Any) -> tuple[list[Any], Column]:
-    """A description of the column's dtype, and its values."""
-    pandas, dtype = _pandas(), column.dtype
-    if isinstance(dtype, np.dtype):
-        values = column.to_numpy()
-        return ["numpy", dtype.str], values.tolist() if dtype.kind == "O" else pa.array(values)
-    if isinstance(dtype, pandas.CategoricalDtype):
-        categories = _write_index(dtype.categories)
-        return ["category", categories, bool(dtype.ordered)], pa.array(column.array.codes)
+def _from_pandas(column: Any) -> tuple[Any, Any]:
+    """What `to_pandas` needs to know of the dtype, which may be nothing, and an Arrow array."""
+    pandas, dtype = import_module("pandas"), column.dtype
     if isinstance(dtype, pandas.SparseDtype):
-        if dtype.subtype.kind in "biu" and pandas.isna(dtype.fill_value):  # no such dense column
-            return ["gaps", dtype.subtype.str, WRITER.value(dtype.fill_value)], list(column.array)
-        dense = np.asarray(column.array.to_dense(), dtype.subtype)
-        inner, values = _split_column(pandas.Series(dense, dtype=dense.dtype))
-        return ["sparse", inner, WRITER.value(dtype.fill_value)], values
-    if not hasattr(dtype, "__from_arrow__"):
-        raise NotPlainError(f"Arrow has no type for {dtype}")
-    values = pa.array(column.array)
-    if isinstance(values, pa.ChunkedArray):
-        values = values.combine_chunks()
+        return _from_pandas(pandas.Series(np.asarray(column)))
+    if isinstance(dtype, pandas.CategoricalDtype):
+        codes = column.array.codes
+        values = iter(dtype.categories[codes[codes >= 0]])
+        cells = ([code, next(values) if code >= 0 else None] for code in codes.tolist())
+        return [len(dtype.categories), bool(dtype.ordered)], _write_cells(cells)
+    if dtype == np.dtype(object):
+        return "object", _write_cells(column)
+    if isinstance(dtype, np.dtype | pandas.DatetimeTZDtype):
+        return None, pa.array(column)
+    array = pa.array(column.array)
     if isinstance(dtype, pandas.ArrowDtype):
-        return ["arrow"], values
-    if isinstance(dtype, pandas.StringDtype):
-        return ["string", dtype.storage, dtype.na_value is pandas.NA], values
-    if isinstance(zone := getattr(dtype, "tz", None), ZoneInfo):  # pandas 2 reads a name with pytz
-        return ["named", str(dtype), zone.key], values
-    return ["named", str(dtype)], getattr(values, "storage", values)
+        return "arrow", array
+    return str(dtype), getattr(array, "storage", array)
 
 
-def _join_column(described: list[Any], values: Column) -> Any:
-    pandas = _pandas()
-    match described:
-        case ["numpy", "|O"]:
-            return pandas.Series(np.fromiter(values, object, len(values)), dtype=object)
-        case ["numpy", name]:
-            return pandas.Series(values.to_numpy().astype(name))
-        case ["category", categories, ordered]:
-            dtype = pandas.CategoricalDtype(_read_index(categories), ordered)
-            return pandas.Series(pandas.Categorical.from_codes(values.to_numpy(), dtype=dtype))
-        case ["sparse", inner, fill]:
-            dense = _join_column(inner, values)
-            return dense.astype(pandas.SparseDtype(dense.dtype, READER.value(fill)))
-        case ["gaps", name, fill]:
-            dtype, cells = pandas.SparseDtype(name, READER.value(fill)), np.array(values, object)
-            return pandas.Series(pandas.arrays.SparseArray(cells, dtype=dtype))
-        case ["arrow"]:
-            dtype = pandas.ArrowDtype(values.type)
-        case ["string", storage, usual]:
-            dtype = pandas.StringDtype(storage, **{} if usual else {"na_value": np.nan})
-        case ["named", name, zone]:
-            dtype = pandas.DatetimeTZDtype(pandas.api.types.pandas_dtype(name).unit, ZoneInfo(zone))
-        case _:
-            dtype = pandas.api.types.pandas_dtype(described[1])
-    return pandas.Series(dtype.__from_arrow__(values))
+def to_pandas(dtype: Any, array: Any) -> Any:
+    pandas = import_module("pandas")
+    match dtype:
+        case None:
+            return array.to_pandas()
+        case "arrow":
+            return array.to_pandas(types_mapper=pandas.ArrowDtype)
+        case "object":
+            return pandas.Series(_read_cells(array), dtype=object)
+        case [size, ordered]:
+            values, categories = _read_categorical(array, size)
+            return pandas.Series(values, dtype=pandas.CategoricalDtype(categories, ordered))
+    return pandas.Series(pandas.api.types.pandas_dtype(dtype).__from_arrow__(array))
 
 
-def _join_pandas(layout: Layout, columns: list[Column], names: list[Any]) -> Any:
-    pandas, series = _pandas(), list(map(_join_column, layout["types"], columns))
-    index_names, header = READER.value(layout["index"]), READER.value(layout["header"])
-    levels = [pandas.Index(level, dtype=level.dtype) for level in series[: len(index_names)]]
-    frame = pandas.DataFrame(dict(enumerate(series[len(levels) :])), index=series[0].index)
-    index = levels[0] if len(levels) == 1 else pandas.MultiIndex.from_arrays(levels)
-    frame.index = index.set_names(index_names)
-    frame.columns = pandas.Index(names, tupleize_cols=len(header) > 1).set_names(header)
-    return frame
+def _from_polars(column: Any) -> tuple[Any, Any]:
+    """What `_to_polars` needs to know of the dtype, which may be nothing, and an Arrow array."""
+    polars, dtype = import_module("polars"), column.dtype
+    if dtype == polars.Enum:
+        cells = zip(column.to_physical().cast(int).fill_null(-1), column, strict=True)
+        return [len(dtype.categories), True], _write_cells(map(list, cells))
+    if dtype == polars.Object:
+        return "object", _write_cells(column)
+    if dtype == polars.Categorical or str(dtype).endswith("Int128"):
+        return dtype.base_type().__name__, column.cast(str).to_arrow()
+    return None, column.to_arrow()
 
 
-def _write_index(index: Any) -> list[Any]:
-    described, values = _split_column(index.to_flat_index())
-    return [described, *_pack([values], [slice(None)])]
+def _to_polars(dtype: Any, array: Any) -> Any:
+    polars = import_module("polars")
+    match dtype:
+        case None:
+            return polars.Series(array)
+        case "object":
+            return polars.Series(_read_cells(array), dtype=polars.Object)
+        case [size, _]:
+            values, categories = _read_categorical(array, size)
+            return polars.Series(values, dtype=polars.Enum(categories))
+    return polars.Series(array).cast(getattr(polars, dtype))
 
 
-def _read_index(written: list[Any]) -> Any:
-    described, schema, rows = written
-    values = _join_column(described, _unpack(schema, rows)[0])
-    return _pandas().Index(values, dtype=values.dtype, tupleize_cols=False)
+_TO_ARROW: dict[str | None, Any] = {
+    "pandas": _from_pandas,
+    "polars": _from_polars,
+    "pyarrow": lambda column: (None, column),
+}
 
 
-def _split_polars(frame: Any) -> tuple[Layout, list[Column]]:
-    """An empty frame, in polars' own format, holds the dtypes."""
-    polars, columns = importlib.import_module("polars"), []
-
-    def portable(dtype: Any) -> Any:
-        if dtype in (polars.Categorical, polars.Enum) or str(dtype).endswith("Int128"):
-            return polars.String
-        if dtype == polars.Struct:
-            return polars.Struct({field.name: portable(field.dtype) for field in dtype.fields})
-        if dtype == polars.Array:
-            return polars.Array(portable(dtype.inner), dtype.size)
-        return polars.List(portable(dtype.inner)) if dtype == polars.List else dtype
-
-    for column in frame.get_columns():
-        if column.dtype == polars.Object:
-            columns.append(column.to_list())
-        else:
-            columns.append(column.cast(portable(column.dtype)).rechunk().to_arrow())
-    typed = {name: dtype for name, dtype in frame.schema.items() if dtype != polars.Object}
-    empty = polars.DataFrame(schema=typed).write_ipc_stream(None)
-    return {"types": _text(empty.getvalue())}, columns
+def _write_cells(cells: Iterable[Any]) -> Any:
+    return pa.array([to_json(WRITER.value(cell)) for cell in cells], pa.large_string())
 
 
-def _join_polars(layout: Layout, columns: list[Column], names: list[Any]) -> Any:
-    polars = importlib.import_module("polars")
-    types = polars.read_ipc_stream(io.BytesIO(b64decode(layout["types"]))).schema
-    return polars.DataFrame(
-        polars.Series(name, values).cast(types[name])
-        if name in types
-        else polars.Series(name, values, polars.Object)
-        for name, values in zip(names, columns, strict=True)
-    )
+def _read_cells(array: Any) -> list[Any]:
+    return list(map(CellReader().value, map(json.loads, array.to_pylist())))
+
+
+def _read_categorical(array: Any, size: int) -> tuple[list[Any], list[Any]]:
+    """The values, and `size` categories among which each value has the code that it came with.
+
+    Placeholders stand for the categories that no row uses, so that a transformer that reads the
+    codes learns what it saw when it decided.
+    """
+    cells = _read_cells(array)
+    values, used = [value for _, value in cells], dict(cell for cell in cells if cell[0] >= 0)
+    pairs = dict.fromkeys((code, value) for code, value in cells if code >= 0)
+    distinct = list(dict.fromkeys(value for _, value in pairs))
+    if not len(pairs) == len(used) == len(distinct):  # the requests had different categories
+        return values, distinct
+    numeric = distinct and all(isinstance(value, Real) for value in distinct)
+    placeholders = (code - 2**53 if numeric else f"<not logged {code}>" for code in range(size))
+    return values, [used.get(code, placeholder) for code, placeholder in enumerate(placeholders)]

@@ -5,7 +5,7 @@ import json
 from bayesarms.serving.db._connection import Connection
 from bayesarms.serving.db._database import Database
 
-VERSION = 2
+VERSION = 3
 
 _PIECE = 16 * 2**20
 
@@ -66,8 +66,7 @@ CREATE TABLE bayesarms_layouts (
     bandit {name} NOT NULL, digest {name} NOT NULL, used_at DOUBLE PRECISION NOT NULL,
     body TEXT NOT NULL,
     PRIMARY KEY (bandit, digest)
-);
-UPDATE bayesarms_schema SET version = 2
+)
 """
 
 
@@ -102,6 +101,8 @@ def _upgrade(db: Connection) -> None:
         _run(db, _SCHEMA_2)
         _move_agents(db)
         db.write("DROP TABLE bayesarms_bandits_1")
+    # Schema 3 has the tables of schema 2, and contexts in a form that release 1.1 cannot read.
+    db.write(f"UPDATE bayesarms_schema SET version = {VERSION}")
 
 
 def _move_agents(db: Connection) -> None:
