@@ -41,7 +41,7 @@ def vowpal_wabbit(users: Any, items: Any, offers: Any, rng: Any) -> Callable[[],
 
 
 def ours(policy: Any, floor: float, form: str, users: Any, items: Any, offers: Any) -> Any:
-    rng, frame = np.random.default_rng(1), pd.DataFrame(items).add_prefix("f")
+    rng, frame = np.random.default_rng(1), pd.DataFrame(items).add_prefix("f").rename_axis("id")
     registered = form == "tokens"
     arms = [Arm(token) for token in range(CATALOGUE * registered)]
     features = ArmFeatures(frame if registered else None)

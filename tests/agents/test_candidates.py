@@ -186,8 +186,8 @@ def test_fewer_candidates_than_slots_give_a_shorter_slate():
         (ITEMS.assign(price=[np.nan, 1, 1, 1]), "price"),
         (ITEMS.assign(new="yes"), "new"),
         (ITEMS.rename_axis("item_id").reset_index(), "set_index"),
-        (ITEMS.reset_index(drop=True).assign(sku=[7, 8, 9, 10])[2:], "set_index\\('sku'\\)"),
-        (pl.DataFrame({"price": [1, 2], "new": [0, 1], "id": [7, 8]}), "Put 'id' first"),
+        (ITEMS.reset_index(drop=True).assign(sku=[7, 8, 9, 10])[2:], "set_index.*rename_axis"),
+        (ITEMS.reset_index(drop=True), "set_index.*rename_axis"),
         (ITEMS.set_axis(["hat", None, "a", "b"]), "Row 1 of candidates has no token"),
         ({"sku": [7, 8], "price": [1, 2]}, "dict of columns"),
         ({"hat": {"price": 1, "new": [0, 1]}}, "'new' of candidates holds lists"),
@@ -234,13 +234,49 @@ def test_a_log_may_hold_its_items_features_as_they_were(make):
         make().update(X, log.y, arm=[*"baba"], candidates=log.set_index("item")[["price"]])
 
 
-def test_slips_that_may_be_meant_are_warned_of():
-    with pytest.warns(UserWarning, match="set_index\\('sku'\\)"):
-        hashed().pull(USER, candidates=ITEMS.rename_axis("sku").reset_index()[1:])
-    agent = without_arms()
-    shown = agent.pull(USER, candidates=ITEMS, offset=[1, 2, 3, 4])
-    with pytest.warns(UserWarning, match="no offset="):
-        agent.update(USER, [1], arm=shown, candidates=ITEMS)
+def test_a_filtered_frame_never_serves_its_row_numbers():
+    movies = pd.DataFrame({"movie_id": [71, 72, 73], "year": [1999, 2004, 2010]})
+    recent = movies[movies.year > 2000]
+    for call in (
+        lambda: hashed().pull(USER, candidates=recent),
+        lambda: hashed().pull([[0], [1]], candidates=[recent, movies]),
+        lambda: hashed().update(USER, [1], arm=1, candidates=recent),
+        lambda: SharedModelAgent([], ThompsonSampling(), ArmFeatures(movies), NormalRegressor()),
+    ):
+        with pytest.raises(ValueError, match=r"set_index.*rename_axis"):
+            call()
+    assert {*hashed().pull(USER, candidates=recent.set_index("movie_id"), top_k=2)[0]} == {72, 73}
+    assert {*hashed().pull(USER, candidates=recent.rename_axis("id"), top_k=2)[0]} == {1, 2}
+
+
+def test_an_agent_that_uses_offsets_needs_them_with_a_named_arm():
+    agent = with_arms()
+    shown = agent.pull(USER, offset=[1, 2, 3, 4])
+    for twin in (agent, agent.fresh()):
+        for call in (
+            lambda twin=twin: twin.update(USER, [1], arm=shown),
+            lambda twin=twin: twin.update(USER, 1, arm="hat"),
+            lambda twin=twin: twin.select_for_update("hat").update(USER, 1),
+            lambda twin=twin: twin.update_counts(USER, "hat", [1], [2]),
+        ):
+            with pytest.raises(ValueError, match="need offset="):
+                call()
+        twin.update(USER, 1, arm="hat", offset=0)
+
+
+def test_an_agent_with_a_model_for_each_arm_takes_tokens_and_offsets():
+    def make():
+        arms = [Arm(token, learner=NormalRegressor(1.0)) for token in "ABC"]
+        return ContextualAgent(arms, EpsilonGreedy(0), 0)
+
+    agent, twin, X = make(), make(), np.ones((2, 1))
+    lists, offset = [["C", "A"], ["B", "C"]], {"A": 2.0, "B": 0.0, "C": 1.0}
+    assert agent.pull(X, candidates=lists, offset=offset) == ["A", "C"]
+    agent.update(X, [3.0, 5.0])
+    twin.update(X, [1.0, 4.0], arm=["A", "C"])
+    assert [a.learner.predict([[1]]) for a in agent.arms] == [
+        a.learner.predict([[1]]) for a in twin.arms
+    ]
 
 
 def test_lists_and_offsets_in_another_order_than_the_rows_are_refused():
@@ -266,10 +302,9 @@ def test_calls_that_cannot_work_say_why():
         agent.update(USER, [1], arm="hat")
     with pytest.raises(ValueError, match=r"'sock'.* not among the candidates"):
         agent.update(USER, [1], arm="sock", candidates=ITEMS)
-    with pytest.raises(ValueError, match="not both"):
-        with_arms().pull(USER, candidates=ITEMS, available=["hat"])
+    assert with_arms().pull(USER, candidates=ITEMS, available=["hat"]) == ["hat"]
     separate = ContextualAgent([Arm("hat", learner=NormalRegressor())], ThompsonSampling())
-    with pytest.raises(TypeError, match="SharedModelAgent"):
+    with pytest.raises(ValueError, match="SharedModelAgent"):
         separate.pull(USER, candidates=ITEMS)
 
 
@@ -317,9 +352,6 @@ def test_a_catalogue_may_have_a_floor_that_suits_only_its_shortlists():
     np.testing.assert_allclose(
         agent.action_probabilities(USER, candidates=[0, 499]), [[0.01, 0.99]]
     )
-    with pytest.warns(UserWarning, match="every choice is random") as caught:
-        agent.pull(USER)
-    assert caught[0].filename == __file__
     with pytest.raises(ValueError, match="more than 1"):
         agent.min_probability = 0.02
 

@@ -113,7 +113,7 @@ def test_a_tiny_probability_leaves_too_little_to_learn_and_that_is_said():
         ({"runs": 0}, "runs"),
         ({"reward": [0, 0, 7]}, "row 2"),
         ({"agent": make_agent("plain", [0, 1]), "slot": [0, 0, 1]}, "sorted by slot"),
-        ({"candidates": [0, 1]}, "SharedModelAgent"),
+        ({"candidates": [0, 1]}, "no arm 1"),
     ],
 )
 def test_bad_input_is_named(change, message):
@@ -175,7 +175,7 @@ def test_a_logged_item_that_is_not_among_its_rows_candidates_has_no_weight():
 
 
 def test_one_table_of_candidates_serves_all_rows_and_binds_no_columns():
-    items = pd.DataFrame({"quality": [0.1, 0.9, 0.5]}, index=[2, 0, 1])
+    items = pd.DataFrame({"quality": [0.1, 0.9, 0.5]}, pd.Index([2, 0, 1], name="id"))
     log, agent = clicks() | {"X": np.ones((2000, 1))}, ranker(EpsilonGreedy(0.0), slope=1)
     for offset, best in ((None, 0), ({0: 0, 1: 0, 2: 5}, 2), ([0, 0, 5], 1)):
         result = evaluate(agent, **log, candidates=items, offset=offset)

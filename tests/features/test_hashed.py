@@ -184,7 +184,7 @@ def test_an_agent_does_what_it_would_with_the_features_from_a_function(bits, opt
         agent.update(USERS, [1, 0], arm=["hat", "cap"], candidates=ITEMS)
         agent.update(USERS[:1], 1, arm="bag", candidates=ITEMS)
         agent.update(USERS[1:], 0, arm="bag", candidates=ITEMS, offset=0.5)
-        agent.update(USERS[1:], 1, sample_weight=0, arm="hat", candidates=ITEMS)
+        agent.update(USERS[1:], 1, sample_weight=0, arm="hat", candidates=ITEMS, offset=0)
         chances = agent.action_probabilities(USERS, candidates=ITEMS)
         results.append((agent.learner.coef_, agent.learner.coef_covariance_.diagonal(), chances))
     for ours, plain, tolerance in zip(*results, (1e-9, 1e-9, 0.03), strict=True):
@@ -198,7 +198,7 @@ def test_an_agent_does_what_it_would_with_the_features_from_a_function(bits, opt
 def test_it_learns_who_likes_what_and_carries_it_to_new_items(learner):
     agent, colours = shop(HashedFeatures(7), learner=learner), ["red", "blue"] * 100
     cities = ["Leeds", "Leeds", "York", "York"] * 50
-    catalogue = pd.DataFrame({"colour": colours})
+    catalogue = pd.DataFrame({"colour": colours}).rename_axis("id")
     users = pd.DataFrame({"city": cities})
     agent.update(users, [1, 0, 0, 1] * 50, arm=catalogue.index, candidates=catalogue)
     new = {"rose": {"colour": "red"}, "sky": {"colour": "blue"}}

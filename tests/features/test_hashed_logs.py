@@ -14,6 +14,7 @@ from bayesarms.features import _hashed
 from tests.features.test_hashed import shop
 
 CATALOGUE = pd.DataFrame({"colour": ["red", "red", "blue", None], "price": [5, 9.5, 20, 70]})
+CATALOGUE.index.name = "id"
 RATES = np.array([[0.5, 0.4, 0.1, 0.1], [0.1, 0.1, 0.5, 0.3]])
 CITIES = pd.DataFrame({"city": ["Leeds", "York"]})
 

@@ -355,16 +355,18 @@ def test_damaged_counts_are_refused():
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("positions", [SEEN, "learn", "cascade"], ids=str)
-def test_named_arms_with_no_slots_count_as_the_first_and_warn(kind, positions):
-    agent, twin = (make_agent(kind, positions=positions) for _ in range(2))
-    counts = *[[[1.0]]] * (kind != "plain"), ["A"], [1], [2]
-    with pytest.warns(UserWarning, match="no slot=") as caught:
-        update(agent, [0, 1, 0], arm=list("ABC"))
-        agent.update_counts(*counts)
-    assert len(caught) == 2 and caught[1].filename == __file__
-    update(twin, [0, 1, 0], arm=list("ABC"), slot=0)
-    twin.update_counts(*counts, slot=0)
-    assert beliefs(agent).counts == pytest.approx(beliefs(twin).counts)
+def test_named_arms_need_their_slots(kind, positions):
+    agent = make_agent(kind, positions=positions)
+    X = [] if kind == "plain" else [[[1.0]]]
+    for call in (
+        lambda: update(agent, [0, 1, 0], arm=list("ABC")),
+        lambda: agent.update(*X, 1, arm="A"),
+        lambda: agent.select_for_update("A").update(*X, 1),
+        lambda: agent.update_counts(*X, ["A"], [1], [2]),
+    ):
+        with pytest.raises(ValueError, match="need slot="):
+            call()
+    assert not beliefs(agent).counts.any()
 
 
 @pytest.mark.filterwarnings("ignore:Items seldom change slots")

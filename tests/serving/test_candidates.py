@@ -62,7 +62,7 @@ def test_raw_columns_survive_the_log(start, clock):
             "since": pd.to_datetime([date(2026, 1, 1), None, date(2026, 3, 1)]),
             "price": [1.0, np.nan, 3.0],
         },
-        [7, 8, 9],
+        pd.Index([7, 8, 9], name="id"),
     )
     live, plain = start(shop(learner=AutoLearner())), shop(learner=AutoLearner())
     (decision,) = live.decide(USERS[:1], candidates=items, top_k=3)

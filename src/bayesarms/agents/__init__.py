@@ -6,7 +6,6 @@ from bayesarms.agents._choosing import Chooser
 from bayesarms.agents._contextual import ContextualAgent, SharedModelAgent
 from bayesarms.agents._decision import UNLOGGED, Decision
 from bayesarms.agents._engine import choose_to_learn, learn
-from bayesarms.agents._feedback import named_feedback, slate_outcomes
 from bayesarms.agents._summary import Summary
 
 __all__ = [
@@ -21,8 +20,6 @@ __all__ = [
     "choose_to_learn",
     "engine_of",
     "learn",
-    "named_feedback",
-    "slate_outcomes",
     "twin_of",
     "write_agent",
 ]

@@ -5,10 +5,9 @@ from typing import Any, overload
 
 from bayesarms.agents._base import BaseAgent
 from bayesarms.agents._decision import Decision
-from bayesarms.agents._feedback import Pull, Unnamed
 from bayesarms.agents._summary import Summary
-from bayesarms.agents._updates import learn_counts, learn_outcomes
-from bayesarms.core import Arm, Columns, Policy, Undo
+from bayesarms.agents._updates import Unnamed, learn_counts, learn_outcomes
+from bayesarms.core import Arm, Columns, Policy, Pull, Undo
 from bayesarms.core.types import (
     ALL,
     Available,
@@ -216,14 +215,14 @@ class Agent(BaseAgent[Token]):
         if type(policy) is not ThompsonSampling or engine.floor or vars(policy):
             return None
         with model.guard.lock:
-            stack, roster = model.only_stack(), model.roster
+            stack, arms = model.only_stack(), model.candidates
             beta = stack and stack.posterior
-            if type(beta) is not Beta or beta.may_tie or roster.has_reward_function is not None:
+            if type(beta) is not Beta or beta.may_tie or arms.has_reward_function is not None:
                 return None
             if available is None:
                 arm = beta.winner(engine.rng, ALL)
             else:
-                candidates = read_available(roster, available, 1)
-                arm = candidates.item(beta.winner(engine.rng, candidates))
-        engine.thread.latest = Pull(roster, roster.single_slates[arm])
-        return [roster.tokens[arm]]
+                indices = read_available(arms, available, 1)
+                arm = indices.item(beta.winner(engine.rng, indices))
+        engine.thread.latest = Pull(arms, arms.single_slates[arm])
+        return [arms.tokens[arm]]

@@ -1,21 +1,28 @@
 """What the three agents share: their arms, policy and random stream, and the calls alike in all."""
 
+from collections import ChainMap
 from collections.abc import Hashable, Mapping
 from copy import deepcopy
+from dataclasses import replace
 from functools import singledispatch
 from os import PathLike
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, cast
 
 import numpy as np
 
 from bayesarms.agents._decision import Decision
-from bayesarms.agents._engine import ONE_ROW, Engine
-from bayesarms.agents._feedback import Pull, named_feedback, read_periods, slate_outcomes
-from bayesarms.agents._offers import needs_counts, no_counts, offer_of
-from bayesarms.core import Arm, Policy, Undo, check_policy, checks
+from bayesarms.agents._engine import Engine, needs_counts, no_counts
+from bayesarms.core import Arm, CandidateSet, Policy, Pull, Undo, check_policy, checks
 from bayesarms.core.types import Floats, Floor, Outcomes, Seed, SlotChances, Token
-from bayesarms.inputs import labels
+from bayesarms.inputs import (
+    labels,
+    read_contexts,
+    read_list,
+    read_offsets,
+    read_periods,
+    slate_outcomes,
+)
 from bayesarms.models import Model, SharedModel, read_positions
 
 AnyAgent = TypeVar("AnyAgent", bound="BaseAgent[Any]")
@@ -52,7 +59,7 @@ class BaseAgent(Generic[Token]):
         latest = self._engine.thread.latest
         if latest is None or latest.slates.size != 1:
             return None
-        return latest.roster.arms[latest.slates.item()]
+        return cast(Arm[Token], latest.candidates.arm_array[latest.slates.item()])
 
     @property
     def policy(self) -> Policy:
@@ -163,8 +170,10 @@ class BaseAgent(Generic[Token]):
             KeyError: If there is no such arm.
         """
         with self._engine.lock:
-            arm, roster = self.arm(token), self._engine.model.roster
-            self._engine.thread.latest = Pull(roster, np.array([[roster.index[arm.action_token]]]))
+            token, arms = self.arm(token).action_token, self._engine.model.candidates
+            self._engine.thread.latest = Pull(
+                arms, arms.single_slates[arms.index[token]], selected=True
+            )
         return self
 
     def reward(self, decision: Decision[Token], y: Outcomes, *, period: Hashable = None) -> None:
@@ -181,18 +190,25 @@ class BaseAgent(Generic[Token]):
         """
         if not isinstance(decision, Decision):
             raise TypeError(f"decision must be one Decision from decide(), got {decision!r:.80}")
-        engine, slots = self._engine, np.arange(len(decision.tokens))
+        engine, tokens, features = self._engine, list(decision.tokens), decision.features
+        rows = np.zeros(len(tokens), dtype=np.intp)
+        if isinstance(features, dict):
+            shown = read_list({token: features[token] for token in tokens}, ())
+        else:
+            shown = CandidateSet(tokens).replace(own=features is None)
         with engine.lock:
-            roster, offer = engine.model.roster, offer_of(decision, engine.model)
-            roster = roster if offer is None else roster.over(offer.tokens)
-            outcomes = slate_outcomes(y, decision.tokens, roster)
-            contexts = engine.read(decision.context) if engine.contextual else ONE_ROW
-            contexts = contexts.take(np.zeros_like(slots))
-            feedback = named_feedback(roster, contexts, outcomes, None, list(decision.tokens))
-            feedback.probabilities, feedback.slots = np.array(decision.probabilities), slots
-            feedback.offer = offer
+            outcomes = slate_outcomes(
+                y, tokens, ChainMap[Any, Any](engine.model.arms, dict.fromkeys(tokens))
+            )
+            contexts = engine.read(decision.context if engine.contextual else 1).take(rows)
+            if not (features is None or isinstance(features, dict)):
+                contexts.transformed = read_contexts(features, None, numeric=False)
+            feedback = engine.feedback(contexts, shown, outcomes)
+            feedback.probabilities, feedback.slots = np.array(decision.probabilities), feedback.rows
+            if decision.offsets is not None:
+                feedback.offsets = read_offsets(list(decision.offsets), shown, 1)[0]
             if period is not None:
-                feedback.periods = read_periods(roster, period, np.zeros_like(slots))
+                feedback.periods = read_periods(period, replace(feedback, rows=rows))
             engine.learn(feedback)
 
     def decay(self, *, decay_rate: float, steps: float = 1) -> None:
@@ -243,7 +259,7 @@ class BaseAgent(Generic[Token]):
         with first, second, Undo() as undo:
             positions = mine.positions.merged(theirs.positions)
             mine.model.merge(undo, theirs.model)
-            mine.positions = positions
+            mine.positions, mine.uses_offsets = positions, mine.uses_offsets or theirs.uses_offsets
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the agent to a file, atomically and without pickle. `bayesarms.load` reads it.

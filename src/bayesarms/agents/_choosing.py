@@ -26,7 +26,7 @@ View = CandidateView[Any]
 class Chooser:
     """Runs a policy over a request, a few rows at a time so that memory stays bounded.
 
-    Slates have shape (rows, slots). They hold indices in the roster, best first, and then -1
+    Slates have shape (rows, slots). They hold indices of candidates, best first, and then -1
     where a row has run out of candidates. `floor` is the least probability of a candidate, or of
     each by token.
     """
@@ -41,16 +41,17 @@ class Chooser:
     ) -> None:
         self.policy, self.source, self.floor, self.rng = policy, source, floor, rng
         self.request, self.rows, self.top_k = request, request.contexts.rows, request.top_k
-        self.roster = source.roster
+        self.candidates = request.candidates
         self.anchored = (
             getattr(policy, "concentrates", False) and (self.top_k or 1) == 1 and source.by_period
         )
 
     def choose(self) -> Ints:
         """A slate for each row."""
-        contexts, candidates = self.request.contexts, self.request.candidates
-        if self.rows == 1 and (isinstance(candidates, slice) or candidates.ndim == 1):
-            view: View = CandidateView(self.source, contexts, candidates, self.rng)
+        contexts, candidates, available, _ = self.request
+        one_set = isinstance(available, slice) or available.ndim == 1
+        if self.rows == 1 and one_set and candidates.spans is None:
+            view: View = CandidateView(self.source, contexts, candidates, available, self.rng)
             return self._serve(view, self._select(view, view.draw(count_draws(self.policy, view))))
         slates = np.full((self.rows, self._slots()), -1)
         for rows, group in self._groups(False):
@@ -65,7 +66,7 @@ class Chooser:
         slates = np.full((self.rows, self._slots()), -1)
         probabilities = np.zeros(slates.shape)
         for rows, view, positions, by_slot in self._pieces(self._runs_to_serve(), True):
-            slates[rows, : positions.shape[1]] = view.indices(positions)
+            slates[rows, : positions.shape[1]] = view.indices(positions) + view.candidates.start
             for slot, served in enumerate(positions.T):
                 table = by_slot(slot)
                 probabilities[rows, slot] = table[served, np.arange(len(served)) % table.shape[1]]
@@ -75,8 +76,8 @@ class Chooser:
         return slates, probabilities
 
     def probabilities(self, runs: int | None = None) -> Floats:
-        """Each arm's probability of being in each slot, of shape (rows, slots, arms)."""
-        result = np.zeros((self.rows, self._slots(), len(self.roster.tokens)))
+        """Each arm's probability of being in each slot, of shape (rows, slots, longest list)."""
+        result = np.zeros((self.rows, self._slots(), self.candidates.longest))
         every_row = np.arange(self.rows)
         for rows, view, positions, by_slot in self._pieces(runs or self.affordable_runs(self.rows)):
             arms = view.indices(np.broadcast_to(np.arange(len(view)), (view.rows, len(view))))
@@ -90,7 +91,9 @@ class Chooser:
         result = np.empty(self.rows)
         for rows, view, _, by_slot in self._pieces(1000):
             table = by_slot(0)
-            result[rows] = table[arms[rows], np.arange(view.rows) % table.shape[1]]
+            result[rows] = table[
+                arms[rows] - view.candidates.start, np.arange(view.rows) % table.shape[1]
+            ]
         return result
 
     def is_exact(self) -> bool:
@@ -108,7 +111,7 @@ class Chooser:
             positions = view.positions([*chain.from_iterable(chosen)]).reshape(view.rows, slots)
             if {*map(len, chosen)} == {slots} and np.diff(np.sort(positions)).all():
                 return positions
-        except (KeyError, TypeError, ValueError):
+        except (AttributeError, KeyError, TypeError, ValueError):
             pass
         wanted = f"a list of {slots} different arms" if slots else "one Arm"
         raise ValueError(
@@ -117,28 +120,31 @@ class Chooser:
         )
 
     def _serve(self, view: View, positions: Ints) -> Ints:
-        """The slates as indices in the roster, with as many random ones as the floor needs."""
+        """The slates as indices of candidates, with as many random ones as the floor needs."""
         if self.floor or self.anchored:
             Floors(view, self.policy, self.floor, self.anchored).replace(positions, self.rng)
-        return view.indices(positions)
+        indices, start = view.indices(positions), view.candidates.start
+        return indices + start if start else indices
 
     def _slots(self) -> int:
-        return min(self.top_k or 1, len(self.roster.tokens))
+        return min(self.top_k or 1, self.candidates.longest)
 
     def _groups(self, for_probabilities: bool) -> Iterator[tuple[Selection, View]]:
         """Rows that one call of `select` may serve, and their view.
 
         That is rows with the same candidates or, for an anonymous policy, equally many.
         """
-        contexts, mask = self.request[:2]
+        contexts, mask = self.request.contexts, self.request.available
         if isinstance(mask, slice) or mask.ndim == 1:
-            if self.rows:
-                yield ALL, CandidateView(self.source, contexts, mask, self.rng)
+            for rows, candidates in self.candidates.lists() if self.rows else ():
+                part = contexts if isinstance(rows, slice) else contexts.take(rows)
+                yield rows, CandidateView(self.source, part, candidates, mask, self.rng)
             return
+        whole: View = CandidateView(self.source, contexts, self.candidates, ALL, self.rng)
         anonymous = declared(self.policy, "anonymous", *CHOOSING) is True
         for count, rows in _equally_many(mask):
-            candidates = np.nonzero(mask[rows])[1].reshape(len(rows), count)
-            view: View = CandidateView(self.source, contexts.take(rows), candidates.T, self.rng)
+            available = np.nonzero(mask[rows])[1].reshape(len(rows), count)
+            view = whole.at_rows(rows, available.T)
             share_runs = for_probabilities and contexts.constant
             if anonymous and not (share_runs and not self._knows_probabilities(view)):
                 yield rows, view
@@ -146,8 +152,7 @@ class Chooser:
             packed = np.ascontiguousarray(np.packbits(mask[rows], axis=1))
             patterns = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True)[1]
             for _, alike in group_rows(patterns):
-                part, same = contexts.take(rows[alike]), candidates[alike[0]]
-                yield rows[alike], CandidateView(self.source, part, same, self.rng)
+                yield rows[alike], whole.at_rows(rows[alike], available[alike[0]])
 
     def _chunks(self, view: View) -> Iterator[tuple[View, int]]:
         """The view in pieces, in order, each with the number of draws that its rows need."""
@@ -239,22 +244,21 @@ class Chooser:
         But a candidate that no run chose had no chance, so that a log says nothing of it. A floor
         gives it one, and then among many candidates far fewer runs will do.
         """
-        size, arms = self.policy.samples_needed or 1, self._most_candidates()
+        size, arms = self.policy.samples_needed or 1, self._most_available()
         floored = not isinstance(self.floor, Mapping) and self.floor * arms >= 0.01
         draws, least = (2**15, 16) if floored and arms > 10 else (2**20, 64)
         return min(max(min(draws // (arms * size), 2**16 // size), least), 1000)
 
-    def _most_candidates(self) -> int:
-        if isinstance(candidates := self.request.candidates, slice):
-            return len(self.roster.tokens)
-        return len(candidates) if candidates.ndim == 1 else int(candidates.sum(1).max(initial=1))
+    def _most_available(self) -> int:
+        if isinstance(available := self.request.available, slice):
+            return self.candidates.longest
+        return len(available) if available.ndim == 1 else int(available.sum(1).max(initial=1))
 
     def affordable_runs(self, rows: int) -> int:
         """As many runs of the policy for each row as about a second buys, within limits."""
-        contexts, candidates = self.request[:2]
-        size, arms = self.policy.samples_needed or 1, len(self.roster.tokens)
-        same = isinstance(candidates, slice) or candidates.ndim == 1
-        arms = len(self.roster.indices[candidates]) if same else arms
+        contexts, available = self.request.contexts, self.request.available
+        size, same = self.policy.samples_needed or 1, getattr(available, "ndim", 1) == 1
+        arms = self._most_available() if same else len(self.candidates)
         distinct = 1 if contexts.constant and same else max(rows, 1)
         affordable = 2**24 // (distinct * self.source.cost(contexts, arms) * size)
         return min(max(affordable, 64, 1000 // size), 40_000)

@@ -5,9 +5,8 @@ from typing import Any, overload
 
 from bayesarms.agents._base import BaseAgent
 from bayesarms.agents._decision import Decision
-from bayesarms.agents._feedback import Unnamed
 from bayesarms.agents._summary import Summary
-from bayesarms.agents._updates import learn_counts, learn_outcomes
+from bayesarms.agents._updates import Unnamed, learn_counts, learn_outcomes
 from bayesarms.core import Arm, Learner, Policy, Undo
 from bayesarms.core.types import (
     Available,

@@ -3,14 +3,15 @@
 from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import dataclass, field
-from itertools import repeat
+from itertools import pairwise, repeat
 from typing import Any, Generic
 
 import numpy as np
 
-from bayesarms.core import Contexts, Roster
+from bayesarms.core import CandidateSet, Contexts, Request
 from bayesarms.core.types import Floats, Ints, Token
 from bayesarms.inputs import take_rows
+from bayesarms.models import Model
 
 UNLOGGED = "unlogged-"
 """How the id starts of a decision that a `DurableAgent` served in an outage."""
@@ -60,23 +61,38 @@ class Decision(Generic[Token]):
         return self.id is not None and not self.id.startswith(UNLOGGED)
 
 
-def decisions(
-    roster: Roster, slates: Ints, table: Floats, contexts: Contexts
-) -> list[Decision[Any]]:
+def decisions(model: Model, request: Request, slates: Ints, table: Floats) -> list[Decision[Any]]:
     """A decision for each slate, without the slots that its row had no arm for."""
-    tokens = zip(*roster.token_array[slates].T.tolist(), strict=True)
+    candidates, lengths = request.candidates, (slates >= 0).sum(axis=1).tolist()
+    tokens = zip(*candidates.token_array[slates].T.tolist(), strict=True)
     probabilities = zip(*table.T.tolist(), strict=True)
-    lengths = (slates >= 0).sum(axis=1).tolist()
+    features: Iterable[Any] = repeat(None)
+    offsets: Iterable[Any] = repeat(None)
+    if len(slates) and not (candidates.own and candidates.offsets is None):
+        rows, arms = np.nonzero(slates >= 0)[0], slates[slates >= 0]
+        spans = [np.arange(*ends) for ends in pairwise([0, *np.cumsum(lengths)])]
+        if (values := candidates.offsets_of(rows, arms)) is not None:
+            offsets = [tuple(values[span].tolist()) for span in spans]
+        if not candidates.own:
+            features = _features(model, request.contexts.take(rows), candidates, arms, spans)
+    each = zip(
+        tokens, probabilities, lengths, _rows(request.contexts), features, offsets, strict=False
+    )
     return [
-        Decision(slate[:length], own[:length], context)
-        for slate, own, length, context in zip(
-            tokens, probabilities, lengths, _rows(contexts), strict=False
-        )
+        Decision(slate[:length], own[:length], context, None, described, added)
+        for slate, own, length, context, described, added in each
     ]
 
 
-def copied_rows(table: Any, span: slice) -> Any:
-    return deepcopy(take_rows(table, np.arange(span.start, span.stop)))
+def _features(
+    model: Model, contexts: Contexts, candidates: CandidateSet, arms: Ints, spans: list[Ints]
+) -> list[Any]:
+    """What describes each slate's items now, since their features may change before the reward."""
+    if (pairs := model.pair_features(contexts, candidates, arms)) is not None:
+        return [deepcopy(take_rows(pairs, span)) for span in spans]
+    shown = candidates.take(arms)
+    records = list(zip(shown.tokens, shown.records(), strict=True))
+    return [dict(records[span[0] : span[-1] + 1]) for span in spans]
 
 
 def _rows(contexts: Contexts) -> Iterable[Any]:

@@ -1,8 +1,7 @@
 """An agent's state, and the two routes through it: a request in, and feedback back."""
 
 import threading
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from copy import copy, deepcopy
 from typing import Any, Generic, Self
 
@@ -10,23 +9,33 @@ import numpy as np
 
 from bayesarms.agents._choosing import Chooser
 from bayesarms.agents._decision import Decision, decisions
-from bayesarms.agents._feedback import Pull
-from bayesarms.agents._offers import OfferChooser, described, read_offer, shared
 from bayesarms.agents._summary import Summary, summarise
 from bayesarms.core import (
+    CHOOSING,
     NO_ARMS,
+    CandidateSet,
     Contexts,
     Feedback,
     Guard,
     NoContexts,
     Policy,
+    Pull,
     Request,
     Undo,
     checks,
+    declared,
     declared_method,
 )
 from bayesarms.core.types import ALL, Floats, Floor, Ints, Seed, Token
-from bayesarms.inputs import Offer, as_column, in_range, labels, read_available, read_offsets
+from bayesarms.inputs import (
+    as_column,
+    in_range,
+    labels,
+    read_available,
+    read_candidates,
+    read_offsets,
+    read_weights,
+)
 from bayesarms.learners import Snapshot
 from bayesarms.models import Model, Positions, SharedModel, Source
 
@@ -47,7 +56,8 @@ class Engine(Generic[Token]):
 
     floor: Floor
     positions = Positions()
-    had_offsets = False
+    uses_offsets = False
+    """Whether it has chosen or learned with offsets."""
     seeded: bool
     _rng: np.random.Generator
     _forks: int
@@ -109,49 +119,48 @@ class Engine(Generic[Token]):
         if top_k is not None:
             top_k = checks.integer("top_k", top_k)
             self.positions.check_length("top_k", top_k)
-        contexts, offer = self.read(X), None
+        contexts, offered = self.read(X), self.model.candidates
         if candidates is not None or offset is not None:
-            by_row = {"candidates": candidates} if getattr(candidates, "ndim", 0) == 1 else {}
-            by_row |= {"offset": offset} if getattr(offset, "ndim", 0) == 2 else {}
-            labels.check_aligned(X=X, **by_row)
-            offer = read_offer(self.model, candidates, contexts.rows)
-            if offset is not None:
-                offer = read_offsets(offset, offer, contexts.rows, candidates)
-            offer.listed = candidates is not None
+            offered = self._read_candidates(X, contexts.rows, candidates, offset)
         if available is None:
-            if candidates is None and (arms := len(self.model.arms)) > SHORTLIST:
-                self._warn_if_all_floor(arms)
-            return Request(contexts, ALL, top_k, offer)
-        if candidates is not None:
-            raise ValueError("Pass candidates or available, not both: leave out what is not there")
+            return Request(contexts, offered, ALL, top_k)
+        if offered.spans is not None:
+            raise ValueError("Each row has its own candidates: leave out those not available")
         if getattr(available, "ndim", 1) == 2:
             labels.check_aligned(X=X, available=available)
-        allowed = read_available(self.model.roster, available, contexts.rows)
-        return Request(contexts, allowed, top_k, offer)
+        return Request(contexts, offered, read_available(offered, available, contexts.rows), top_k)
 
     def chooser(self, request: Request, rng: np.random.Generator) -> Chooser:
-        if request.offer is None:
-            return Chooser(self.policy, self.model, self.floor, rng, request)
-        return OfferChooser(self.policy, shared(self.model), self.floor, rng, request)
+        return Chooser(self.policy, self.model, self.floor, rng, request)
 
     def pull(self, request: Request) -> Pull:
         """Choose, and remember the choice for this thread's next `update`."""
-        chooser = self.chooser(request, self.rng)
-        slates, probabilities = choose_to_learn(chooser)
-        self.bind(request.contexts, request.offer)
-        ranked = request.top_k is not None
-        pull = Pull(chooser.roster, slates, ranked, probabilities, request.offer)
+        slates, probabilities = choose_to_learn(self.chooser(request, self.rng))
+        self.bind(request.contexts, request.candidates, request.candidates.offsets)
+        pull = Pull(request.candidates, slates, request.top_k is not None, probabilities)
         self.thread.latest = pull
         return pull
 
     def decide(self, request: Request) -> list[Decision[Token]]:
-        chooser = self.chooser(request, self.rng)
-        slates, probabilities = chooser.decide()
-        result = decisions(chooser.roster, slates, probabilities, request.contexts)
-        if request.offer is not None and result:
-            result = described(result, shared(self.model), request, slates)
-        self.bind(request.contexts, request.offer)
+        result = decisions(self.model, request, *self.chooser(request, self.rng).decide())
+        self.bind(request.contexts, request.candidates, request.candidates.offsets)
         return result
+
+    def feedback(
+        self, contexts: Contexts, shown: CandidateSet, outcomes: Any, weights: Any = None
+    ) -> Feedback:
+        """Feedback on earlier decisions. `shown` has the item of each outcome, in order.
+
+        Its `own` says that they were chosen from the agent's arms, though some may have gone since.
+        """
+        arms = rows = np.arange(len(shown))
+        own, weights = self.model.candidates, read_weights(weights, len(rows))
+        if shown.own and own.index.keys() >= {*shown.tokens}:
+            shown, arms = own, own.find(shown.tokens, "the decision")
+        elif shown.own:
+            for token in shown.tokens:
+                self.model.check_known(token)
+        return Feedback(shown, arms, contexts, outcomes, weights, rows)
 
     def summarise(self, X: Any, level: float) -> Summary[Token]:
         if not self.model.arms and isinstance(self.model, SharedModel):
@@ -165,46 +174,60 @@ class Engine(Generic[Token]):
 
     def learn(self, feedback: Feedback, from_log: bool = False) -> None:
         """Learn all of it or, if anything is refused or interrupted, none."""
-        if feedback.contexts.rows:
-            positions = self.positions
-            if positions.setting:
-                positions, discounted = positions.learn(self.model, feedback)
-                if from_log:
-                    positions.check_log(feedback)
-                feedback = discounted
-            learn(self.policy, self.model, feedback, self._probabilities_now)
-            self.positions = positions
-            self.bind(feedback.contexts, feedback.offer)
+        if not feedback.contexts.rows:
+            return
+        model, positions = self.model, self.positions
+        if hasattr(self.policy, "importance_weights") and feedback.probabilities is None:
+            feedback.probabilities = self._probabilities_now(feedback)
+        if feedback.candidates is not model.candidates:
+            feedback = model.shown(feedback)
+        if positions.setting:
+            positions, discounted = positions.learn(model, feedback)
+            if from_log:
+                positions.check_log(feedback)
+            feedback = discounted
+        learn(self.policy, model, feedback)
+        self.positions = positions
+        self.bind(feedback.contexts, feedback.candidates, feedback.offsets)
 
-    def bind(self, contexts: Contexts, offer: Offer | None = None) -> None:
-        """Hold later contexts, and candidates, to the columns of these."""
+    def bind(self, contexts: Contexts, candidates: CandidateSet, offsets: Floats | None) -> None:
+        """Record, after a call has succeeded, what later calls must agree with."""
         if self.contextual and contexts.rows:
-            self.model.bind(contexts)
-            if offer is not None:
-                shared(self.model).bind_items(offer.lists[0])
-                self.had_offsets |= offer.offsets is not None
+            self.model.bind(contexts, candidates)
+            if offsets is not None and offsets.any():
+                self.uses_offsets = True
 
     def fresh(self) -> "Engine[Token]":
         engine: Engine[Token] = Engine(self.model.fresh(), self.contextual, deepcopy(self.policy))
         engine.seed(self.rng.spawn(1)[0])
         engine.floor, engine.seeded = self.floor, self.seeded
-        engine.positions = Positions(self.positions.setting)
+        engine.positions, engine.uses_offsets = Positions(self.positions.setting), self.uses_offsets
         return engine
 
-    def _warn_if_all_floor(self, arms: int) -> None:
-        if not isinstance(self.floor, Mapping) and self.floor * arms > 1 + 1e-12:
-            warnings.warn(
-                f"min_probability={self.floor} for each of {arms} arms adds up to more than 1, so "
-                "every choice is random. Lower it, or pass candidates",
-                stacklevel=5,
+    def _read_candidates(self, X: Any, rows: int, candidates: Any, offset: Any) -> CandidateSet:
+        by_row = {"candidates": candidates} if getattr(candidates, "ndim", 0) == 1 else {}
+        by_row |= {"offset": offset} if getattr(offset, "ndim", 0) == 2 else {}
+        labels.check_aligned(X=X, **by_row)
+        model, offered = self.model, self.model.candidates
+        if candidates is not None:
+            offered = model.prepare(
+                read_candidates(candidates, rows, model.arms, model.needs_features)
             )
+            if needs_counts(self.policy) and (offered.numbers < 0).any():
+                raise no_counts(self.policy)
+        if offset is None:
+            return offered
+        return offered.replace(offsets=read_offsets(offset, offered, rows, candidates))
 
     def _probabilities_now(self, feedback: Feedback) -> Floats:
         """For a log. A probability may be an estimate, so each arm gets one at each context."""
-        contexts, arms, offer = feedback.contexts, feedback.arms, feedback.offer
+        contexts, arms, offered = feedback.contexts, feedback.arms, feedback.candidates
+        if offered.tokens is not self.model.candidates.tokens:
+            offered = self.model.prepare(offered.replace(own=False))
         cells = arms + (0 if contexts.constant else feedback.rows * (arms.max() + 1))
         _, first, inverse = np.unique(cells, return_index=True, return_inverse=True)
-        chooser = self.chooser(Request(contexts, offer=offer).take(first), np.random.default_rng(0))
+        request = Request(contexts.take(first), offered.at_rows(feedback.rows[first]))
+        chooser = self.chooser(request, np.random.default_rng(0))
         return chooser.probabilities_of(arms[first])[inverse]
 
     def _state(self) -> dict[str, Any]:
@@ -236,25 +259,28 @@ def choose_to_learn(chooser: Chooser) -> tuple[Ints, Floats | None]:
     return chooser.choose(), None
 
 
-def learn(
-    policy: Policy,
-    source: Source,
-    feedback: Feedback,
-    find_probabilities: Callable[[Feedback], Floats] | None = None,
-) -> None:
-    """The one route to learning. The last argument serves feedback that has no probabilities."""
-    importance, undo = None, Undo()
+def learn(policy: Policy, source: Source, feedback: Feedback) -> None:
+    """The one route to learning: apply any importance weights, and change all or nothing."""
     if hasattr(policy, "importance_weights") and (
         weigh := declared_method(policy, "importance_weights")
     ):
-        probabilities = feedback.probabilities
-        if probabilities is None and find_probabilities:
-            probabilities = find_probabilities(feedback)
-        weights = as_column("importance_weights", weigh(probabilities))
+        weights = as_column("importance_weights", weigh(feedback.probabilities))
         checks.same_length(len(feedback.arms), "y", importance_weights=len(weights))
-        importance = in_range("importance_weights", weights, 0)
+        feedback.importance = in_range("importance_weights", weights, 0)
+    undo = Undo()
     try:
-        source.learn(undo, feedback, importance)
+        source.learn(undo, feedback)
     except BaseException:
         undo.roll_back()
         raise
+
+
+def needs_counts(policy: Policy) -> bool:
+    return bool(declared(policy, "needs_counts", *CHOOSING))
+
+
+def no_counts(policy: Policy) -> ValueError:
+    return ValueError(
+        f"{policy!r} needs each arm's own outcomes, and none are kept for candidates that are not "
+        "arms. Use a policy that reads the posterior, such as ThompsonUCB()"
+    )

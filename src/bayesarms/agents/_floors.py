@@ -47,10 +47,10 @@ class Floors:
 
 def _given(view: CandidateView[Any], policy: Policy, floor: Floor) -> Floats:
     if isinstance(floor, Mapping):
-        index, floors = view.roster.index, np.zeros(len(view.roster.tokens))
+        index, floors = view.candidates.index, np.zeros(len(view.candidates))
         for token in floor.keys() & index.keys():
             floors[index[token]] = floor[token]
-        return floors[view.candidates].reshape(len(view), -1)
+        return floors[view.available].reshape(len(view), -1)
     # What the policy itself serves at random counts toward a floor for all arms.
     exploration = declared_method(policy, "exploration", *CHOOSING)
     own = checks.fraction("exploration", exploration(view)) if exploration else 0.0

@@ -121,7 +121,9 @@ class Summary(Generic[Token]):
 
 def summarise(model: Model, contexts: Contexts, level: float, widen: Widen | None) -> Summary[Any]:
     """Integrate where the arms are independent and their quantiles known, and otherwise sample."""
-    view: CandidateView[Any] = CandidateView(model, contexts, ALL, np.random.default_rng(0))
+    view: CandidateView[Any] = CandidateView(
+        model, contexts, model.candidates, ALL, np.random.default_rng(0)
+    )
     ends = np.array([1 - level, 1 + level]) / 2
     reported = reported_marginals(model, contexts, widen)
     marginals = reported if widen else view.marginals
@@ -159,7 +161,7 @@ def summarise(model: Model, contexts: Contexts, level: float, widen: Widen | Non
 def _warn_of_equal_outcomes(model: Model) -> None:
     learners = model.learners()
     if found := sure_of_equal_outcomes(learners):
-        tokens = [model.roster.tokens[i] for i in found[:5]]
+        tokens = [model.candidates.tokens[i] for i in found[:5]]
         whose = f"the arms {tokens}" if len(learners) == len(model.arms) else "the shared model"
         warnings.warn(
             f"All the outcomes of {whose} were equal, so NormalInverseGammaRegressor takes them to "

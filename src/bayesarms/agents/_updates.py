@@ -1,105 +1,147 @@
 """From the arguments of `update` and `update_counts` to feedback that the engine learns."""
 
-import warnings
-from functools import partial
-from typing import Any
+from enum import Enum
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from bayesarms.agents._engine import Engine
-from bayesarms.agents._feedback import LATEST, read_counts, read_feedback, read_periods
-from bayesarms.agents._offers import offered_feedback
-from bayesarms.core import Feedback
-from bayesarms.models import SharedModel, read_slots
+from bayesarms.core import CandidateSet, Contexts, Feedback, Pull
+from bayesarms.inputs import (
+    as_array,
+    read_candidates,
+    read_counts,
+    read_named,
+    read_one_outcome,
+    read_periods,
+    read_pulled,
+    read_shown,
+    read_shown_offsets,
+    read_slots,
+)
+
+
+class Unnamed(Enum):
+    """The default of `arm=`. None cannot be, since it is a token like any other."""
+
+    LATEST = "this thread's latest pull"
+
+    def __repr__(self) -> str:
+        return "..."
+
+
+LATEST = Unnamed.LATEST
+
+
+class Details(NamedTuple):
+    """What a call may say of its outcomes besides their arms. Each is as the user gave it."""
+
+    period: Any = None
+    slot: Any = None
+    candidates: Any = None
+    offset: Any = None
 
 
 def learn_outcomes(
-    engine: Engine[Any],
-    X: Any,
-    y: Any,
-    weights: Any,
-    arm: Any,
-    period: Any,
-    slot: Any,
-    candidates: Any = None,
-    offset: Any = None,
+    engine: Engine[Any], X: Any, y: Any, weights: Any, arm: Any, *details: Any
 ) -> None:
-    model = engine.model
-    with model.guard.lock:
-        roster, contexts = model.roster, engine.read(X)
+    """Carry out `update`. `details` are the fields of `Details`."""
+    with engine.model.guard.lock:
+        arms, contexts = engine.model.candidates, engine.read(X)
         pull = engine.thread.latest if arm is LATEST else None
-        # A shared model can learn from items that are no longer its arms, or never were.
-        other_items = pull and (pull.roster is not roster or pull.offer)
-        if (
-            candidates is None
-            and offset is None
-            and not (other_items and isinstance(model, SharedModel))
-        ):
-            feedback = read_feedback(roster, pull, X, contexts, y, weights, arm)
+        for argument in (weights, *details):
+            if argument is not None:
+                break
         else:
-            read = partial(
-                read_feedback, latest=pull, X=X, contexts=contexts, y=y, weights=weights, arm=arm
-            )
-            feedback = offered_feedback(
-                model, pull, read, X, contexts.rows, arm, candidates, offset
-            )
-        if arm is not LATEST:
-            _warn_of_omissions(engine, feedback, slot, offset)
-        if period is not None:
-            feedback.periods = read_periods(roster, period, feedback.rows, y=y, X=X, arm=arm)
-        if slot is not None:
-            if pull and pull.ranked:
-                raise ValueError("The latest pull gives the slots. For a log, pass arm= too")
-            feedback.slots = read_slots(roster, slot, feedback.rows, y=y, X=X, arm=arm)
-        engine.learn(feedback, from_log=slot is not None)
+            if feedback := read_one_outcome(arms, pull, contexts, y, arm):
+                if pull is None or pull.selected:
+                    _check_complete(engine, feedback)
+                engine.learn(feedback)
+                return
+        given = Details(*details)
+        if pull is not None:
+            feedback = _pulled_feedback(engine, pull, X, contexts, y, weights, given)
+        elif arm is LATEST and as_array(y).size:
+            raise ValueError("This thread has not pulled yet: call pull() first, or pass arm=")
+        else:
+            offered = _offered(engine, given, arm, contexts.rows)
+            feedback = read_named(offered, X, contexts, [] if arm is LATEST else arm, y, weights)
+        _add_details(feedback, given, y=y, X=X, arm=arm)
+        if pull is None or pull.selected:
+            _check_complete(engine, feedback, given.slot is not None)
+        engine.learn(feedback, from_log=given.slot is not None)
 
 
 def learn_counts(
-    engine: Engine[Any],
-    X: Any,
-    arm: Any,
-    successes: Any,
-    trials: Any,
-    period: Any,
-    slot: Any,
-    candidates: Any = None,
-    offset: Any = None,
+    engine: Engine[Any], X: Any, arm: Any, successes: Any, trials: Any, *details: Any
 ) -> None:
-    model, columns = engine.model, {"successes": successes, "trials": trials, "X": X, "arm": arm}
+    """Carry out `update_counts`. `details` are the fields of `Details`."""
     with engine.lock:
-        roster, contexts = model.roster, engine.read(X)
-        read = partial(
-            read_counts, X=X, contexts=contexts, arm=arm, successes=successes, trials=trials
-        )
-        if candidates is None and offset is None:
-            feedback = read(roster)
-        else:
-            feedback = offered_feedback(
-                model, None, read, X, contexts.rows, arm, candidates, offset
+        given, contexts = Details(*details), engine.read(X)
+        offered = _offered(engine, given, arm, contexts.rows)
+        feedback = read_counts(offered, X, contexts, arm, successes, trials)
+        _add_details(feedback, given, successes=successes, trials=trials, X=X, arm=arm)
+        _check_complete(engine, feedback, given.slot is not None)
+        if engine.positions.setting == "cascade" and np.any(feedback.slots):
+            raise ValueError(
+                "Counts do not say which slots came after a click, as positions='cascade' "
+                "needs. Count only the views down to each first click, and pass slot=0"
             )
-        _warn_of_omissions(engine, feedback, slot, offset)
-        if period is not None:
-            feedback.periods = read_periods(roster, period, feedback.rows, **columns)
-        if slot is not None:
-            feedback.slots = read_slots(roster, slot, feedback.rows, **columns)
-            if engine.positions.setting == "cascade" and feedback.slots.any():
-                raise ValueError(
-                    "Counts do not say which slots came after a click, as positions='cascade' "
-                    "needs. Count only the views down to each first click, and pass slot=0"
-                )
         engine.learn(feedback, from_log=True)
 
 
-def _warn_of_omissions(engine: Engine[Any], feedback: Feedback, slot: Any, offset: Any) -> None:
-    """Outcomes that name their arms must also bring what a pull would have remembered."""
-    if engine.had_offsets and offset is None:
-        warnings.warn(
-            "This agent has chosen with offsets, but these outcomes have arm= and no offset=, so "
-            "the model will learn the ranker's scores again. Pass the offsets, or offset=0 for "
-            "none",
-            stacklevel=4,
+def _offered(engine: Engine[Any], given: Details, arm: Any, rows: int) -> CandidateSet:
+    """The candidates that the call describes, or else the agent's arms."""
+    model = engine.model
+    if given.candidates is None:
+        return model.candidates
+    shown = read_shown(given.candidates, arm, model.arms)
+    return shown or read_candidates(given.candidates, rows, model.arms, model.needs_features)
+
+
+def _pulled_feedback(
+    engine: Engine[Any],
+    pull: Pull,
+    X: Any,
+    contexts: Contexts,
+    y: Any,
+    weights: Any,
+    given: Details,
+) -> Feedback:
+    """The candidates and offsets are those of the pull, unless the call gives others."""
+    if given.slot is not None and pull.ranked:
+        raise ValueError("The latest pull gives the slots. For a log, pass arm= too")
+    feedback = read_pulled(pull, X, contexts, y, weights)
+    if pull.candidates is not engine.model.candidates:
+        engine.model.check_not_removed(pull.candidates, feedback.arms)
+    if given.candidates is not None:
+        tokens = pull.candidates.token_array[feedback.arms].tolist()
+        feedback.candidates = _offered(engine, given, None, contexts.rows)
+        feedback.arms = feedback.candidates.at_rows(feedback.rows).find(tokens, "the pull")
+    return feedback
+
+
+def _add_details(feedback: Feedback, given: Details, **columns: Any) -> None:
+    """`columns` are the call's other arguments, whose labels must agree with those of these."""
+    if given.offset is not None:
+        feedback.offsets = read_shown_offsets(
+            given.offset, feedback, columns["X"], given.candidates
         )
-    if (positions := engine.positions.setting) and slot is None and len(feedback.arms):
-        warnings.warn(
-            f"With positions={positions!r:.80}, outcomes with arm= but no slot= count as "
-            "the first slot's. Pass where each arm stood, from 0, or slot=0 if that is meant",
-            stacklevel=4,
+    if given.period is not None:
+        feedback.periods = read_periods(given.period, feedback, **columns)
+    if given.slot is not None:
+        feedback.slots = read_slots(given.slot, feedback, **columns)
+
+
+def _check_complete(engine: Engine[Any], feedback: Feedback, has_slots: bool = False) -> None:
+    """Outcomes that name their arms must also bring what a pull would have remembered."""
+    if engine.uses_offsets and feedback.offsets is None and len(feedback.arms):
+        raise ValueError(
+            "This agent uses offsets, so outcomes that name their arm need offset= too. Otherwise "
+            "the model would learn the ranker's scores a second time. Pass offset=0 for none"
+        )
+    if engine.positions.setting and not has_slots and len(feedback.arms):
+        raise ValueError(
+            f"With positions={engine.positions.setting!r:.80}, outcomes that name their arm need "
+            "slot= too: where each arm stood, from 0. Pass slot=0 for the first"
         )

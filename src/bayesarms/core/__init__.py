@@ -2,22 +2,23 @@
 
 from bayesarms.core import checks, display
 from bayesarms.core._arm import Arm, check_learner, wrapped_learner
-from bayesarms.core._contexts import Columns, Contexts, NoContexts, offsets_at
+from bayesarms.core._candidates import NO_ARMS, CandidateSet, UnknownArmError, unknown_arm
+from bayesarms.core._contexts import Columns, Contexts, NoContexts
 from bayesarms.core._digest import digest
 from bayesarms.core._extras import require
 from bayesarms.core._groups import group_rows
 from bayesarms.core._learner import Learner
 from bayesarms.core._locks import Guard
-from bayesarms.core._messages import Feedback, Request
+from bayesarms.core._messages import Feedback, Pull, Request
 from bayesarms.core._optional import declared, declared_method, has_parameter
 from bayesarms.core._policy import CHOOSING, Policy, check_policy, count_draws
-from bayesarms.core._roster import NO_ARMS, Roster, UnknownArmError, unknown_arm
 from bayesarms.core._undo import Undo
 
 __all__ = [
     "CHOOSING",
     "NO_ARMS",
     "Arm",
+    "CandidateSet",
     "Columns",
     "Contexts",
     "Feedback",
@@ -25,8 +26,8 @@ __all__ = [
     "Learner",
     "NoContexts",
     "Policy",
+    "Pull",
     "Request",
-    "Roster",
     "Undo",
     "UnknownArmError",
     "check_learner",
@@ -39,7 +40,6 @@ __all__ = [
     "display",
     "group_rows",
     "has_parameter",
-    "offsets_at",
     "require",
     "unknown_arm",
     "wrapped_learner",

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesarms.core.types import Floats, Ints, Matrix, Selection
+from bayesarms.core.types import Ints, Matrix
 
 
 class Columns(NamedTuple):
@@ -32,9 +32,6 @@ class Contexts:
 
     constant = False
     """Whether all the rows are the same."""
-
-    offsets: Floats | None = None
-    """What to add to each arm's prediction at these rows, of shape (rows or 1, arms)."""
 
     transformed: "Contexts | None" = None
     _taken: Ints | None = None  # the rows of `_raw` that count, if it has not been cut yet
@@ -66,8 +63,6 @@ class Contexts:
         part = Contexts(self._raw, matrix, len(rows), self.columns, self._take_rows)
         part._taken = rows if self._taken is None else self._taken[rows]
         part.transformed = self.transformed and self.transformed.take(rows)
-        if self.offsets is not None:
-            part.offsets = offsets_at(self.offsets, rows)
         return part
 
 
@@ -87,7 +82,3 @@ class NoContexts(Contexts):
 
     def take(self, rows: Ints) -> Contexts:
         return NoContexts(len(rows))
-
-
-def offsets_at(offsets: Floats, rows: Selection) -> Floats:
-    return offsets if len(offsets) == 1 else offsets[rows]

@@ -1,4 +1,4 @@
-"""What goes into an agent and what comes back: a request for choices, and feedback on them."""
+"""What goes into an agent and what comes back: a request, its choices, and feedback on them."""
 
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesarms.core._candidates import CandidateSet
 from bayesarms.core._contexts import Contexts
 from bayesarms.core.types import ALL, Bools, Floats, Ints
 
@@ -14,53 +15,76 @@ class Request(NamedTuple):
     """A checked request: one choice, or one slate, for each row of the contexts."""
 
     contexts: Contexts
-    candidates: NDArray[Any] | slice = ALL
-    """The sorted indices of the arms to choose from, or a mask of shape (rows, arms)."""
+    candidates: CandidateSet
+    available: NDArray[Any] | slice = ALL
+    """The candidates that may be chosen: sorted indices, or a mask of shape (rows, candidates)."""
     top_k: int | None = None
-    offer: Any = None
-    """The request's own candidates and offsets, which then stand in for the agent's arms."""
 
     def take(self, rows: Ints) -> "Request":
-        candidates = self.candidates
-        if not isinstance(candidates, slice) and candidates.ndim == 2:
-            candidates = candidates[rows]
+        available = self.available
+        if not isinstance(available, slice) and available.ndim == 2:
+            available = available[rows]
         return Request(
-            self.contexts.take(rows), candidates, self.top_k, self.offer and self.offer.take(rows)
+            self.contexts.take(rows), self.candidates.at_rows(rows), available, self.top_k
         )
 
 
 @dataclass(slots=True)
-class Feedback:
-    """Outcomes to learn. Every field has an entry for each outcome, or is None if unknown."""
+class Pull:
+    """The choices that `update` credits when it is not told the arm."""
 
+    candidates: CandidateSet
+    slates: Ints
+    """Indices of candidates, of shape (rows, slots), with -1 where a row ran out of them."""
+    ranked: bool = False
+    """Whether slates were asked for, rather than one arm a row."""
+    probabilities: Floats | None = None
+    """Those of the choices. They are kept only if the policy weights outcomes by them."""
+    selected: bool = False
+    """Whether the user named the arm, with `select_for_update`."""
+
+    def tokens(self) -> list[Any]:
+        """A token for each row, or a list of them if the rows are ranked."""
+        tokens, slates = self.candidates.tokens, self.slates
+        if self.ranked:
+            return [[tokens[arm] for arm in slate if arm >= 0] for slate in slates.tolist()]
+        if len(slates) == 1:
+            return [tokens[slates.item()]]
+        chosen: list[Any] = self.candidates.token_array[slates[:, 0]].tolist()
+        return chosen
+
+
+@dataclass(slots=True)
+class Feedback:
+    """Outcomes to learn. Every array has an entry for each outcome, or is None if unknown."""
+
+    candidates: CandidateSet
     arms: Ints
-    """Indices in the agent's roster or, if there is an offer, in its tokens."""
+    """The index among the candidates of the arm that earned each outcome."""
     contexts: Contexts
     outcomes: NDArray[Any]
-    """As the user gave them. Each is checked against its own arm's learner."""
     weights: Floats
     rows: Ints
-    """The rows of the user's input that they came from, for errors to name."""
+    """The rows of the user's input that they came from."""
     probabilities: Floats | None = None
-    """Those with which the arms were chosen."""
+    """The probabilities with which the arms were chosen."""
     slots: Ints | None = None
     """Where in their slates the arms stood."""
+    offsets: Floats | None = None
+    """What was added to the arms' predictions."""
     periods: Floats | None = None
     """When the arms were shown, as `periods.number` gives it."""
-    offer: Any = None
-    """The candidates that the arms were among, which say what their features were."""
-    offsets: Floats | None = None
-    """What was added to the arms' predictions, if the offer does not say."""
     seen: Bools | None = None
     """Whether the slots are known to have been seen."""
     exposures: Floats | None = None
-    """The chances that they were, which the agent's `positions` gives before the model learns."""
+    """The chances that the slots were seen, from the agent's `positions`."""
+    importance: Floats | None = None
+    """The policy's importance weights. They scale the evidence, but not the count of outcomes."""
 
     def take(self, outcomes: Ints) -> "Feedback":
         """Just these outcomes, which may repeat."""
         parts = (getattr(self, field.name) for field in fields(self))
-        taken: list[Any] = [
-            part[outcomes] if isinstance(part, np.ndarray) else part and part.take(outcomes)
-            for part in parts
-        ]
-        return Feedback(*taken)
+        taken: list[Any] = [p[outcomes] if isinstance(p, np.ndarray) else p for p in parts]
+        result = Feedback(*taken)
+        result.contexts = self.contexts.take(outcomes)
+        return result

@@ -10,11 +10,10 @@ import numpy as np
 from scipy import sparse
 
 from bayesarms.agents import BaseAgent, engine_of
-from bayesarms.core import Feedback, checks, group_rows
+from bayesarms.core import CandidateSet, Feedback, checks, group_rows
 from bayesarms.core.types import Floats, Ints, Matrix
 from bayesarms.evaluation._logged import ROUNDING, Logged, Slates
 from bayesarms.inputs import (
-    Offer,
     as_array,
     as_floats,
     as_frame,
@@ -40,7 +39,7 @@ class Target(ABC):
 
     tokens: list[Any]
 
-    lists: Offer | None = None
+    lists: CandidateSet | None = None
     """If rows have different candidates: those, which the columns of probabilities follow."""
 
     cascade = False
@@ -95,7 +94,7 @@ class Target(ABC):
         """How many arms it chose among at these rows. `used` is 0 for any that it never takes."""
         if self.lists is None:
             return int(np.count_nonzero(used))
-        return np.array([len(items.tokens) for items in self.lists.lists])[self.lists.which][rows]
+        return np.diff(np.asarray(self.lists.spans)[rows])[:, 0]
 
     def doubts(self, slates: Slates) -> list[str]:
         """Why its slots may not add up to a slate."""
@@ -115,7 +114,9 @@ class Target(ABC):
         """The column of each logged arm, or -1 if the target could not choose it there."""
         if self.lists is None:
             return indices
-        return np.where(indices < 0, -1, self.lists.positions(indices, strict=False))
+        found = self.lists.find([self.tokens[i] for i in indices.tolist()], "arm", strict=False)
+        positions = self.lists.positions(np.arange(len(found)), found)
+        return np.where((indices < 0) | (found < 0), -1, positions)
 
 
 class AgentTarget(Target):
@@ -134,28 +135,30 @@ class AgentTarget(Target):
         choices = log.top_k, log.available, log.candidates, log.offset
         with engine.lock:
             self.request = engine.request(X if engine.contextual else rows, *choices)
-            self.roster, offer = engine.model.roster, self.request.offer
-            self.tokens, contexts = (offer or self.roster).tokens, self.request.contexts
-            self.lists = offer if offer and offer.which is not None else None
+            contexts, offered = self.request.contexts, self.request.candidates
+            self.tokens, self.lists = (
+                list(offered.index),
+                None if offered.spans is None else offered,
+            )
             self.cascade = engine.positions.setting == "cascade"
             self.slots = min(log.top_k or 1, self.width)
             _check_slots(log, self.slots)
             size = engine.policy.samples_needed or 1
             affordable = _DRAWS // (engine.model.cost(contexts, self.width) * size)
-            self.alike = contexts.constant and getattr(self.request.candidates, "ndim", 1) == 1
+            self.alike = contexts.constant and getattr(self.request.available, "ndim", 1) == 1
             if self.alike:
                 most = max(40_000, 10 * rows) if batches == 1 else 4 * rows
                 self.replicates = max(min(affordable, most) // batches, 64)
                 exact = engine.chooser(self.request, self.rng).is_exact()
                 self.runs = math.inf if exact else self.replicates * batches
             else:
-                least = 16 if offer else 16 // size or 1
+                least = 16 // size or 1 if offered is self.arms else 16
                 self.replicates = int(np.clip(affordable // rows, least, 200))
 
     def use(self, agent: BaseAgent[Any]) -> None:
         """Ask this agent from now on. It must have the arms of the one before."""
         self.engine = engine_of(agent)
-        self.roster = self.engine.model.roster
+        self.arms = self.engine.model.candidates
         self.fixed: Floats | None = None
 
     def probabilities(self, rows: Ints, slot: int) -> Floats:
@@ -166,21 +169,24 @@ class AgentTarget(Target):
         return self.fixed[:, slot]
 
     def count(self, rows: Ints, used: Floats) -> Ints | int:
-        if isinstance(mask := self.request.candidates, slice) or mask.ndim == 1:
+        if isinstance(mask := self.request.available, slice) or mask.ndim == 1:
             return super().count(rows, used)
         return np.asarray(np.count_nonzero(mask[rows], axis=1))
 
     def learn(self, log: Logged, rows: Ints, arms: Ints, probabilities: Floats) -> None:
         """Teach the agent these rows, as if it had chosen their arms with these probabilities."""
-        request, slots = self.request.take(rows), None if log.top_k is None else log.slots[rows]
-        outcomes = arms, request.contexts, log.y[rows], np.ones(len(rows))
+        offered, contexts = self.request.candidates, self.request.contexts.take(rows)
+        arms = offered.at_rows(rows).find([self.tokens[arm] for arm in arms.tolist()], "arm")
+        feedback = Feedback(offered, arms, contexts, log.y[rows], np.ones(len(rows)), rows)
+        feedback.probabilities, feedback.offsets = probabilities, offered.offsets_of(rows, arms)
+        feedback.slots = None if log.top_k is None else log.slots[rows]
         with self.engine.lock:
-            self.engine.learn(Feedback(*outcomes, rows, probabilities, slots, offer=request.offer))
+            self.engine.learn(feedback)
         self.fixed = None
 
     def _by_slot(self, rows: Ints) -> Floats:
         with self.engine.lock:
-            if self.engine.model.roster is not self.roster:
+            if self.engine.model.candidates.known != self.arms.known:
                 raise ValueError("The target's arms changed while it was being evaluated")
             chooser = self.engine.chooser(self.request.take(rows), self.rng)
             return chooser.probabilities(self.replicates)
@@ -205,8 +211,8 @@ class TableTarget(Target):
             raise ValueError("arms is for a target with no labels, and this one names its arms")
         names = names if arms is None else read_tokens("arms", arms)
         if names is None and log.candidates is not None:
-            offer = read_candidates(log.candidates, len(log.y), (), False)
-            names, self.lists = offer.tokens, None if offer.which is None else offer
+            offered = read_candidates(log.candidates, len(log.y), (), False)
+            names, self.lists = list(offered.index), None if offered.spans is None else offered
         self.numbered, self.tokens = names is None, list(range(width)) if names is None else names
         if len(set(self.tokens)) < len(self.tokens) or self.width != width:
             raise ValueError(

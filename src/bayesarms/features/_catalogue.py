@@ -51,7 +51,7 @@ def read_catalogue(
     if keys is None:
         keys = tokens_by_position("table", len(matrix), tokens)
         for name, values in zip(names or (), matrix.T, strict=False):
-            if holds_tokens(name, values.tolist, keys, tokens):
+            if holds_tokens(values.tolist, keys, tokens):
                 raise ValueError(f"table's column {name!r} holds the tokens: pass a dict by token")
     check_distinct("table", keys)
     return keys, matrix, names

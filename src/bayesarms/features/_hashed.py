@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from bayesarms.core import Columns, Contexts, checks
+from bayesarms.core import CandidateSet, Columns, Contexts, checks
 from bayesarms.core.types import Floats, Ints, Matrix, Table
 from bayesarms.features._arm_features import ArmFeatures
 from bayesarms.features._hashing import hash_pairs, join_sides, with_tokens
 from bayesarms.features._layout import Layout
-from bayesarms.inputs import Items, cells, labels, read_cells, read_table, read_tokens, take_rows
+from bayesarms.inputs import cells, labels, read_cells, read_table, read_tokens, take_rows
 from bayesarms.posteriors import BLOCK, Indexed
 
 MOST_BITS = 26
@@ -67,7 +67,7 @@ class HashedFeatures(ArmFeatures):
         Raises:
             ValueError: If the lengths differ, or a value cannot be hashed.
         """
-        items = Items(read_tokens("tokens", tokens))
+        items = CandidateSet(read_tokens("tokens", tokens))
         layout = self.own_layout or self._layout([], False)
         if not isinstance(layout, HashedLayout):
             raise TypeError("An AutoLearner makes its own features, so there are none to give here")
@@ -75,7 +75,7 @@ class HashedFeatures(ArmFeatures):
             lengths = {f"column {name!r}": len(column) for name, column in columns.items()}
             checks.same_length(len(items.tokens), "tokens", **lengths)
             values = np.column_stack([np.fromiter(column, object) for column in columns.values()])
-            items = layout.in_order(Items(items.tokens, values, tuple(columns)))
+            items = layout.in_order(CandidateSet(items.tokens, values, tuple(columns)))
         contexts = self._read(X, layout)
         if contexts.rows == 1:
             contexts = contexts.take(np.zeros(len(items.tokens), dtype=int))
@@ -122,8 +122,8 @@ class HashedLayout(Layout):
     def width(self, features: int, arms: int | None = None) -> int:
         return 1 << self.bits
 
-    def table_of(self, items: Items, numbers: Ints) -> Floats:
-        if items.values is None and not self.catalogue:
+    def table_of(self, items: CandidateSet, numbers: Ints) -> Floats:
+        if items.features is None and not self.catalogue:
             return np.empty((len(items.tokens), 0))
         return super().table_of(items, numbers)
 

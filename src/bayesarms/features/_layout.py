@@ -8,11 +8,18 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from bayesarms.core import Columns, Contexts, UnknownArmError
+from bayesarms.core import CandidateSet, Columns, Contexts, UnknownArmError
 from bayesarms.core.types import ALL, CELLS, Floats, Ints, Matrix
 from bayesarms.features._catalogue import read_row, read_row_cells
 from bayesarms.features._raw import ArmRows, Design
-from bayesarms.inputs import Items, as_matrix, check_kinds, in_range, read_cells, read_items
+from bayesarms.inputs import (
+    as_matrix,
+    check_kinds,
+    in_column_order,
+    in_range,
+    read_cells,
+    read_list,
+)
 from bayesarms.posteriors import Factored, touched
 
 
@@ -57,16 +64,16 @@ class Layout:
         """Whether it waits for the first candidates to say what describes an item."""
         return not (self.table_width or self.identity or self.for_function)
 
-    def bind(self, items: Items) -> None:
+    def bind(self, items: CandidateSet) -> None:
         """Hold later items to the columns of these, unless some came before."""
-        if items.values is not None and not (self.table_width or items.featurized):
-            self.set_columns(items.values.shape[1], items.names)
+        if items.features is not None and not self.table_width:
+            self.set_columns(items.features.shape[1], items.names)
 
     def set_columns(self, width: int, names: Iterable[Any] | None) -> None:
         """Say what describes an item, before any weight depends on it."""
         self.table_width, self.names, self._table = width, list(names or ()) or None, None
 
-    def bound_to(self, items: Items) -> Self:
+    def bound_to(self, items: CandidateSet) -> Self:
         """As it would be after `bind`, which waits until the call has succeeded."""
         if not self.is_open:
             return self
@@ -74,13 +81,13 @@ class Layout:
         trial.bind(items)
         return trial
 
-    def in_order(self, items: Items) -> Items:
+    def in_order(self, items: CandidateSet) -> CandidateSet:
         """The items, with their columns in the order of those that came before."""
-        if items.values is None or not self.table_width:
+        if items.features is None or not self.table_width:
             return items
-        return items.with_columns(self.names, self.table_width)
+        return in_column_order(items, self.names, self.table_width)
 
-    def table_of(self, items: Items, numbers: Ints) -> Floats:
+    def table_of(self, items: CandidateSet, numbers: Ints) -> Floats:
         """The features of candidates: those that they came with, or else the catalogue's."""
         tokens, strangers = items.tokens, np.flatnonzero(numbers < 0)
         if len(strangers) and self.identity and (self.raw or not self.table_width):
@@ -89,7 +96,7 @@ class Layout:
                 "for each arm. Add it as one, or tell items apart by their features alone: make "
                 "the agent with no arms, or with ArmFeatures(table, identity=False)"
             )
-        if items.values is None:
+        if items.features is None:
             return self._looked_up(tokens, numbers)
         if not self.table_width:
             raise ValueError(
@@ -97,14 +104,14 @@ class Layout:
                 "Pass only tokens, give it a table, or make the agent with no arms"
             )
         if self.raw or self.bits:
-            return read_cells(items.values, self.names, "candidates")
-        return np.asarray(as_matrix(items.values, "candidates", Columns(0, items.names)))
+            return read_cells(items.features, self.names, "candidates")
+        return np.asarray(as_matrix(items.features, "candidates", Columns(0, items.names)))
 
     def add(self, token: Any, features: Any = None) -> None:
         if self.is_open:
             if features is None:
                 raise ValueError(f"Nothing describes arm {token!r}: use add_arm(arm, features=...)")
-            trial = self.bound_to(read_items({token: features}, ()))
+            trial = self.bound_to(read_list({token: features}, ()))
             trial.catalogue[token] = trial._read_row(features)
             vars(self).update(vars(trial))
         elif features is not None:

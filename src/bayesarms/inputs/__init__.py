@@ -12,6 +12,15 @@ from bayesarms.inputs._arrays import (
     read_weights,
 )
 from bayesarms.inputs._available import read_available
+from bayesarms.inputs._candidates import (
+    check_distinct,
+    holds_tokens,
+    in_column_order,
+    read_list,
+    read_shown,
+    split_tokens,
+    tokens_by_position,
+)
 from bayesarms.inputs._cells import check_kinds, read_cells, read_table
 from bayesarms.inputs._contexts import (
     as_matrix,
@@ -20,19 +29,18 @@ from bayesarms.inputs._contexts import (
     read_contexts,
     read_transformed,
 )
-from bayesarms.inputs._frames import as_frame, count_rows, take_rows, token_frame
-from bayesarms.inputs._items import (
-    Items,
-    ItemTable,
-    check_distinct,
-    holds_tokens,
-    read_items,
-    read_shown_items,
-    split_tokens,
-    tokens_by_position,
+from bayesarms.inputs._feedback import (
+    read_counts,
+    read_named,
+    read_one_outcome,
+    read_periods,
+    read_pulled,
+    read_slots,
+    slate_outcomes,
 )
+from bayesarms.inputs._frames import as_frame, count_rows, take_rows, token_frame
 from bayesarms.inputs._joining import join_tables
-from bayesarms.inputs._offer import Offer, read_candidates, read_offsets
+from bayesarms.inputs._requests import read_candidates, read_offsets, read_shown_offsets
 from bayesarms.inputs.cells import DATE, GAP, LABEL, MIX, kinds_of, seconds_of
 
 __all__ = [
@@ -40,9 +48,6 @@ __all__ = [
     "GAP",
     "LABEL",
     "MIX",
-    "ItemTable",
-    "Items",
-    "Offer",
     "as_array",
     "as_column",
     "as_floats",
@@ -54,6 +59,7 @@ __all__ = [
     "check_transformer",
     "count_rows",
     "holds_tokens",
+    "in_column_order",
     "in_range",
     "is_column",
     "is_missing",
@@ -66,14 +72,22 @@ __all__ = [
     "read_candidates",
     "read_cells",
     "read_contexts",
-    "read_items",
+    "read_counts",
+    "read_list",
+    "read_named",
     "read_offsets",
-    "read_shown_items",
+    "read_one_outcome",
+    "read_periods",
+    "read_pulled",
+    "read_shown",
+    "read_shown_offsets",
+    "read_slots",
     "read_table",
     "read_tokens",
     "read_transformed",
     "read_weights",
     "seconds_of",
+    "slate_outcomes",
     "split_tokens",
     "take_rows",
     "token_frame",

@@ -1,9 +1,9 @@
 """A learner for each arm, or one shared; positions; and the view of them that policies get."""
 
 from bayesarms.models._arm_view import ArmView, sample_quantile
-from bayesarms.models._candidates import CandidateView
+from bayesarms.models._candidate_view import CandidateView
 from bayesarms.models._model import Model, Parts, Source, Tallies
-from bayesarms.models._positions import Positions, read_positions, read_slots
+from bayesarms.models._positions import Positions, read_positions
 from bayesarms.models._priors import FittedPrior
 from bayesarms.models._rewards import UNTRIED, Widen, reported_marginals, reward_of
 from bayesarms.models._samples import view_of
@@ -24,7 +24,6 @@ __all__ = [
     "Tallies",
     "Widen",
     "read_positions",
-    "read_slots",
     "reported_marginals",
     "reward_of",
     "sample_quantile",

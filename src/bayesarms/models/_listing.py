@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from bayesarms.core import Columns, Contexts, Feedback, Roster, Undo, display
-from bayesarms.core.types import ALL, CELLS, Bools, Floats, Ints, Selection
+from bayesarms.core import CandidateSet, Columns, Contexts, Feedback, Undo, display
+from bayesarms.core.types import ALL, CELLS, Floats, Ints, Selection
 from bayesarms.features import HashedLayout, with_tokens
-from bayesarms.inputs import Items, read_contexts, take_rows
+from bayesarms.inputs import read_contexts
 from bayesarms.learners import Stack, check_outcomes, gather, seat_of, updater
-from bayesarms.models._model import Parts, Source, Tallies
 from bayesarms.posteriors import BLOCK, MOST_RANK, DiagonalCovariance, Gaussian, LazyRows, Marginals
 
 if TYPE_CHECKING:
@@ -23,60 +22,23 @@ MOST_KEPT = 10_000_000
 """A user's featurizer may be slow, so up to this many of its numbers are made once and kept."""
 
 
-class Listing(Source):
+class Listing:
     """A shared model over some items, which are the model's own arms if `items` is None.
 
     `numbers` has each item's number in the layout, or -1 if it has never been an arm. Nothing is
     kept for such an item: it has no weight of its own and no tallies.
     """
 
-    def __init__(self, model: "SharedModel", items: Items | None = None) -> None:
+    def __init__(self, model: "SharedModel", items: CandidateSet) -> None:
         self.model, self.layout, self.items = model, model.layout, items
-        (self.learner,) = model.learners()
-        self._roster = model.roster if items is None else model.roster.over(items.tokens)
-        self.numbers = self.layout.numbers_of(self._roster.tokens)
-        if items is None or items.featurized:
-            return
-        if model.has_layout or model.reads_candidates:
-            self.items = items = self.layout.in_order(items)
+        (self.learner,), self.numbers, self.table = model.learners(), items.numbers, items.table
         if model.has_layout:
             self.layout = self.layout.bound_to(items)
-            self.table = self.layout.table_of(items, self.numbers)
-
-    @property
-    def roster(self) -> Roster:
-        return self._roster
-
-    @cached_property
-    def table(self) -> Floats:
-        """Each item's features, as the layout reads them."""
-        table = self.layout.table
-        return table if np.array_equal(self.numbers, np.arange(len(table))) else table[self.numbers]
 
     @cached_property
     def cells(self) -> Floats:
         """What a `HashedLayout` reads of each item."""
-        return with_tokens(self.roster.tokens, self.table)
-
-    def counted(self, arms: Selection) -> Bools:
-        return self.numbers[arms] >= 0
-
-    def outcomes(self, contexts: Contexts, arms: Selection) -> Parts:
-        marginals, offsets = self._marginals(contexts, arms), contexts.offsets
-        return [(ALL, marginals if offsets is None else marginals.shifted(offsets[:, arms].T))]
-
-    def tallies(self, contexts: Contexts, arms: Selection) -> Tallies:
-        numbers = self.numbers[arms]
-        tallies, known = np.zeros((len(numbers), 2)), numbers >= 0
-        if self.layout.numbers:
-            tallies[known] = self.model.arm_tallies[numbers[known]]
-        return [(ALL, tallies[:, :1], tallies[:, 1:])]
-
-    def observations(self, contexts: Contexts) -> float:
-        if (self.numbers >= 0).all():
-            return self.model.observations(contexts)
-        seat = seat_of(self.learner)
-        return float(seat.evidence.count[seat.row]) if seat.evidence else 0.0
+        return with_tokens(self.items.tokens, self.table)
 
     def cost(self, contexts: Contexts, arms: int) -> int:
         """A draw takes a number for each arm and one for each weight that the rows touch."""
@@ -167,9 +129,9 @@ class Listing(Source):
                 learn(Undo(), contexts.take(rows), rows)
                 advance(len(rows))
 
-    def _marginals(self, contexts: Contexts, arms: Selection) -> Marginals:
+    def marginals(self, contexts: Contexts, arms: Selection) -> Marginals:
         if self.layout.raw:
-            stack, given = self.pairs(contexts, self.roster.indices[arms])
+            stack, given = self.pairs(contexts, self.items.indices[arms])
             return stack.posterior.at(given.raw, ALL)
         if self.model.has_layout and isinstance(
             posterior := self._stack(contexts).posterior, Gaussian
@@ -179,30 +141,24 @@ class Listing(Source):
                 return posterior.at_pairs(every, 0, contexts.rows)
             X = contexts.features.matrix
             return posterior.jointly(self.layout.design(X, self.numbers[arms], self.table[arms]), 0)
-        indices, rows = self.roster.indices[arms], contexts.rows
+        indices, rows = self.items.indices[arms], contexts.rows
         repeated = contexts.take(np.repeat(np.arange(rows), len(indices)))
         stack, pairs = self.pairs(repeated, np.tile(indices, rows))
         X = pairs.raw if stack.accepts_frames else pairs.matrix
         return stack.posterior.at_pairs(X, 0, rows)
 
-    def _paired(self, contexts: Contexts, arms: Ints) -> tuple[Parts, Ints]:
-        if self.layout.raw:
-            return super()._paired(contexts, arms)
-        stack, pairs = self.pairs(contexts, arms)
-        return [(ALL, stack.at(pairs, ALL))], np.zeros_like(arms)
-
     def _featurize(self, contexts: Contexts, arms: Ints) -> Any:
         """What the user's function makes of each pair."""
         items, function = self.items, self.model.featurizer
-        if items is not None and items.featurized:
-            return take_rows(items.values, arms)
-        tokens = self.roster.token_array[arms].tolist()
+        if contexts.transformed:
+            return contexts.transformed.raw
+        tokens = self.items.token_array[arms].tolist()
         if not self.model.reads_candidates:
             return function(contexts.raw, tokens)
         columns = None
-        if items is not None and items.values is not None:
-            names = items.names or range(items.values.shape[1])
-            columns = dict(zip(names, items.values[arms].T, strict=True))
+        if items is not None and items.features is not None:
+            names = items.names or range(items.features.shape[1])
+            columns = dict(zip(names, items.features[arms].T, strict=True))
         return function(contexts.raw, tokens, candidates=columns)
 
     def _stack(self, contexts: Contexts) -> Stack:

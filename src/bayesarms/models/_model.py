@@ -1,12 +1,13 @@
 """What an agent needs of the learners behind its arms."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
-from bayesarms.core import Arm, Columns, Contexts, Feedback, Guard, Roster, Undo, unknown_arm
-from bayesarms.core.types import Bools, Floats, Ints, Selection, Transformer
+from bayesarms.core import Arm, CandidateSet, Columns, Contexts, Feedback, Guard, Undo, unknown_arm
+from bayesarms.core.types import Floats, Ints, Selection, Transformer
 from bayesarms.learners import Stack, Stackable, seat_of
 from bayesarms.posteriors import Marginals
 
@@ -18,55 +19,28 @@ Tallies = list[tuple[Selection, Floats, Floats]]
 
 
 class Source(ABC):
-    """Arms that can be chosen from, and learn. An argument `arms` holds indices in the roster."""
+    """What choices are drawn from and feedback goes to. `arms` are indices of candidates."""
 
     @property
     @abstractmethod
-    def roster(self) -> Roster: ...
+    def candidates(self) -> CandidateSet:
+        """Its own arms."""
 
     @abstractmethod
-    def outcomes(self, contexts: Contexts, arms: Selection) -> Parts:
-        """The posteriors of the mean outcome, before reward functions."""
+    def outcomes(self, contexts: Contexts, candidates: CandidateSet, arms: Selection) -> Parts:
+        """The posteriors of the mean outcome, before offsets and reward functions."""
 
     @abstractmethod
-    def tallies(self, contexts: Contexts, arms: Selection) -> Tallies:
-        """The outcomes seen so far."""
+    def tallies(self, contexts: Contexts, candidates: CandidateSet, arms: Selection) -> Tallies:
+        """The counts and totals of the outcomes seen so far."""
 
     @abstractmethod
-    def observations(self, contexts: Contexts) -> float:
-        """How many outcomes all the arms have seen."""
+    def observations(self, contexts: Contexts, candidates: CandidateSet) -> float:
+        """How many outcomes have been seen in all."""
 
-    def learn(self, undo: Undo, feedback: Feedback, importance: Floats | None) -> None:
-        """Check the outcomes, then learn each with its weight times its importance."""
-        raise NotImplementedError
-
-    def counted(self, arms: Selection) -> Bools:
-        """Whether each arm's outcomes are tallied."""
-        return np.ones(len(self.roster.indices[arms]), dtype=bool)
-
-    def predictions(self, feedback: Feedback) -> Floats:
-        """The mean outcome that is now expected of each entry's arm, at its context."""
-        arms, offsets = feedback.arms, feedback.offsets
-        order, result = np.argsort(arms, kind="stable"), np.empty(len(arms))
-        # A block may pair each of its rows with each of its arms, so it should have few arms.
-        size = min(int(16 * np.sqrt(len(arms) / len(np.unique(arms)))), 1024)
-        for rows in np.split(order, range(size, len(arms), size)):
-            parts, own = self._paired(feedback.contexts.take(rows), arms[rows])
-            means = np.empty((own.max() + 1, len(rows)))
-            for at, marginals in parts:
-                if offsets is not None:
-                    marginals = marginals.shifted(np.broadcast_to(offsets[rows], means.shape))
-                if marginals.exact_moments:
-                    means[at] = marginals.mean()
-                else:
-                    means[at] = marginals.sample(np.random.default_rng(0), len(rows), 64).mean(2)
-            result[rows] = means[own, np.arange(len(rows))]
-        return result
-
-    def _paired(self, contexts: Contexts, arms: Ints) -> tuple[Parts, Ints]:
-        """Posteriors at these rows, and the position among them of each row's own arm."""
-        distinct, own = np.unique(arms, return_inverse=True)
-        return self.outcomes(contexts, distinct), own
+    @abstractmethod
+    def learn(self, undo: Undo, feedback: Feedback) -> None:
+        """Check the outcomes against their learners, and learn them."""
 
     @property
     def by_period(self) -> bool:
@@ -88,17 +62,64 @@ class Model(Source):
     """The same after any transformer."""
 
     transformer: Transformer | None = None
-    _roster: Roster | None = None
+    needs_features = False
+    """Whether candidates must come with features, rather than as tokens alone."""
+
+    _candidates: CandidateSet | None = None
 
     def __init__(self) -> None:
         self.arms: dict[Any, Arm[Any]] = {}
         self.guard = Guard()
 
     @property
-    def roster(self) -> Roster:
-        if self._roster is None:
-            self._roster = Roster(self.arms.values())
-        return self._roster
+    def candidates(self) -> CandidateSet:
+        if self._candidates is None:
+            own = CandidateSet(list(self.arms))
+            own.own, own.known = True, dict(self.arms)
+            self._candidates = own.replace(**self._locate(own))
+        return self._candidates
+
+    def prepare(self, candidates: CandidateSet) -> CandidateSet:
+        """A request's candidates with what the model knows of them. Refuses any it cannot score."""
+        return candidates.replace(known=self.candidates.known, **self._locate(candidates))
+
+    def shown(self, feedback: Feedback) -> Feedback:
+        """The same feedback, with its candidates cut down to those shown and prepared afresh."""
+        distinct, arms = feedback.arms, np.arange(len(feedback.arms))
+        if len(arms) > 16:  # among fewer, repeats are not worth finding
+            distinct, arms = np.unique(distinct, return_inverse=True)
+        candidates = self.prepare(feedback.candidates.take(distinct))
+        return replace(feedback, candidates=candidates, arms=arms)
+
+    def check_known(self, token: Any) -> None:
+        """Refuse a token whose outcomes the model has no place for."""
+        self.arm(token)
+
+    def check_not_removed(self, candidates: CandidateSet, arms: Ints) -> None:
+        """Refuse to credit an earlier choice, if the learner of its arm has gone since."""
+
+    def pair_features(self, contexts: Contexts, candidates: CandidateSet, arms: Ints) -> Any:
+        """The learner's rows for these choices, or None if they can be made again at any time."""
+        return None
+
+    def predictions(self, feedback: Feedback) -> Floats:
+        """The mean outcome that is now expected of each entry's arm, at its context."""
+        arms, offsets = feedback.arms, feedback.offsets
+        order, result = np.argsort(arms, kind="stable"), np.empty(len(arms))
+        # A block may pair each of its rows with each of its arms, so it should have few arms.
+        size = min(int(16 * np.sqrt(len(arms) / len(np.unique(arms)))), 1024)
+        for rows in np.split(order, range(size, len(arms), size)):
+            parts, own = self._paired(feedback.contexts.take(rows), feedback.candidates, arms[rows])
+            means = np.empty((own.max() + 1, len(rows)))
+            for at, marginals in parts:
+                if offsets is not None:
+                    marginals = marginals.shifted(offsets[None, rows])
+                if marginals.exact_moments:
+                    means[at] = marginals.mean()
+                else:
+                    means[at] = marginals.sample(np.random.default_rng(0), len(rows), 64).mean(2)
+            result[rows] = means[own, np.arange(len(rows))]
+        return result
 
     def arm(self, token: Any) -> Arm[Any]:
         try:
@@ -115,8 +136,8 @@ class Model(Source):
         self.arms = {token: self.arms[token] for token in first if token in self.arms} | self.arms
         self._arms_changed()
 
-    def bind(self, contexts: Contexts) -> None:
-        """Hold later contexts to the columns of these."""
+    def bind(self, contexts: Contexts, candidates: CandidateSet) -> None:
+        """Require later contexts and candidates to have the columns of these."""
         self.columns, self.features = contexts.columns, contexts.features.columns
 
     @property
@@ -167,6 +188,17 @@ class Model(Source):
         """The stack of all the arms in order, if there is just one and it is ready."""
         return None
 
+    @abstractmethod
+    def _locate(self, candidates: CandidateSet) -> dict[str, Any]:
+        """The attributes to set on a `CandidateSet`: its `numbers`, and perhaps others."""
+
+    def _paired(
+        self, contexts: Contexts, candidates: CandidateSet, arms: Ints
+    ) -> tuple[Parts, Ints]:
+        """Posteriors at these rows, and the position among them of each row's own arm."""
+        distinct, own = np.unique(arms, return_inverse=True)
+        return self.outcomes(contexts, candidates, distinct), own
+
     def _check_new(self, arm: Arm[Any]) -> None:
         if not isinstance(arm, Arm):
             raise TypeError(f"arms must be Arm objects, got {arm!r}")
@@ -174,7 +206,7 @@ class Model(Source):
             raise ValueError(f"There is already an arm {arm.action_token!r}")
 
     def _arms_changed(self) -> None:
-        self._roster = None
+        self._candidates = None
 
     def _share_lock(self, learner: Stackable) -> None:
         """Agents that share a learner share a lock, and the learner's own methods take it too."""

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from bayesarms.core import Feedback, Roster, Undo, checks, digest
+from bayesarms.core import Feedback, Undo, digest
 from bayesarms.core.types import Bools, Floats, Ints
-from bayesarms.inputs import as_array, as_column, in_range, is_column, labels
+from bayesarms.inputs import as_array, in_range, labels
 from bayesarms.learners import Adapter
 from bayesarms.models._model import Model
 from bayesarms.models._rewards import Widen
@@ -111,7 +111,7 @@ class Positions:
         """For a summary. Learners take the chances as known, and learned ones are not."""
         if self.counts.slots == 1:
             return None
-        variances = self.counts.added_variances(np.array([*map(_name, model.roster.tokens)]))
+        variances = self.counts.added_variances(np.array([*map(_name, model.candidates.tokens)]))
         most = max(learner.outcome_range[1] for learner in model.learners())
         return lambda arms, marginals: slots.WithUncertainChances(marginals, variances[arms], most)
 
@@ -173,21 +173,6 @@ def read_positions(positions: Any, counts: dict[str, Any] | None = None) -> Posi
     return Positions(tuple(in_range("positions", chances, 1e-6, 1).tolist()))
 
 
-def read_slots(roster: Roster, slot: Any, rows: Ints, **columns: Any) -> Ints:
-    """The slots of outcomes from these rows. `columns` are the call's other arguments."""
-    if not is_column(slot):
-        if isinstance(slot, float | np.floating) and float(slot).is_integer():
-            slot = int(slot)  # as in a row of a frame that has floats
-        return np.full(len(rows), checks.integer("slot", slot, least=0))
-    labels.check_aligned(roster, slot=slot, **columns)
-    given = in_range("slot", as_column("slot", slot), 0, 10**6)
-    checks.same_length(int(rows.max(initial=-1)) + 1, "y", slot=len(given))
-    if (fractions := given % 1).any():
-        row = int(fractions.argmax())
-        raise ValueError(f"slot must be a whole number, but row {row} is {given[row]:g}")
-    return given.astype(np.intp)[rows]
-
-
 def _checked(counts: slots.SlotCounts) -> slots.SlotCounts:
     strata, width = len(counts.strata), min(counts.slots, MOST_LEARNED)
     if (
@@ -220,7 +205,7 @@ def _on_trial(model: Model, feedback: Feedback) -> Iterator[None]:
         for learner in model.learners():
             if isinstance(learner, Adapter):  # an update would trust it, and keep no copy
                 learner.checkpoint(undo, memo)
-        model.learn(undo, feedback, None)
+        model.learn(undo, feedback)
         yield
     finally:
         undo.roll_back()
@@ -232,7 +217,7 @@ def _reads_contexts(model: Model, feedback: Feedback) -> bool:
 
 def _arm_names(model: Model, feedback: Feedback) -> Floats:
     """A number for each outcome's arm that is the same in every process, or 0 if it is no arm."""
-    tokens = (feedback.offer or model.roster).tokens
+    tokens = feedback.candidates.tokens
     arms, index = np.unique(feedback.arms, return_inverse=True)
     names = [
         _name(token) if token in model.arms else 0.0

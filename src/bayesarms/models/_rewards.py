@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesarms.core import Arm, Contexts, Roster
+from bayesarms.core import Arm, CandidateSet, Contexts
 from bayesarms.core.types import ALL, Floats, Selection
 from bayesarms.inputs import as_array, as_floats
 from bayesarms.models._model import Parts, Source
@@ -21,27 +21,32 @@ _PROBES = np.array([0.001, 0.05, 0.25, 0.5, 0.75, 0.95, 0.999])
 """The levels at which a reward function must rise for quantiles to be passed through it."""
 
 
-def reward_marginals(source: Source, contexts: Contexts, arms: Selection) -> Marginals:
+def reward_marginals(
+    source: Source, contexts: Contexts, candidates: CandidateSet, arms: Selection
+) -> Marginals:
     """The posteriors of these arms' mean rewards. A statistic with no closed form is NaN."""
-    parts = source.outcomes(contexts, arms)
-    if len(parts) == 1 and source.roster.has_reward_function is None:
+    parts = source.outcomes(contexts, candidates, arms)
+    if (offsets := candidates.offsets) is not None:
+        parts = [(at, part.shifted(offsets[:, arms].T[at])) for at, part in parts]
+    if len(parts) == 1 and candidates.has_reward_function is None:
         marginals = parts[0][1]
         if marginals.exact_moments and marginals.exact_quantiles:
             return marginals
-    return Rewards(source.roster, arms, parts, contexts)
+    return Rewards(candidates, arms, parts, contexts)
 
 
 def reported_marginals(source: Source, contexts: Contexts, widen: Widen | None = None) -> Marginals:
     """`reward_marginals` of all the arms, for a user to read rather than for a policy."""
-    parts = [(at, part.reported()) for at, part in source.outcomes(contexts, ALL)]
+    candidates = source.candidates
+    parts = [(at, part.reported()) for at, part in source.outcomes(contexts, candidates, ALL)]
     if widen:
         parts = [(at, widen(at, part)) for at, part in parts]
-    return Rewards(source.roster, ALL, parts, contexts)
+    return Rewards(candidates, ALL, parts, contexts)
 
 
-def counts(source: Source, contexts: Contexts, arms: Selection) -> Floats:
+def counts(source: Source, contexts: Contexts, candidates: CandidateSet, arms: Selection) -> Floats:
     """How many outcomes these arms have seen, of shape (arms, 1 or rows)."""
-    parts = source.tallies(contexts, arms)
+    parts = source.tallies(contexts, candidates, arms)
     if len(parts) == 1:
         return parts[0][1].copy()
     result = np.empty((sum(len(count) for _, count, _ in parts), 1))
@@ -50,15 +55,17 @@ def counts(source: Source, contexts: Contexts, arms: Selection) -> Floats:
     return result
 
 
-def average_rewards(source: Source, contexts: Contexts, arms: Selection) -> Floats:
+def average_rewards(
+    source: Source, contexts: Contexts, candidates: CandidateSet, arms: Selection
+) -> Floats:
     """What each arm's average outcome is worth at each row, or NaN if it is untried."""
-    indices = source.roster.indices[arms]
+    indices = candidates.indices[arms]
     result = np.full((len(indices), contexts.rows), np.nan)
-    for positions, count, total in source.tallies(contexts, arms):
+    for positions, count, total in source.tallies(contexts, candidates, arms):
         average = (total.T / np.where(count < UNTRIED, np.nan, count).T).T
         if average.ndim == 2:
             result[positions] = average
-        for row, position, arm in _with_functions(source.roster, arms, positions):
+        for row, position, arm in _with_functions(candidates, arms, positions):
             if count[row, 0] >= UNTRIED:
                 outcome = np.repeat(average[row : row + 1], contexts.rows, axis=1)
                 result[position] = reward_of(arm, outcome, contexts, finite=False)[0]
@@ -70,13 +77,13 @@ class Rewards(Marginals):
 
     def __init__(
         self,
-        roster: Roster,
+        candidates: CandidateSet,
         arms: Selection,
         parts: Parts,
         contexts: Contexts,
     ) -> None:
-        self.parts = [(at, part, _with_functions(roster, arms, at)) for at, part in parts]
-        self.contexts, self.shape = contexts, (len(roster.indices[arms]), contexts.rows)
+        self.parts = [(at, part, _with_functions(candidates, arms, at)) for at, part in parts]
+        self.contexts, self.shape = contexts, (len(candidates.indices[arms]), contexts.rows)
         plain = not any(functions for _, _, functions in self.parts)
         self.knows_unit = all(part.knows_unit for _, part in parts)
         self.exact_moments = plain and all(part.exact_moments for _, part in parts)
@@ -122,15 +129,15 @@ class Rewards(Marginals):
 
 
 def _with_functions(
-    roster: Roster, arms: Selection, positions: Selection
+    candidates: CandidateSet, arms: Selection, positions: Selection
 ) -> list[tuple[int, int, Arm[Any]]]:
     """The arms of a part that have a reward function, with their rows there and positions."""
-    if roster.has_reward_function is None:
+    if candidates.has_reward_function is None:
         return []
-    indices = roster.indices[arms]
+    indices = candidates.indices[arms]
     at = np.arange(len(indices))[positions]
-    rows = np.flatnonzero(roster.has_reward_function[indices[at]]).tolist()
-    return [(row, at.item(row), roster.arms[indices[at[row]]]) for row in rows]
+    rows = np.flatnonzero(candidates.has_reward_function[indices[at]]).tolist()
+    return [(row, at.item(row), candidates.arm_array[indices[at[row]]]) for row in rows]
 
 
 def reward_of(arm: Arm[Any], outcomes: Floats, contexts: Contexts, finite: bool = True) -> Floats:

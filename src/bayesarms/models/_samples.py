@@ -10,7 +10,7 @@ from bayesarms.core.types import Floats, Ints, Token
 from bayesarms.inputs import as_array, as_floats
 from bayesarms.learners import seat_of, stackable_of
 from bayesarms.models._arm_view import ArmView, sample_quantile
-from bayesarms.models._candidates import CandidateView
+from bayesarms.models._candidate_view import CandidateView
 
 
 def view_of(samples: Any, arms: Sequence[Arm[Token]]) -> tuple[Floats, ArmView[Token]]:

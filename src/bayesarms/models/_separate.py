@@ -6,8 +6,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayesarms.core import Arm, Columns, Contexts, Feedback, Undo, group_rows
-from bayesarms.core.types import ALL, Floats, Selection, Transformer
+from bayesarms.core import (
+    Arm,
+    CandidateSet,
+    Columns,
+    Contexts,
+    Feedback,
+    Undo,
+    UnknownArmError,
+    group_rows,
+)
+from bayesarms.core.types import ALL, Ints, Selection, Transformer
 from bayesarms.inputs import check_transformer, read_contexts, read_table, read_transformed
 from bayesarms.learners import (
     Adapter,
@@ -156,7 +165,7 @@ class SeparateModel(Model):
             return read_contexts(X, expected, groups.need_numbers)
         return read_transformed(X, self.columns, self.transformer, expected, groups.need_numbers)
 
-    def bind(self, contexts: Contexts) -> None:
+    def bind(self, contexts: Contexts, candidates: CandidateSet) -> None:
         if self._not_numbers is None:
             self._not_numbers, features = "", contexts.features
             try:
@@ -165,15 +174,17 @@ class SeparateModel(Model):
                 self._not_numbers = str(error)
         elif self.transformer is None and contexts.columns is self.columns is self.features:
             return
-        super().bind(contexts)
+        super().bind(contexts, candidates)
 
-    def outcomes(self, contexts: Contexts, arms: Selection) -> Parts:
+    def outcomes(self, contexts: Contexts, candidates: CandidateSet, arms: Selection) -> Parts:
+        arms = arms if candidates.own else candidates.numbers[arms]
         stacks = (groups := self._groups()).gather(contexts.features.columns)
         if len(stacks) == 1:
             return [(ALL, stacks[0].at(contexts, arms))]
         return [(at, stacks[group].at(contexts, rows)) for group, at, rows in groups.split(arms)]
 
-    def tallies(self, contexts: Contexts, arms: Selection) -> Tallies:
+    def tallies(self, contexts: Contexts, candidates: CandidateSet, arms: Selection) -> Tallies:
+        arms = arms if candidates.own else candidates.numbers[arms]
         stacks = (groups := self._groups()).gather(contexts.features.columns)
         parts: Tallies = []
         for group, at, rows in groups.split(arms):
@@ -181,32 +192,47 @@ class SeparateModel(Model):
             parts.append((at, count[rows, None], total[rows, None]))
         return parts
 
-    def observations(self, contexts: Contexts) -> float:
-        return float(sum(count.sum() for _, count, _ in self.tallies(contexts, ALL)))
+    def observations(self, contexts: Contexts, candidates: CandidateSet) -> float:
+        tallies = self.tallies(contexts, self.candidates, ALL)
+        return float(sum(count.sum() for _, count, _ in tallies))
 
-    def learn(self, undo: Undo, feedback: Feedback, importance: Floats | None) -> None:
-        groups, contexts = self._groups(), feedback.contexts
+    def check_not_removed(self, candidates: CandidateSet, arms: Ints) -> None:
+        for arm in candidates.arm_array[np.unique(arms)]:
+            if self.arms.get(arm.action_token) is not arm:
+                token = arm.action_token
+                raise UnknownArmError(f"Arm {token!r} has been removed since it was chosen")
+
+    def learn(self, undo: Undo, feedback: Feedback) -> None:
+        groups, candidates = self._groups(), feedback.candidates
+        arms = feedback.arms if candidates.own else candidates.numbers[feedback.arms]
         if feedback.periods is not None:
             self.exposed_stack()
         if len(groups.learners) == 1:
             y = check_outcomes(groups.learners[0][0], feedback.outcomes, feedback.rows)
-            (stack,) = groups.gather(contexts.features.columns)
+            (stack,) = groups.gather(feedback.contexts.features.columns)
             updater(stack, feedback.exposures)(
-                undo, feedback.arms, contexts, y, feedback.weights, importance, feedback.periods
+                undo,
+                arms,
+                feedback.contexts,
+                y,
+                feedback.weights,
+                feedback.importance,
+                feedback.periods,
+                offsets=feedback.offsets,
             )
             return
         batches = []
-        for group, at, rows in groups.split(feedback.arms):
-            y = check_outcomes(groups.learners[group][0], feedback.outcomes[at], feedback.rows[at])
-            batches.append((group, rows, np.asarray(at), y))
-        stacks = groups.gather(contexts.features.columns)
-        for group, rows, at, y in batches:
+        for group, at, rows in groups.split(arms):
+            part = feedback.take(np.asarray(at))
+            y = check_outcomes(groups.learners[group][0], part.outcomes, part.rows)
+            batches.append((group, rows, y, part))
+        stacks = groups.gather(feedback.contexts.features.columns)
+        for group, rows, y, part in batches:
             if len(batches) > 1 and isinstance(groups.learners[group][0], Adapter):
                 stacks[group].checkpoint(undo, np.unique(rows))  # a later group may yet fail
-            emphasis = None if importance is None else importance[at]
-            exposures = None if feedback.exposures is None else feedback.exposures[at]
-            update = updater(stacks[group], exposures)
-            update(undo, rows, contexts.take(at), y, feedback.weights[at], emphasis)
+            updater(stacks[group], part.exposures)(
+                undo, rows, part.contexts, y, part.weights, part.importance, offsets=part.offsets
+            )
 
     def decay(self, undo: Undo, factor: float) -> None:
         for stack in self._stacks_with_evidence():
@@ -256,6 +282,16 @@ class SeparateModel(Model):
             return None
         return None if groups.stacks[0].stale else groups.stacks[0]
 
+    def _locate(self, candidates: CandidateSet) -> dict[str, Any]:
+        if candidates.own:
+            return {"numbers": candidates.indices}
+        if candidates.features is not None:
+            raise ValueError(
+                "An agent with a model for each arm has no use for the features of candidates. "
+                "Pass only tokens, or use a SharedModelAgent, whose one model can score any item"
+            )
+        return {"numbers": self.candidates.find(candidates.tokens, "candidates")}
+
     def _check_fit(self, learner: Stackable, alike: int) -> Columns | None:
         """Refuse a learner that is made for other features, and say what is then known of them."""
         if self._not_numbers and _needs_numbers(learner):
@@ -296,7 +332,7 @@ class SeparateModel(Model):
         return [gather(learners, None) for learners in ready]
 
     def _arms_changed(self) -> None:
-        self._roster = self._cached = None
+        self._candidates = self._cached = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Each learner is pickled with its own row, so the stacks are left out."""

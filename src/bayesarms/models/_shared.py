@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 from copy import copy, deepcopy
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from bayesarms.core import (
     Arm,
+    CandidateSet,
     Columns,
     Contexts,
     Feedback,
@@ -17,9 +17,9 @@ from bayesarms.core import (
     check_learner,
     has_parameter,
 )
-from bayesarms.core.types import ALL, Floats, Selection
+from bayesarms.core.types import ALL, Floats, Ints, Selection
 from bayesarms.features import ArmFeatures, HashedFeatures, Layout
-from bayesarms.inputs import Items, read_contexts
+from bayesarms.inputs import read_contexts
 from bayesarms.learners import (
     Adapter,
     AutoLearner,
@@ -42,7 +42,6 @@ class SharedModel(Model):
     """The model of a `SharedModelAgent`. The layout numbers its arms, and `arm_tallies` follow."""
 
     independent = False
-    _own: Listing | None = None
 
     def __init__(self, arms: Iterable[Arm[Any]], featurizer: Any, learner: Any) -> None:
         super().__init__()
@@ -82,7 +81,7 @@ class SharedModel(Model):
 
     @layout.setter
     def layout(self, layout: Layout) -> None:
-        self._layout, self._own, layout.for_function = layout, None, not self.has_layout
+        self._layout, self._candidates, layout.for_function = layout, None, not self.has_layout
         if self.has_layout:
             self.featurizer.own_layout, self.featurizer.in_agent = layout, True
             seat_of(self._stackable).layout, layout.raw = layout, self._raw
@@ -149,51 +148,69 @@ class SharedModel(Model):
             return contexts
         return read_contexts(X, self.columns, numeric=False)
 
-    def listing(self, items: Items | None = None) -> Listing:
-        """The model over these items, or over its own arms."""
-        if items is not None:
-            return Listing(self, items)
-        if self._own is None:
-            self._own = Listing(self)
-        return self._own
+    @property
+    def needs_features(self) -> bool:  # type: ignore[override]
+        layout = self.layout
+        needs_columns = layout.table_width > 0 or (layout.is_open and not layout.bits)
+        return self.has_layout and not layout.catalogue and needs_columns
 
-    def shown(self, feedback: Feedback) -> tuple[Listing, Feedback]:
-        """The items that feedback is about, and the same feedback with indices among those."""
-        if feedback.offer is None:
-            return self.listing(), feedback
-        items, arms, offsets = feedback.offer.shown(feedback.arms)
-        offsets = offsets if feedback.offsets is None else feedback.offsets
-        return self.listing(items), replace(feedback, arms=arms, offer=None, offsets=offsets)
+    def bind(self, contexts: Contexts, candidates: CandidateSet) -> None:
+        self.columns = contexts.columns
+        self.features = contexts.features.columns if self.has_layout else contexts.columns
+        if not candidates.own and (self.layout.is_open or self.reads_candidates):
+            self.layout.bind(candidates)
+            self._candidates = None
 
-    def bind_items(self, items: Items) -> None:
-        """Hold later candidates to the columns of these."""
-        if self.layout.is_open or self.reads_candidates:
-            self.layout.bind(items)
-            self._own = None
+    def outcomes(self, contexts: Contexts, candidates: CandidateSet, arms: Selection) -> Parts:
+        return [(ALL, Listing(self, candidates).marginals(contexts, arms))]
 
-    def outcomes(self, contexts: Contexts, arms: Selection) -> Parts:
-        return self.listing().outcomes(contexts, arms)
+    def tallies(self, contexts: Contexts, candidates: CandidateSet, arms: Selection) -> Tallies:
+        numbers = candidates.numbers[arms]
+        tallies, known = np.zeros((len(numbers), 2)), numbers >= 0
+        if self.layout.numbers:
+            tallies[known] = self.arm_tallies[numbers[known]]
+        return [(ALL, tallies[:, :1], tallies[:, 1:])]
 
-    def tallies(self, contexts: Contexts, arms: Selection) -> Tallies:
-        return self.listing().tallies(contexts, arms)
-
-    def observations(self, contexts: Contexts) -> float:
+    def observations(self, contexts: Contexts, candidates: CandidateSet) -> float:
+        if not candidates.own and (candidates.numbers < 0).any():
+            return seat_of(self._stackable).count
         if len(self.arms) == len(self.arm_tallies):
             return float(self.arm_tallies[:, 0].sum())
-        return float(self.arm_tallies[:, 0].take(self.listing().numbers).sum())
+        return float(self.arm_tallies[:, 0].take(self.candidates.numbers).sum())
 
     def cost(self, contexts: Contexts, arms: int) -> int:
-        return self.listing().cost(contexts, arms)
+        return Listing(self, self.candidates).cost(contexts, arms)
 
-    def learn(self, undo: Undo, feedback: Feedback, importance: Floats | None) -> None:
+    def learn(self, undo: Undo, feedback: Feedback) -> None:
         if feedback.periods is not None:
             self.exposed_stack()
-        listing, feedback = self.shown(feedback)
-        listing.learn(undo, feedback, importance)
+        Listing(self, feedback.candidates).learn(undo, feedback, feedback.importance)
 
-    def predictions(self, feedback: Feedback) -> Floats:
-        listing, feedback = self.shown(feedback)
-        return listing.predictions(feedback)
+    def pair_features(self, contexts: Contexts, candidates: CandidateSet, arms: Ints) -> Any:
+        if self.has_layout or self.reads_candidates:
+            return None
+        return Listing(self, candidates).pairs(contexts, arms)[1].raw
+
+    def check_known(self, token: Any) -> None:
+        if token not in self.layout.numbers:  # it has never been an arm
+            self.arm(token)
+
+    def _locate(self, candidates: CandidateSet) -> dict[str, Any]:
+        numbers, table = self.layout.numbers_of(candidates.tokens), None
+        if self.has_layout or self.reads_candidates:
+            candidates = self.layout.in_order(candidates)
+        if self.has_layout and candidates.tokens:
+            table = self.layout.bound_to(candidates).table_of(candidates, numbers)
+        columns = {"features": candidates.features, "names": candidates.names}
+        return {"numbers": numbers, "table": table, **columns}
+
+    def _paired(
+        self, contexts: Contexts, candidates: CandidateSet, arms: Ints
+    ) -> tuple[Parts, Ints]:
+        if self.layout.raw:
+            return super()._paired(contexts, candidates, arms)
+        stack, pairs = Listing(self, candidates).pairs(contexts, arms)
+        return [(ALL, stack.at(pairs, ALL))], np.zeros_like(arms)
 
     def decay(self, undo: Undo, factor: float) -> None:
         undo.keep(self._tallies, ALL)
@@ -262,11 +279,8 @@ class SharedModel(Model):
             )
         return layout
 
-    def _arms_changed(self) -> None:
-        self._roster = self._own = None
-
     def __getstate__(self) -> dict[str, Any]:
-        own = {"arms": dict(self.arms), "_tallies": self._tallies.copy(), "_own": None}
+        own = {"arms": dict(self.arms), "_tallies": self._tallies.copy(), "_candidates": None}
         return vars(self) | own
 
     def __setstate__(self, state: dict[str, Any]) -> None:

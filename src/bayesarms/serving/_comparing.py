@@ -20,7 +20,7 @@ def check_comparable(template: Template) -> None:
             "This agent chooses by context, so its arms get different visitors and cannot be "
             "compared. Use bayesarms.evaluation.evaluate on its log"
         )
-    if template.model.roster.has_reward_function is not None:
+    if template.model.candidates.has_reward_function is not None:
         raise ValueError(
             "The log holds outcomes, which these arms' reward functions value differently. Pass "
             "what each was worth to bayesarms.experiments.compare"

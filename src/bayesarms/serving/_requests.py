@@ -3,13 +3,18 @@
 import hashlib
 import json
 import re
+import zlib
 from collections.abc import Sequence
 from functools import lru_cache
 from numbers import Integral
 from typing import Any, NamedTuple
 from uuid import UUID
 
+import numpy as np
+
 from bayesarms.agents import Decision
+from bayesarms.core import Request
+from bayesarms.core.types import Ints
 from bayesarms.serving._worker import Worker
 from bayesarms.serving.codec import Layouts, read_decision, write_offered, write_shown
 from bayesarms.serving.db import Row, plain_tokens, to_json
@@ -99,23 +104,25 @@ class Requests:
         """Decisions, the columns that say what each was asked, and the layouts of any frames."""
         codec, asked = self._worker.codec, dict.fromkeys(_ASKED)
         if not self._worker.template.contextual:
-            chosen, checksums, _ = replica.decide(*call.request)
-            return chosen, [asked | {"available": checksum} for checksum in checksums], {}
+            chosen, request = replica.decide(*call.request)
+            return chosen, [asked | {"available": each} for each in _checksums(request)], {}
         texts, layout = codec.write(call.X, replica.model.columns)
         if not texts:
             return [], [], {}
         if call.candidates is not None and replica.model.columns is None:
             self._check_loggable(replica, call)
-        chosen, _, offer = replica.decide(*call.request)
+        chosen, request = replica.decide(*call.request)
         if self._worker.bind(replica):
             texts, layout = codec.write(call.X, replica.model.columns)
-            chosen, _, offer = replica.decide(*call.request)
+            chosen, request = replica.decide(*call.request)
         rows, layouts = (
             [asked | {"context": text} for text in texts],
             dict([layout] if layout else []),
         )
-        if offer is not None:
-            lists = write_offered(offer, len(rows)) if self._whole_lists else [None] * len(rows)
+        if call.candidates is not None or call.offset is not None:
+            lists: Any = [None] * len(rows)
+            if self._whole_lists:
+                lists = write_offered(request.candidates, len(rows))
             for row, decision, offered in zip(rows, chosen, lists, strict=True):
                 row.update(write_shown(decision, codec, layouts), offered=offered)
         return chosen, rows, layouts
@@ -123,9 +130,8 @@ class Requests:
     def _check_loggable(self, replica: Replica, call: Call) -> None:
         """The first candidates fix the columns for good, so they must not be refused after that."""
         request = replica.request(*call.request)
-        if request.offer is not None:
-            self._write_tokens(tuple(request.offer.tokens))
-            write_offered(request.offer, request.contexts.rows)
+        self._write_tokens(tuple(request.candidates.index))
+        write_offered(request.candidates, request.contexts.rows)
 
     def _write_tokens(self, tokens: tuple[Any, ...]) -> str:
         text = to_json(plain_tokens(tokens))
@@ -158,3 +164,21 @@ def read_name(argument: str, value: Any) -> str:
 def read_unit(unit: Any) -> str:
     """The database holds only a hash of a unit, which is often personal data."""
     return hashlib.sha256(read_name("unit", unit).encode()).hexdigest()[:32]
+
+
+def _checksums(request: Request) -> list[int | None]:
+    """For each row, a number that stands for its available arms, or None if all are."""
+
+    def checksum(indices: Ints) -> int | None:
+        return (
+            None
+            if len(indices) == len(request.candidates)
+            else zlib.crc32(indices.astype("<i8").tobytes())
+        )
+
+    available, rows = request.available, request.contexts.rows
+    if isinstance(available, slice):
+        return [None] * rows
+    if available.ndim == 1:
+        return [checksum(available)] * rows
+    return [checksum(np.flatnonzero(mask)) for mask in available]

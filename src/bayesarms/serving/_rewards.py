@@ -6,9 +6,8 @@ from collections import ChainMap
 from fractions import Fraction
 from typing import Any, Literal
 
-from bayesarms.agents import slate_outcomes
 from bayesarms.core import checks
-from bayesarms.inputs import as_array, in_range
+from bayesarms.inputs import as_array, in_range, slate_outcomes
 from bayesarms.learners import Stackable
 from bayesarms.serving.codec import plain_outcome
 from bayesarms.serving.db import Decisions, Row, to_json

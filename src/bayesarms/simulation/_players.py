@@ -9,12 +9,12 @@ import numpy as np
 from bayesarms.agents import Agent, BaseAgent, Chooser, choose_to_learn, engine_of, learn
 from bayesarms.core import (
     CHOOSING,
+    CandidateSet,
     Columns,
     Contexts,
     Feedback,
     NoContexts,
     Request,
-    Roster,
     Undo,
     declared,
 )
@@ -49,7 +49,7 @@ def can_stack(agent: BaseAgent[Any]) -> bool:
     first, *others = model.learners()
     return (
         declared(agent.policy, "anonymous", *CHOOSING) is True
-        and model.roster.has_reward_function is None
+        and model.candidates.has_reward_function is None
         and not isinstance(first, Adapter)
         and all(evidence.shared is None for evidence in find_evidence([first, *others]))
         and all(other.stack_key() == first.stack_key() for other in others)
@@ -63,7 +63,7 @@ class Stacked:
     def __init__(self, agent: BaseAgent[Any], runs: int, rng: np.random.Generator) -> None:
         self.policy, self.source = deepcopy(agent.policy), _Runs(agent, runs)
         self.run = self.source.every_run
-        self.request = Request(Contexts(None, self.run, runs, None))
+        self.request = Request(Contexts(None, self.run, runs, None), self.source.candidates)
         self.chooser = Chooser(self.policy, self.source, agent.min_probability, rng, self.request)
 
     def choose(self, X: Any) -> tuple[Ints, Any]:
@@ -72,7 +72,8 @@ class Stacked:
 
     def learn(self, receipt: Any, y: Floats, trials: int) -> None:
         (arms, probabilities), weights = receipt, np.full(len(y), float(trials))
-        feedback = Feedback(arms, self.request.contexts, y, weights, self.run, probabilities)
+        contexts, candidates = self.request[:2]
+        feedback = Feedback(candidates, arms, contexts, y, weights, self.run, probabilities)
         learn(self.policy, self.source, feedback)
 
     def decay(self, factor: float) -> None:
@@ -90,32 +91,32 @@ class _Runs(Source):
 
     def __init__(self, agent: BaseAgent[Any], runs: int) -> None:
         model = engine_of(agent).model
-        self._roster, learners = model.roster, model.learners()
+        self._candidates, learners = model.candidates, model.learners()
         self.stack = copy_to_stack([each for each in learners for _ in range(runs)], Columns(1))
         self.every_run = np.arange(runs)
         self.learner, self.rows = learners[0], np.arange(len(learners) * runs).reshape(-1, runs)
 
     @property
-    def roster(self) -> Roster:
-        return self._roster
+    def candidates(self) -> CandidateSet:
+        return self._candidates
 
-    def outcomes(self, contexts: Contexts, arms: Selection) -> Parts:
+    def outcomes(self, contexts: Contexts, candidates: CandidateSet, arms: Selection) -> Parts:
         marginals = self.stack.at(NoContexts(1), self._rows(contexts))
         return [(ALL, _ByRun(marginals, (len(self.rows), contexts.rows)))]
 
-    def tallies(self, contexts: Contexts, arms: Selection) -> Tallies:
+    def tallies(self, contexts: Contexts, candidates: CandidateSet, arms: Selection) -> Tallies:
         rows, shape = self._rows(contexts), (len(self.rows), contexts.rows)
         return [(ALL, self.stack.count[rows].reshape(shape), self.stack.total[rows].reshape(shape))]
 
-    def observations(self, contexts: Contexts) -> float:
+    def observations(self, contexts: Contexts, candidates: CandidateSet) -> float:
         return float(self.stack.count[self.rows[:, 0]].sum())  # the same in every run
 
-    def learn(self, undo: Undo, feedback: Feedback, importance: Floats | None) -> None:
+    def learn(self, undo: Undo, feedback: Feedback) -> None:
         y, rows = (
             check_outcomes(self.learner, feedback.outcomes),
             feedback.arms * self.rows.shape[1] + feedback.rows,
         )
-        self.stack.update(undo, rows, NoContexts(len(y)), y, feedback.weights, importance)
+        self.stack.update(undo, rows, NoContexts(len(y)), y, feedback.weights, feedback.importance)
 
     def _rows(self, contexts: Contexts) -> Selection:
         """The stack's rows for these runs, arm after arm."""
@@ -194,5 +195,6 @@ def _estimates(source: Source, contexts: Contexts, rng: np.random.Generator) -> 
     """The posterior means as a summary would report them, of shape (rows, arms)."""
     known = reported_marginals(source, contexts).mean()
     if np.isnan(known).any():
-        known = np.where(np.isnan(known), CandidateView(source, contexts, ALL, rng).means, known)
+        view: CandidateView[Any] = CandidateView(source, contexts, source.candidates, ALL, rng)
+        known = np.where(np.isnan(known), view.means, known)
     return known.T

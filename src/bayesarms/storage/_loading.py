@@ -74,7 +74,7 @@ def lent_objects(like: BaseAgent[Any] | None) -> Iterator[Any]:
     if like is None:
         return
     model = engine_of(like).model
-    yield from model.roster.tokens
+    yield from model.candidates.tokens
     for learner in model.learners():
         yield from learner.outcome_classes or ()
     for columns in filter(None, (model.columns, model.features)):

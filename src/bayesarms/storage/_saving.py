@@ -26,12 +26,12 @@ def dump(agent: BaseAgent[Any], choices: bool = True) -> bytes:
     engine, arrays = engine_of(agent), bytearray()
     model, writer = engine.model, Writer(arrays)
     with engine.lock:
-        arms = model.roster.arms
+        arms = list(model.arms.values())
         if not (arms or isinstance(model, SharedModel)):
             raise ValueError("An agent with no arms cannot be saved")
         header = {
             "agent": class_name(agent),
-            "tokens": _tokens(model.roster.tokens, writer),
+            "tokens": _tokens(model.candidates.tokens, writer),
             "priced": [index for index, arm in enumerate(arms) if arm.reward_function is not None],
             "policy": write_part(agent.policy if choices else ThompsonSampling(), writer),
             "min_probability": writer.value(agent.min_probability) if choices else 0.0,
@@ -74,7 +74,7 @@ def _separate(model: SeparateModel, writer: Writer) -> dict[str, Any]:
     learners, distinct = model.learners(), dict[str, int]()
     parts = (
         json.dumps(write_part(arm.learner, writer, stacked=arm.learner is learner))
-        for arm, learner in zip(model.roster.arms, learners, strict=True)
+        for arm, learner in zip(model.arms.values(), learners, strict=True)
     )
     index = [distinct.setdefault(part, len(distinct)) for part in parts]
     return {

@@ -3,9 +3,9 @@
 from bayesarms.serving.codec._candidates import (
     Layouts,
     read_decision,
+    read_logged_items,
+    read_logged_offsets,
     read_offered,
-    read_shown,
-    read_shown_offsets,
     write_offered,
     write_shown,
 )
@@ -18,10 +18,10 @@ __all__ = [
     "group_alike",
     "plain_outcome",
     "read_decision",
+    "read_logged_items",
+    "read_logged_offsets",
     "read_offered",
     "read_seen_slots",
-    "read_shown",
-    "read_shown_offsets",
     "write_offered",
     "write_shown",
 ]

@@ -6,13 +6,15 @@ Its `offered` is the whole list that it chose from, which evaluation needs.
 
 import json
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from bayesarms.agents import Decision
+from bayesarms.core import CandidateSet
 from bayesarms.core.types import Floats
-from bayesarms.inputs import Items, ItemTable, Offer, read_items
+from bayesarms.inputs import read_list
 from bayesarms.serving.codec._cells import WRITER
 from bayesarms.serving.codec._contexts import Codec
 from bayesarms.serving.codec._migrations import READER
@@ -27,7 +29,7 @@ def write_shown(decision: Decision[Any], codec: Codec, layouts: Layouts) -> dict
     """A decision's `candidates` and `offsets`."""
     features, text = decision.features, None
     if isinstance(features, dict):
-        text = to_json(_described(read_items(features, ())))
+        text = to_json(_described(read_list(features, ())))
     elif features is not None:
         rows, layout = codec.write(features, None)
         layouts.update([layout] if layout else [])
@@ -35,41 +37,42 @@ def write_shown(decision: Decision[Any], codec: Codec, layouts: Layouts) -> dict
     return {"candidates": text, "offsets": decision.offsets and to_json(decision.offsets)}
 
 
-def write_offered(offer: Offer, rows: int) -> list[str]:
+def write_offered(offered: CandidateSet, rows: int) -> list[str]:
     """Each row's `offered`."""
     texts = np.empty(rows, dtype=object)
-    for at, items, offsets in offer.parts():
+    for at, items in offered.lists():
         whole = to_json({**_described(items), "tokens": plain_tokens(items.tokens)})
-        numbers = [None] if offsets is None else offsets.tolist()
+        numbers = [None] if items.offsets is None else items.offsets.tolist()
         texts[at] = [f"{whole}\n{to_json(own)}" for own in numbers]
     return list(texts)
 
 
 def read_decision(row: Row, tokens: list[Any], codec: Codec, reader: Reader) -> dict[str, Any]:
     """The `features` and `offsets` of a logged decision."""
-    items, features = read_shown([row], [tokens], codec, reader), None
-    if items is not None:
-        features = items.values if items.featurized else dict(ItemTable(items))
+    shown, pairs = read_logged_items([row], [tokens], codec, reader)
+    features = None if shown.own else dict(shown) if pairs is None else pairs
     return {"features": features, "offsets": row.offsets and tuple(json.loads(row.offsets))}
 
 
-def read_shown(
+def read_logged_items(
     rows: Sequence[Row], slates: list[list[Any]], codec: Codec, reader: Reader
-) -> Items | None:
-    """An item for each slot of these slates, which may be cut short. The rows have one form."""
+) -> tuple[CandidateSet, Any]:
+    """The item in each slot of these slates, and any rows that a user's featurizer made of them.
+
+    A slate may be cut short. The logged rows must all have one form.
+    """
+    tokens = list(chain(*slates))
     if rows[0].candidates is None:
-        return None
-    parts, tokens = [json.loads(row.candidates) for row in rows], []
-    values: list[Any] = []
-    for part, slate in zip(parts, slates, strict=True):
-        tokens += slate
-        values += (part["values"] or [])[: len(slate)]
+        return CandidateSet(tokens).replace(own=True), None
+    parts = [json.loads(row.candidates) for row in rows]
+    each = zip(parts, slates, strict=True)
+    values = [value for part, slate in each for value in (part["values"] or [])[: len(slate)]]
     if "featurized" in parts[0]:
-        return Items(tokens, codec.read(values) if values else None, featurized=True)
-    return _items(tokens, {**parts[0], "values": values}, reader)
+        return CandidateSet(tokens), codec.read(values) if values else None
+    return _items(tokens, {**parts[0], "values": values}, reader), None
 
 
-def read_shown_offsets(rows: Sequence[Row], slates: list[list[Any]]) -> Floats | None:
+def read_logged_offsets(rows: Sequence[Row], slates: list[list[Any]]) -> Floats | None:
     if all(row.offsets is None for row in rows):
         return None
     parts = (json.loads(row.offsets or "[]") for row in rows)
@@ -79,14 +82,14 @@ def read_shown_offsets(rows: Sequence[Row], slates: list[list[Any]]) -> Floats |
 
 def read_offered(texts: Sequence[str | None], reader: Reader) -> tuple[Any, Any]:
     """The `candidates` and `offset` of a `Log`: for each row its own, or None if none has any."""
-    tables: dict[str, ItemTable] = {}  # rows with the same list share it, so it is scored once
-    candidates: list[ItemTable | None] = []
+    tables: dict[str, CandidateSet] = {}  # rows with the same list share it, so it is scored once
+    candidates: list[CandidateSet | None] = []
     offsets: list[Any] = []
     for text in texts:
         whole, _, numbers = (text or "\nnull").partition("\n")
         if whole and whole not in tables:
             part = json.loads(whole)
-            tables[whole] = ItemTable(_items(reader.value(part["tokens"]), part, reader))
+            tables[whole] = _items(reader.value(part["tokens"]), part, reader)
         candidates.append(tables.get(whole))
         offsets.append(json.loads(numbers))
     if not any(offsets):
@@ -95,13 +98,13 @@ def read_offered(texts: Sequence[str | None], reader: Reader) -> tuple[Any, Any]
     return candidates, [np.array(own or [0.0] * n) for own, n in zip(offsets, sizes, strict=True)]
 
 
-def _described(items: Items) -> dict[str, Any]:
+def _described(items: CandidateSet) -> dict[str, Any]:
     """The values come last, since what comes before them tells which rows have one form."""
-    if items.values is None:
+    if items.features is None:
         return {"names": None, "kind": None, "values": None}
-    rows, numbers = items.values.tolist(), items.values.dtype != object
+    rows, numbers = items.features.tolist(), items.features.dtype != object
     try:
-        plain = numbers and np.isfinite(items.values).all()
+        plain = numbers and np.isfinite(items.features).all()
         cells = rows if plain else [list(map(WRITER.value, row)) for row in rows]
     except NotPlainError as error:
         raise TypeError(f"candidates cannot be logged: {error}") from None
@@ -109,10 +112,10 @@ def _described(items: Items) -> dict[str, Any]:
     return {"names": names, "kind": "numbers" if numbers else "objects", "values": cells}
 
 
-def _items(tokens: list[Any], part: dict[str, Any], reader: Reader) -> Items:
+def _items(tokens: list[Any], part: dict[str, Any], reader: Reader) -> CandidateSet:
     if not (rows := part["values"]):
-        return Items(tokens)
+        return CandidateSet(tokens)
     cells = (READER.value(cell) if type(cell) in (dict, list) else cell for r in rows for cell in r)
     values = np.fromiter(cells, float if part["kind"] == "numbers" else object)
     names = part["names"] and tuple(reader.value(part["names"]))
-    return Items(tokens, values.reshape(len(tokens), -1), names)
+    return CandidateSet(tokens, values.reshape(len(tokens), -1), names)

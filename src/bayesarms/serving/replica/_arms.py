@@ -53,7 +53,7 @@ def addition(replica: Replica, arm: Arm[Any], features: Any, example: Any) -> di
 
 def retirement(replica: Replica, token: Any) -> dict[str, Any]:
     with replica.engine.lock:
-        if token not in replica.model.roster:
+        if token not in replica.model.candidates:
             raise unknown_arm(token, replica.model.arms)
         if len(replica.model.arms) == 1:
             raise ValueError(f"Arm {token!r} is the last one: add another before it is removed")
@@ -120,5 +120,5 @@ def _separate_arm(
             contexts = replica.engine.read(example if template.contextual else 1)
     if contexts is not None:
         trial.policy = ThompsonSampling()
-        trial.pull(Request(contexts))
+        trial.pull(Request(contexts, trial.model.candidates))
     return {"agent": b64encode(content).decode()}

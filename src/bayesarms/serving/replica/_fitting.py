@@ -59,7 +59,7 @@ def _other_width(model: Model, example: Callable[[], Any]) -> list[str]:
         elif isinstance(model, SharedModel) and not model.has_layout:
             stored = seat_of(model.learners()[0]).learned_columns()
             if stored and (X := example()) is not None:
-                made = model.featurizer(model.read(X).raw, model.roster.tokens[:1])
+                made = model.featurizer(model.read(X).raw, model.candidates.tokens[:1])
         if stored and made is not None and (width := np.shape(made)[1]) != stored.width:
             return [f"it has {stored.width} features, not {width}"]
     return []

@@ -1,7 +1,6 @@
 """One worker's copy of a bandit's agent: it decides, and applies the journal's changes."""
 
 import math
-import zlib
 from base64 import b64decode
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -11,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from bayesarms.agents import Decision, Summary, engine_of, named_feedback
+from bayesarms.agents import Decision, Summary, engine_of
 from bayesarms.core import Arm, Columns, Contexts, Feedback, Request, Undo
 from bayesarms.core.types import ALL, Bools, Floats, Ints
-from bayesarms.inputs import Offer, as_array, read_weights
+from bayesarms.inputs import as_array, read_contexts
 from bayesarms.learners import Adapter, Stackable, as_if_seen, gather, seat_of, stackable_of
 from bayesarms.models import SharedModel
-from bayesarms.serving.codec import Codec, read_seen_slots, read_shown, read_shown_offsets
+from bayesarms.serving.codec import Codec, read_logged_items, read_logged_offsets, read_seen_slots
 from bayesarms.serving.db import Logged, Row, Snapshot, plain_tokens, to_json
 from bayesarms.serving.replica._template import Template
 from bayesarms.storage import dump
@@ -63,18 +62,12 @@ class Replica:
             self._set_aside(token)
         self._arms_changed(reorder=True)
 
-    def decide(self, *arguments: Any) -> tuple[list[Decision[Any]], list[int | None], Offer | None]:
-        """Decisions for the arguments of `Engine.request`, and what they were chosen from.
-
-        That is the checksums of their available arms if the agent takes no context, and any offer.
-        """
+    def decide(self, *arguments: Any) -> tuple[list[Decision[Any]], Request]:
+        """Decisions for the arguments of `Engine.request`, and the request that they answer."""
         with self.engine.lock:
             request = self.engine.request(*arguments)
-            if self.template.contextual:
-                return self.engine.decide(request), [None] * request.contexts.rows, request.offer
-            single = request.contexts.rows == 1
-            chosen = [self._draw(request)] if single else self.engine.decide(request)
-            return chosen, _checksums(request, len(self.model.arms)), None
+            single = request.contexts.rows == 1 and not self.template.contextual
+            return [self._draw(request)] if single else self.engine.decide(request), request
 
     def request(self, *arguments: Any) -> Request:
         with self.engine.lock:
@@ -108,13 +101,11 @@ class Replica:
         if half_life := self.template.half_life:  # an outcome is as old as its decision
             weights = 0.5 ** (np.maximum(min(self.aged_at, now) - times, 0) / half_life)[owners]
         contexts = self.engine.read(len(rows) if X is None else X).take(owners)
-        y, arms = as_array(list(chain(*outcomes))), list(chain(*tokens))
-        if (items := read_shown(rows, tokens, codec, self.template.reader)) is None:
-            feedback = named_feedback(self.model.roster, contexts, y, weights, arms)
-        else:  # one token may have had other features each time, so every slot is an item
-            slots, weights = np.arange(len(arms)), read_weights(weights, len(arms))
-            feedback = Feedback(slots, contexts, y, weights, slots, offer=Offer([items]))
-        feedback.offsets = read_shown_offsets(rows, tokens)
+        shown, pairs = read_logged_items(rows, tokens, codec, self.template.reader)
+        if pairs is not None:
+            contexts.transformed = read_contexts(pairs, None, numeric=False)
+        feedback = self.engine.feedback(contexts, shown, as_array(list(chain(*outcomes))), weights)
+        feedback.offsets = read_logged_offsets(rows, tokens)
         feedback.probabilities = np.array(list(chain(*probabilities)))
         feedback.slots = np.arange(len(owners)) - np.searchsorted(owners, owners)
         if isinstance(chances := self.agent.positions, tuple):  # a migration may have cut them
@@ -133,7 +124,9 @@ class Replica:
     ) -> None:
         """Count these outcomes provisionally, in place of any others, until the arms change."""
         with self.engine.lock:
-            arms = np.array([self.model.roster.index.get(token, -1) for token in tokens], np.intp)
+            arms = np.array(
+                [self.model.candidates.index.get(token, -1) for token in tokens], np.intp
+            )
             stack = self.model.exposed_stack("learn_early")
             weights, exposures = self.engine.positions.discount(slots, y, weights, seen)
             if exposures is not None:
@@ -203,7 +196,9 @@ class Replica:
         """Gather the learners into their stacks, which the next request would otherwise do."""
         with self.engine.lock, suppress(ValueError):  # an arm may not fit, until it is retired
             if self.model.features:
-                self.model.observations(Contexts(None, None, 1, self.model.features))
+                self.model.observations(
+                    Contexts(None, None, 1, self.model.features), self.model.candidates
+                )
 
     def adopt(self, head: Row) -> bool:
         """Take the columns that the bandit's row has fixed, and say whether they were news."""
@@ -278,13 +273,13 @@ class Replica:
 
     def _draw(self, request: Request) -> Decision[Any]:
         """One decision with no context. They are drawn ahead, as many cost little more than one."""
-        engine, candidates = self.engine, self.model.roster.indices[request.candidates]
+        engine, available = self.engine, request.candidates.indices[request.available]
         if engine.rng is not self._rng or len(self._pools) > MOST_POOLS:  # forked, or too many
             self._rng, self._pools = engine.rng, {}
-        key = (request.top_k, None if request.candidates is ALL else candidates.tobytes())
+        key = (request.top_k, None if request.available is ALL else available.tobytes())
         size, pool = self._pools.get(key, (2, []))
         if not pool:
-            size = min(8 * size, MOST_AHEAD, max(2**20 // len(candidates), 1))
+            size = min(8 * size, MOST_AHEAD, max(2**20 // len(available), 1))
             pool = engine.decide(request._replace(contexts=engine.read(size)))
             self._pools[key] = size, pool
         return pool.pop()
@@ -347,17 +342,3 @@ def _check_size(size: int) -> None:
             f"This agent's evidence needs {size / 2**20:,.0f} MiB, and a DurableAgent stores at "
             f"most {MOST_BYTES / 2**20:,.0f}. Use fewer arms or features, or a SharedModelAgent"
         )
-
-
-def _checksums(request: Request, arms: int) -> list[int | None]:
-    """For each row, a number that stands for its available arms, or None if all are."""
-
-    def checksum(indices: Ints) -> int | None:
-        return None if len(indices) == arms else zlib.crc32(indices.astype("<i8").tobytes())
-
-    candidates, rows = request.candidates, request.contexts.rows
-    if isinstance(candidates, slice):
-        return [None] * rows
-    if candidates.ndim == 1:
-        return [checksum(candidates)] * rows
-    return [checksum(np.flatnonzero(mask)) for mask in candidates]

@@ -1,4 +1,4 @@
-"""An agent's candidate arms at some rows of context: the view that it draws from and hands on."""
+"""The available candidates at some rows of context: what an agent draws from and a policy sees."""
 
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesarms.core import Arm, Contexts, checks
+from bayesarms.core import Arm, CandidateSet, Contexts, checks
 from bayesarms.core.types import CELLS, Bools, Floats, Ints, Selection, Token
 from bayesarms.models import _rewards
 from bayesarms.models._arm_view import ArmView, sample_quantile
@@ -19,7 +19,7 @@ ESTIMATE = 1000
 
 
 class CandidateView(ArmView[Token]):
-    """`candidates` are sorted indices in the roster: one set, or a column of them for each row.
+    """`available` holds sorted indices of candidates: one set, or a column of them for each row.
 
     With a set for each row, the statistics are each row's own but the `Arm` objects are the first
     row's. Only a policy that is `anonymous` is given such a view.
@@ -34,25 +34,31 @@ class CandidateView(ArmView[Token]):
     _cells: Ints | None = None  # with a set for each row, their positions among `_arms`
 
     def __init__(
-        self, source: Source, contexts: Contexts, candidates: Selection, rng: np.random.Generator
+        self,
+        source: Source,
+        contexts: Contexts,
+        candidates: CandidateSet,
+        available: Selection,
+        rng: np.random.Generator,
     ) -> None:
-        self.source, self.contexts, self.candidates, self.rng = source, contexts, candidates, rng
-        self.roster, self.rows = source.roster, contexts.rows
-        self._arms = self._shown = candidates
+        self.source, self.contexts, self.candidates = source, contexts, candidates
+        self.available, self.rng, self.rows = available, rng, contexts.rows
+        self._arm_array = candidates.arm_array  # made now, so that the views cut from this share it
+        self._arms = self._shown = available
         self._known: dict[Any, Floats] = {}
-        self._size = len(self.roster.tokens if isinstance(candidates, slice) else candidates)
-        if not isinstance(candidates, slice) and candidates.ndim == 2:
-            self._shown = candidates[:, 0]
+        self._size = len(self.candidates.tokens if isinstance(available, slice) else available)
+        if not isinstance(available, slice) and available.ndim == 2:
+            self._shown = available[:, 0]
 
     def __len__(self) -> int:
         return self._size
 
     def __iter__(self) -> Iterator[Arm[Token]]:
-        return iter(self.roster.arm_array[self._shown])
+        return iter(self._arm_array[self._shown])
 
     def take(self, positions: Ints | int) -> Any:
         shown = self._shown
-        arms = self.roster.arm_array[positions if isinstance(shown, slice) else shown[positions]]
+        arms = self._arm_array[positions if isinstance(shown, slice) else shown[positions]]
         if isinstance(arms, Arm):
             return arms
         self._taken = (np.array(positions), arms) if arms.size > 50 else None
@@ -62,7 +68,8 @@ class CandidateView(ArmView[Token]):
         """The inverse of `take`. An arm that is not in this view is a KeyError."""
         if self._taken and arms == self._taken[1].ravel().tolist():  # quicker than looking them up
             return self._taken[0].ravel() % self._size
-        indices = np.fromiter(map(self.roster.index_of_arm.__getitem__, arms), np.intp, len(arms))
+        index = self.candidates.index
+        indices = np.array([index[arm.action_token] for arm in arms], np.intp)
         if isinstance(shown := self._shown, slice):
             return indices
         positions = shown.searchsorted(indices)
@@ -71,40 +78,40 @@ class CandidateView(ArmView[Token]):
         return positions
 
     def indices(self, positions: Ints) -> Ints:
-        """From positions in this view, of shape (rows, slots), to indices in the roster."""
-        if isinstance(candidates := self.candidates, slice):
+        """From positions in this view, of shape (rows, slots), to indices of candidates."""
+        if isinstance(available := self.available, slice):
             return positions
-        if candidates.ndim == 1:
-            return candidates[positions]
-        return np.take_along_axis(candidates.T, positions, axis=1)
+        if available.ndim == 1:
+            return available[positions]
+        return np.take_along_axis(available.T, positions, axis=1)
 
     @property
     def is_uniform(self) -> bool:
         """Whether all the rows are alike: no context, and the same candidates."""
-        return self.contexts.constant and self._shown is self.candidates
+        return self.contexts.constant and self._shown is self.available
 
     @property
     def marginals(self) -> Marginals:
         if self._marginals is None:
-            self._marginals = _rewards.reward_marginals(self.source, self.contexts, self._union())
+            self._marginals = _rewards.reward_marginals(*self._selection())
         return self._marginals
 
     @property
     def round(self) -> int:
-        return int(self.source.observations(self.contexts) + 1e-6) + 1
+        return int(self.source.observations(self.contexts, self.candidates) + 1e-6) + 1
 
     @property
     def counts(self) -> Floats:
-        return self._spread(_rewards.counts(self.source, self.contexts, self._union()))
+        return self._spread(_rewards.counts(*self._selection()))
 
     @property
     def untried(self) -> Bools:
-        counted: Any = self.source.counted(self._union())[:, None]
+        counted: Any = self.candidates.numbers[self._union(), None] >= 0
         return super().untried & (self._spread(counted) > 0)
 
     @property
     def averages(self) -> Floats:
-        return self._spread(_rewards.average_rewards(self.source, self.contexts, self._union()))
+        return self._spread(_rewards.average_rewards(*self._selection()))
 
     @property
     def means(self) -> Floats:
@@ -146,11 +153,15 @@ class CandidateView(ArmView[Token]):
             draws = draws[self._cells, np.arange(self.contexts.rows)]
         return draws if self._repeats == 1 else draws.reshape(self._size, self.rows, size)
 
-    def at_rows(self, rows: Ints) -> "CandidateView[Token]":
-        rows, candidates = rows // self._repeats, self.candidates
-        if not isinstance(candidates, slice) and candidates.ndim == 2:
-            candidates = candidates[:, rows] if len(rows) > 1 else candidates[:, rows[0]]
-        return CandidateView(self.source, self.contexts.take(rows), candidates, self.rng)
+    def at_rows(self, rows: Ints, available: Selection | None = None) -> "CandidateView[Token]":
+        """The view of just these rows, with the same available candidates unless given others."""
+        rows = rows // self._repeats
+        if available is None:
+            available = self.available
+            if not isinstance(available, slice) and available.ndim == 2:
+                available = available[:, rows] if len(rows) > 1 else available[:, rows[0]]
+        contexts, candidates = self.contexts.take(rows), self.candidates.at_rows(rows)
+        return CandidateView(self.source, contexts, candidates, available, self.rng)
 
     def repeated(self, times: int) -> "CandidateView[Token]":
         """Each row several times over, with draws of its own each time."""
@@ -161,7 +172,7 @@ class CandidateView(ArmView[Token]):
 
     def rows_at_once(self, size: int) -> int:
         """How many rows to work on at a time, if each takes `size` draws."""
-        arms = self._size if self._shown is self.candidates else len(self.roster.arms)
+        arms = self._size if self._shown is self.available else len(self.candidates)
         return CELLS // (self.source.cost(self.contexts, arms) * size) or 1
 
     def chunks(self, size: int) -> "Iterable[CandidateView[Token]]":
@@ -171,11 +182,14 @@ class CandidateView(ArmView[Token]):
         starts = range(0, self.rows, step)
         return (self.at_rows(np.arange(start, min(start + step, self.rows))) for start in starts)
 
+    def _selection(self) -> tuple[Source, Contexts, CandidateSet, Selection]:
+        return self.source, self.contexts, self.candidates, self._union()
+
     def _union(self) -> Selection:
         """The arms that any row has."""
         arms = self._arms
         if not isinstance(arms, slice) and arms.ndim == 2:
-            used = np.zeros(len(self.roster.arms), dtype=bool)
+            used = np.zeros(len(self.candidates), dtype=bool)
             used[arms] = True
             self._arms, self._cells = np.flatnonzero(used), (np.cumsum(used) - 1)[arms]
         return self._arms

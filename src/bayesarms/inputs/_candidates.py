@@ -1,101 +1,54 @@
 """Read one list of candidates: their tokens, and any table that describes them."""
 
 import re
-import warnings
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from numbers import Integral
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesarms.core.types import Ints
+from bayesarms.core import CandidateSet
 from bayesarms.inputs import labels
 from bayesarms.inputs._arrays import as_array, is_column, is_missing, read_tokens
 from bayesarms.inputs._contexts import table_values
-from bayesarms.inputs._frames import as_frame, take_rows
+from bayesarms.inputs._frames import as_frame
 
-_NAME_OF_TOKENS = re.compile(r"((.*[_ ])?(id|sku|token)|item)", re.IGNORECASE)
-_NAME_OF_ITEMS = re.compile(r"(item|product|article|candidate)?[_ ]?id|item|sku|token", re.I)
-"""Unlike `brand_id`, such a column can only be the items' own numbers."""
+_NAME_OF_TOKENS = re.compile(r"(item|product|article|candidate)?[_ ]?id|item|sku|token", re.I)
 
 
-class Items(NamedTuple):
-    """Tokens, and a row of `values` for each unless only the tokens were given."""
-
-    tokens: list[Any]
-    values: Any = None
-    """An array of floats or of objects, of shape (items, columns)."""
-    names: tuple[Hashable, ...] | None = None
-    featurized: bool = False
-    """Whether `values` is instead what a featurizer made of each item with its context."""
-
-    def take(self, positions: Ints) -> "Items":
-        values = None if self.values is None else take_rows(self.values, positions)
-        return Items([self.tokens[i] for i in positions.tolist()], values, *self[2:])
-
-    def with_columns(self, names: Sequence[Hashable] | None, width: int) -> "Items":
-        """With its columns in the order of those seen before, which may have had no names."""
-        if self.names == (names := tuple(names) if names else None) and names:
-            return self
-        if self.names and names:
-            order = labels.order_of("candidates", self.names, names, "columns")
-            return Items(self.tokens, self.values[:, order], names)
-        if self.values.shape[1] != width:
-            raise ValueError(
-                f"candidates has {self.values.shape[1]} columns, but {width} are expected"
-            )
-        if self.names and not labels.is_default(self.names):
-            raise ValueError(
-                "candidates has named columns, but the items before had no names to match them "
-                "with. Name the columns every time, or never"
-            )
-        return Items(self.tokens, self.values, names)
-
-    def records(self) -> list[Any]:
-        """Each item's row as plain data, which `read_items` takes back in a dict by token."""
-        if self.values is None:
-            return [None] * len(self.tokens)
-        rows: list[Any] = self.values.tolist()
-        return [dict(zip(self.names, row, strict=True)) for row in rows] if self.names else rows
+def in_column_order(
+    candidates: CandidateSet, names: Sequence[Hashable] | None, width: int
+) -> CandidateSet:
+    """The candidates with their columns in the order of earlier ones, which had these names."""
+    names = tuple(names) if names else None
+    if candidates.names and names:
+        if candidates.names == names:
+            return candidates
+        order = labels.order_of("candidates", candidates.names, names, "columns")
+        return candidates.replace(features=candidates.features[:, order], names=names)
+    if (given := candidates.features.shape[1]) != width:
+        raise ValueError(f"candidates has {given} columns, but {width} are expected")
+    if candidates.names and not labels.is_default(candidates.names):
+        raise ValueError(
+            "candidates has named columns, but the items before had no names to match them "
+            "with. Name the columns every time, or never"
+        )
+    return candidates.replace(names=names)
 
 
-class ItemTable(Mapping[Any, Any]):
-    """Items as a dict from token to features, which is small and is not read a second time."""
-
-    def __init__(self, source: Items) -> None:
-        self.source = source
-
-    def __getitem__(self, token: Any) -> Any:
-        return self.source.take(np.array([self._positions[token]])).records()[0]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.source.tokens)
-
-    def __len__(self) -> int:
-        return len(self.source.tokens)
-
-    def __repr__(self) -> str:
-        return f"<{len(self):,} candidates>"
-
-    @cached_property
-    def _positions(self) -> dict[Any, int]:
-        return {token: position for position, token in enumerate(self.source.tokens)}
-
-
-def read_items(table: Any, arms: Collection[Any]) -> Items:
+def read_list(table: Any, arms: Collection[Any]) -> CandidateSet:
     """A table as `ArmFeatures` takes one, or a collection of tokens. It shares no memory."""
-    if isinstance(table, ItemTable):
-        return table.source
+    if isinstance(table, CandidateSet):
+        return table
     if isinstance(table, Mapping):
         items = _from_mapping(table)
     elif len(getattr(table, "shape", ())) == 2 or as_frame(table) is not None:
         items = _from_table(table, arms)
     elif isinstance(table, Iterable) and not isinstance(table, str | bytes):
-        items = Items(read_tokens("candidates", table))
+        items = CandidateSet(read_tokens("candidates", table))
         if hasattr(table, "iloc"):
             _check_not_scores(items.tokens, arms, "Pass .index for its labels, or .to_frame()")
     else:
@@ -110,15 +63,18 @@ def read_items(table: Any, arms: Collection[Any]) -> Items:
     return items
 
 
-def read_shown_items(table: Any, arm: Any, arms: Collection[Any]) -> Items | None:
-    """A log's own columns about its items, if that is what this frame is: it follows `arm`.
+def read_shown(table: Any, arm: Any, arms: Collection[Any]) -> CandidateSet | None:
+    """Reads a frame whose tokens equal `arm` row by row, as a log's own columns about its items.
 
-    Tokens may then repeat, with the features that they had each time.
+    Each row then has a list of one, so a token may repeat with other features. Returns None for
+    any other table.
     """
     if not (hasattr(type(table), "columns") and is_column(arm) and len(arm) == len(table)):
         return None
     items = _from_table(table, arms)
-    return items if items.tokens and items.tokens == read_tokens("arm", arm) else None
+    if not items.tokens or items.tokens != read_tokens("arm", arm):
+        return None
+    return items.replace(spans=items.indices[:, None] + [0, 1])
 
 
 def check_distinct(name: str, tokens: list[Any]) -> None:
@@ -138,25 +94,24 @@ def split_tokens(name: str, table: Any, arms: Collection[Any]) -> tuple[list[Any
     """A frame's tokens and the rest of it. Any other table has no tokens of its own."""
     if hasattr(table, "iloc"):
         tokens = read_tokens(name, table.index)
-        if len(tokens) > 2 and tokens[0] == 0 and labels.is_default(tokens):
+        if len(tokens) > 2 and _has_row_numbers(table, tokens):
             for column in table.columns:
-                if holds_tokens(column, table[column].to_list, tokens, arms):
+                if holds_tokens(table[column].to_list, tokens, arms):
                     raise ValueError(
                         f"{name}'s column {column!r} holds the tokens, but rows are matched by "
                         f"the index: pass {name}.set_index({column!r})"
                     )
+            if not arms:
+                raise _row_numbers(name)
         return tokens, table
     if (frame := as_frame(table)) is not None:
         return frame[:, 0].to_list(), frame[:, 1:].to_native()
     return None, table
 
 
-def holds_tokens(name: Any, read: Any, tokens: list[Any], arms: Collection[Any]) -> bool:
-    """Whether a column, which `read()` gives, would name the rows otherwise than `tokens` do.
-
-    With no arms to recognise, only its name can tell.
-    """
-    if len(arms) > len(tokens) or not (arms or _NAME_OF_TOKENS.fullmatch(str(name))):
+def holds_tokens(read: Any, tokens: list[Any], arms: Collection[Any]) -> bool:
+    """Whether a column, which `read()` gives, lists every arm and differs from `tokens`."""
+    if not 0 < len(arms) <= len(tokens):
         return False
     column = read()
     return bool(column != tokens and len(set(column)) == len(tokens) and set(column) >= set(arms))
@@ -175,13 +130,13 @@ def tokens_by_position(name: str, rows: int, arms: Collection[Any]) -> list[Any]
     )
 
 
-def _from_mapping(table: Mapping[Any, Any]) -> Items:
+def _from_mapping(table: Mapping[Any, Any]) -> CandidateSet:
     tokens, rows = list(table), list(table.values())
     if all(row is None for row in rows):
-        return Items(tokens)
+        return CandidateSet(tokens)
     first = labels.read_record(rows[0])
     names = tuple(first[0]) if first else None
-    if not names and is_column(rows[0]) and _NAME_OF_ITEMS.fullmatch(str(tokens[0])):
+    if not names and is_column(rows[0]) and _NAME_OF_TOKENS.fullmatch(str(tokens[0])):
         raise ValueError(
             f"candidates looks like a dict of columns, since it has the key {tokens[0]!r}. Pass a "
             "frame, or a dict from each token to its features"
@@ -202,35 +157,31 @@ def _from_mapping(table: Mapping[Any, Any]) -> Items:
             f"Candidate {tokens[odd]!r} has {sizes[odd]} features, but {tokens[0]!r} has {sizes[0]}"
         )
     values = values.reshape(len(tokens), -1)
-    return Items(tokens, _owned(values), names) if values.size else Items(tokens)
+    return CandidateSet(tokens, _owned(values), names) if values.size else CandidateSet(tokens)
 
 
 def _same_keys(rows: list[dict[Any, Any]]) -> bool:
     return {*map(len, rows)} == {len(set().union(*rows))}
 
 
-def _from_table(table: Any, arms: Collection[Any]) -> Items:
+def _from_table(table: Any, arms: Collection[Any]) -> CandidateSet:
     tokens, rest = split_tokens("candidates", table, arms)
     if tokens is None:
         tokens, names = tokens_by_position("candidates", table.shape[0], arms), None
     elif hasattr(rest, "iloc"):
         names = tuple(rest.columns.tolist())
-        if table.index.name is None:
-            advice = "Pass candidates.set_index({!r}), or else give the index a name"
-            _check_no_rival(tokens, table, names, advice)
+        if _has_row_numbers(table, tokens):
+            raise _row_numbers("candidates")
     else:
         _check_not_scores(tokens, arms, "The first column of such a table must hold the tokens")
         names = tuple(getattr(rest, "column_names", None) or rest.columns)
-        frame = as_frame(table)
-        if frame is not None and not _NAME_OF_TOKENS.fullmatch(frame.columns[0]):
-            _check_no_rival(tokens, frame, names, "Put {!r} first, or else call the first `id`")
     if names == () or not tokens:
-        return Items(tokens)
+        return CandidateSet(tokens)
     values, categorical = table_values(rest)
     values = _owned(values)
     for column in categorical:  # whose numbers are labels
         values[:, column] = [_label(value) for value in values[:, column]]
-    return Items(tokens, values, names)
+    return CandidateSet(tokens, values, names)
 
 
 def _owned(values: NDArray[Any]) -> NDArray[Any]:
@@ -243,20 +194,19 @@ def _label(value: Any) -> Any:
     return str(int(value)) if isinstance(value, float | int) and value % 1 == 0 else str(value)
 
 
-def _check_no_rival(tokens: list[Any], frame: Any, names: Iterable[Any], advice: str) -> None:
-    """Whole numbers that label the rows, as after a filter, could be taken for the items' own."""
-    if tokens and type(tokens[0]) is int:
-        for name in filter(_NAME_OF_ITEMS.fullmatch, (n for n in names if isinstance(n, str))):
-            if type((column := read_tokens(name, frame[name]))[0]) is not int:
-                problem = f"candidates' tokens are whole numbers, not its column {name!r}"
-                warnings.warn(f"{problem}. {advice.format(name)}", stacklevel=1)
-            elif column != tokens:
-                raise ValueError(
-                    f"candidates' tokens would be {tokens[:3]}, but its column {name!r} starts "
-                    f"{column[:3]}. {advice.format(name)}"
-                )
-
-
 def _check_not_scores(tokens: list[Any], arms: Collection[Any], advice: str) -> None:
     if tokens and isinstance(tokens[0], float) and tokens[0] not in arms:
         raise ValueError(f"candidates' tokens would be numbers such as {tokens[0]!r}. {advice}")
+
+
+def _has_row_numbers(frame: Any, tokens: list[Any]) -> bool:
+    """Whether a pandas frame's index is whole numbers with no name, as a filter leaves it."""
+    return frame.index.name is None and bool(tokens) and type(tokens[0]) is int
+
+
+def _row_numbers(name: str) -> ValueError:
+    return ValueError(
+        f"The index of {name} is whole numbers with no name, which may be row numbers and not "
+        f"tokens. Pass {name}.set_index(column) with the column of tokens or, if the index does "
+        f'hold them, {name}.rename_axis("id")'
+    )
