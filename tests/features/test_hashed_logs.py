@@ -74,13 +74,13 @@ def test_a_log_takes_less_memory_than_its_features(small_blocks):
 def test_an_interrupted_log_leaves_nothing(small_blocks, monkeypatch):
     (X, item, y), agent = logged(3000), shop()
     agent.update(X[:9], y[:9], arm=item[:9], candidates=CATALOGUE)
-    before, blocks = agent.learner.coef_, _hashed.HashedLayout.blocks
+    before, blocks = agent.learner.coef_, _hashed.HashedFeaturizer._blocks
 
     def interrupted(*arguments):
         yield blocks(*arguments)[0]
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(_hashed.HashedLayout, "blocks", interrupted)
+    monkeypatch.setattr(_hashed.HashedFeaturizer, "_blocks", interrupted)
     with pytest.raises(KeyboardInterrupt):
         agent.update(X, y, arm=item, candidates=CATALOGUE)
     assert np.array_equal(agent.learner.coef_, before)

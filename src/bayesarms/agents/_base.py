@@ -71,7 +71,11 @@ class BaseAgent(Generic[Token]):
         check_policy(policy)
         with self._engine.lock:
             model = self._engine.model
-            if isinstance(model, SharedModel) and not model.layout.numbers and needs_counts(policy):
+            if (
+                isinstance(model, SharedModel)
+                and not model.featurizer.numbers
+                and needs_counts(policy)
+            ):
                 raise no_counts(policy)
             self._engine.policy = policy
 

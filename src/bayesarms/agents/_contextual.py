@@ -324,7 +324,7 @@ class SharedModelAgent(WithContexts[Token]):
     @property
     def arm_featurizer(self) -> Any:
         """The featurizer that the agent was given."""
-        return self._shared().featurizer
+        return self._shared().arm_featurizer
 
     def add_arm(self, arm: Arm[Token], features: Numbers | None = None) -> None:
         """Add an arm. It is scored from its features at once.

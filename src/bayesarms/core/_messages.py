@@ -1,6 +1,7 @@
 """What goes into an agent and what comes back: a request, its choices, and feedback on them."""
 
 from dataclasses import dataclass, fields
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,6 +82,12 @@ class Feedback:
     importance: Floats | None = None
     """The policy's importance weights. They scale the evidence, but not the count of outcomes."""
 
+    def for_stack(self, rows: Ints, contexts: Contexts, outcomes: Floats) -> "Feedback":
+        """As a learner gets it: with rows of its stack for arms, its own X, and checked outcomes."""
+        if rows is self.arms and contexts is self.contexts and outcomes is self.outcomes:
+            return self
+        return Feedback(self.candidates, rows, contexts, outcomes, *_REST_OF_FEEDBACK(self))
+
     def take(self, outcomes: Ints) -> "Feedback":
         """Just these outcomes, which may repeat."""
         parts = (getattr(self, field.name) for field in fields(self))
@@ -88,3 +95,6 @@ class Feedback:
         result = Feedback(*taken)
         result.contexts = self.contexts.take(outcomes)
         return result
+
+
+_REST_OF_FEEDBACK = attrgetter(*(field.name for field in fields(Feedback)[4:]))

@@ -1,99 +1,40 @@
-"""A featurizer for raw columns with any number of categories."""
+"""The featurizer that hashes raw columns, and their crosses, to a fixed number of weights."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from bayesarms.core import CandidateSet, Columns, Contexts, checks
-from bayesarms.core.types import Floats, Ints, Matrix, Table
-from bayesarms.features._arm_features import ArmFeatures
+from bayesarms.core import CandidateSet, Columns, Contexts, Feedback, display
+from bayesarms.core.types import ALL, Floats, Ints, Selection, Transformer
+from bayesarms.features._featurizer import FEW_ROWS, Featurizer, SharedLearner
 from bayesarms.features._hashing import hash_pairs, join_sides, with_tokens
-from bayesarms.features._layout import Layout
-from bayesarms.inputs import cells, labels, read_cells, read_table, read_tokens, take_rows
-from bayesarms.posteriors import BLOCK, Indexed
-
-MOST_BITS = 26
+from bayesarms.features._raw import read_item_cells
+from bayesarms.inputs import cells, labels, read_cells, read_table, take_rows
+from bayesarms.posteriors import BLOCK, MOST_RANK, Gaussian, Indexed, Marginals
 
 
-class HashedFeatures(ArmFeatures):
-    """Hashes the raw columns of a user and of an item, the item's token, and their crosses.
+class HashedFeaturizer(Featurizer):
+    """An item, whether or not it is an arm, is its token and a row of cells."""
 
-    Columns may hold text, categories, booleans, numbers in any unit, dates and gaps. They count by
-    name, in any order, and the hashes are the same in every process. The features are scaled for a
-    learner's default prior, so use `BayesianGLM(covariance="diagonal")` as it is. An `AutoLearner`
-    makes its own features, and gets the columns just as it would from `ArmFeatures`.
+    def __init__(self, interactions: bool, bits: int) -> None:
+        super().__init__(interactions, identity=False)
+        self.bits, self._weights = bits, Columns(1 << bits)
 
-    Args:
-        bits: There are `2 ** bits` weights of 16 bytes, however many values come. At most 26.
-        interactions: Cross each of the user's columns with each of the item's and with its token.
-            Without that, every user ranks the items alike.
-        table: The arms' columns, as for `ArmFeatures`. Candidates bring their own.
+    @property
+    def settings(self) -> dict[str, Any]:
+        return super().settings | {"bits": self.bits}
 
-    Raises:
-        ValueError: If `bits` is out of range.
+    @property
+    def needs_features(self) -> bool:
+        return not self.catalogue and self.item_columns is not None
 
-    >>> features = HashedFeatures(bits=16)
-    >>> features([{"city": "Leeds"}], ["hat", "cap"], {"colour": ["red", None]}).shape
-    (2, 65536)
-    """
-
-    def __init__(
-        self,
-        bits: int = 20,
-        interactions: bool = True,
-        *,
-        table: Table | Mapping[Any, object] | None = None,
-    ) -> None:
-        super().__init__(table, interactions=interactions)
-        self.bits = checks.integer("bits", bits)
-        if self.bits > MOST_BITS:
-            raise ValueError(f"bits must be at most {MOST_BITS}, which takes 1 GiB, got {bits}")
-
-    def __call__(
-        self, X: Table, tokens: Iterable[Any], candidates: Mapping[Any, Any] | None = None
-    ) -> Matrix:
-        """The features of pairs, as an agent's learner reads them.
-
-        Args:
-            X: The users, of shape (rows, columns). One row serves every token.
-            tokens: The item of each row.
-            candidates: The items' columns by name, each with a value for each token. By default,
-                the tokens' rows of `table`.
-
-        Returns:
-            A sparse array of shape (rows, 2 ** bits).
-
-        Raises:
-            ValueError: If the lengths differ, or a value cannot be hashed.
-        """
-        items = CandidateSet(read_tokens("tokens", tokens))
-        layout = self.own_layout or self._layout([], False)
-        if not isinstance(layout, HashedLayout):
-            raise TypeError("An AutoLearner makes its own features, so there are none to give here")
-        if candidates is not None and (columns := dict(candidates)):
-            lengths = {f"column {name!r}": len(column) for name, column in columns.items()}
-            checks.same_length(len(items.tokens), "tokens", **lengths)
-            values = np.column_stack([np.fromiter(column, object) for column in columns.values()])
-            items = layout.in_order(CandidateSet(items.tokens, values, tuple(columns)))
-        contexts = self._read(X, layout)
-        if contexts.rows == 1:
-            contexts = contexts.take(np.zeros(len(items.tokens), dtype=int))
-        checks.same_length(len(items.tokens), "tokens", X=contexts.rows)
-        layout = layout.bound_to(items)
-        table = layout.table_of(items, layout.numbers_of(items.tokens))
-        return layout.hash(contexts, with_tokens(items.tokens, table)).tocsr()
-
-    def __repr__(self) -> str:
-        table = "" if self.table is None else f", table=<{type(self.table).__name__}>"
-        return f"HashedFeatures(bits={self.bits}, interactions={self.interactions}{table})"
-
-    def _read(self, X: Any, layout: Layout) -> Contexts:
+    def read_contexts(self, X: Any, transformer: Transformer | None) -> Contexts:
         """The contexts, whose matrix holds their cells."""
-        contexts = read_table(X, layout.columns)
-        if layout.raw or not contexts.rows:
+        contexts = read_table(X, known := self.columns)
+        if not contexts.rows:
             return contexts
-        known, names = layout.columns, contexts.columns.names if contexts.columns else None
+        names = contexts.columns.names if contexts.columns else None
         table = read_cells(contexts.raw, names)
         if known and known.width != table.shape[1]:
             raise ValueError(f"X has {table.shape[1]} columns, but {known.width} are expected")
@@ -103,29 +44,45 @@ class HashedFeatures(ArmFeatures):
                 "hashes a value with its column's name. Name the columns every time, or never"
             )
         raw = X if names and isinstance(X, list | tuple) else contexts.raw  # records keep names
-        return Contexts(
-            raw, table, contexts.rows, contexts.columns or Columns(table.shape[1]), take_rows
-        )
+        columns = contexts.columns or Columns(table.shape[1])
+        return Contexts(raw, table, contexts.rows, columns, take_rows)
 
-    def _layout(self, tokens: Sequence[Any], full_covariance: bool, raw: bool = False) -> Layout:
-        plain = super()._layout(tokens, full_covariance, True)
-        return plain if raw else HashedLayout(plain, self.bits)
+    def pairs(
+        self, learner: SharedLearner, contexts: Contexts, candidates: CandidateSet, arms: Ints
+    ) -> Contexts:
+        matrix = self.hash(contexts, candidates.table[arms]).tocsr()
+        return Contexts(matrix, matrix, len(arms), self._weights)
 
+    def predict(
+        self, learner: SharedLearner, contexts: Contexts, candidates: CandidateSet, arms: Selection
+    ) -> Marginals:
+        if not isinstance(posterior := learner.posterior(self._weights), Gaussian):
+            return super().predict(learner, contexts, candidates, arms)
+        every = self.hash(contexts, candidates.table[arms], every=True)
+        return posterior.at_pairs(every, 0, contexts.rows)
 
-class HashedLayout(Layout):
-    """A fixed number of weights. An item, arm or not, is its token and a row of cells."""
+    def batches(
+        self, learner: SharedLearner, feedback: Feedback
+    ) -> Iterator[tuple[Selection, Contexts]]:
+        """A diagonal posterior holds all the rows of an update, so a long log goes in blocks."""
+        contexts, candidates, arms = feedback.contexts, feedback.candidates, feedback.arms
+        if learner.diagonal and len(arms) == 1:  # making a SciPy array would take most of the time
+            row = self.hash(contexts, candidates.table[arms])
+            yield ALL, Contexts(row, row, 1, self._weights)
+        elif learner.diagonal and len(arms) > FEW_ROWS:
+            with display.progress("Learning", len(arms)) as advance:
+                for rows in self._blocks(feedback):
+                    yield rows, self.pairs(learner, contexts.take(rows), candidates, arms[rows])
+                    advance(len(rows))
+        else:
+            yield from super().batches(learner, feedback)
 
-    def __init__(self, plain: Layout, bits: int) -> None:
-        super().__init__(plain.catalogue, plain.table_width, plain.names, plain.interactions, False)
-        self.bits = bits
+    def cost(self, learner: SharedLearner, contexts: Contexts, arms: int) -> int:
+        few = contexts.rows == 1 and arms <= MOST_RANK
+        return arms if few else super().cost(learner, contexts, arms)
 
-    def width(self, features: int, arms: int | None = None) -> int:
-        return 1 << self.bits
-
-    def table_of(self, items: CandidateSet, numbers: Ints) -> Floats:
-        if items.features is None and not self.catalogue:
-            return np.empty((len(items.tokens), 0))
-        return super().table_of(items, numbers)
+    def check_room(self, learner: SharedLearner, arms: int) -> None:
+        learner.check_columns(self._weights, 1)
 
     def add(self, token: Any, features: Any = None) -> None:
         """All the arms have features, or none has and any columns come with the candidates."""
@@ -136,35 +93,37 @@ class HashedLayout(Layout):
         else:
             super().add(token, features)
 
-    @property
-    def table(self) -> Floats:
-        return super().table if self.catalogue else np.empty((len(self.numbers), 0))
-
     def hash(self, contexts: Contexts, items: Floats, every: bool = False) -> Indexed:
         """Row i of the contexts with item i or with `every` item, as `with_tokens` gives them."""
-        if items.shape[1] != 1 + self.table_width:
+        if items.shape[1] != 1 + self.item_width:
             raise ValueError(
-                f"The items before had the columns {self.names or self.table_width}, and these "
+                f"The items before had the columns {self.item_names or self.item_width}, and these "
                 "have none. Pass candidates as a frame, or as a dict from each token to its columns"
             )
         X, names = contexts.matrix, contexts.columns.names if contexts.columns else None
         pairs = join_sides(X[:, None] if every else X, items)
-        sides = names or tuple(range(X.shape[1])), tuple(self.names or range(self.table_width))
+        sides = names or tuple(range(X.shape[1])), self.item_names or tuple(range(self.item_width))
         return hash_pairs(pairs, *sides, self.bits, self.interactions)
 
-    def blocks(
-        self, contexts: Contexts, items: Floats, arms: Ints, *columns: Floats | None
-    ) -> list[Ints]:
-        """A log's rows in random blocks of bounded size, whatever order they came in.
+    def _encode(self, candidates: CandidateSet, name: str) -> Floats:
+        return read_item_cells(candidates, name)
 
-        Row i is about items[arms[i]], and `columns` hold all else that tells rows apart.
-        """
+    def _table(self, candidates: CandidateSet, numbers: Ints) -> Any:
+        if candidates.features is None and not self.catalogue:
+            return with_tokens(candidates.tokens, np.empty((len(numbers), 0)))
+        return with_tokens(candidates.tokens, super()._table(candidates, numbers))
+
+    def _blocks(self, feedback: Feedback) -> list[Ints]:
+        """A log's rows in random blocks of bounded size, the same whatever order they came in."""
+        contexts, items, arms = feedback.contexts, feedback.candidates.table, feedback.arms
         size = 1 + BLOCK // ((1 + contexts.matrix.shape[1]) * (1 + items.shape[1]))
         parts, keys = np.array_split(np.arange(len(arms)), -(-len(arms) // size)), []
         for rows in parts:
             indices, data, _ = self.hash(contexts.take(rows), items[arms[rows]])
             entries = (indices.astype(np.uint64) * cells.MIX ^ data.view(np.uint64)) * cells.MIX
             keys.append(entries.sum(axis=1, where=data != 0))
-        order = np.lexsort([np.concatenate(keys), *(each for each in columns if each is not None)])
+        others = ("outcomes", "weights", "importance", "exposures", "offsets")
+        columns = [np.concatenate(keys), *(getattr(feedback, name) for name in others)]
+        order = np.lexsort([column for column in columns if column is not None])
         np.random.default_rng(0).shuffle(order)
         return np.array_split(order, len(parts))

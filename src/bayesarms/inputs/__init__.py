@@ -13,13 +13,11 @@ from bayesarms.inputs._arrays import (
 )
 from bayesarms.inputs._available import read_available
 from bayesarms.inputs._candidates import (
-    check_distinct,
-    holds_tokens,
     in_column_order,
+    read_catalogue,
+    read_features,
     read_list,
     read_shown,
-    split_tokens,
-    tokens_by_position,
 )
 from bayesarms.inputs._cells import check_kinds, read_cells, read_table
 from bayesarms.inputs._contexts import (
@@ -54,11 +52,9 @@ __all__ = [
     "as_frame",
     "as_matrix",
     "cells",
-    "check_distinct",
     "check_kinds",
     "check_transformer",
     "count_rows",
-    "holds_tokens",
     "in_column_order",
     "in_range",
     "is_column",
@@ -70,9 +66,11 @@ __all__ = [
     "periods",
     "read_available",
     "read_candidates",
+    "read_catalogue",
     "read_cells",
     "read_contexts",
     "read_counts",
+    "read_features",
     "read_list",
     "read_named",
     "read_offsets",
@@ -88,8 +86,6 @@ __all__ = [
     "read_weights",
     "seconds_of",
     "slate_outcomes",
-    "split_tokens",
     "take_rows",
     "token_frame",
-    "tokens_by_position",
 ]

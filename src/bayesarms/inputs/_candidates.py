@@ -2,28 +2,27 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from numbers import Integral
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
-from bayesarms.core import CandidateSet
+from bayesarms.core import CandidateSet, Columns
 from bayesarms.inputs import labels
 from bayesarms.inputs._arrays import as_array, is_column, is_missing, read_tokens
-from bayesarms.inputs._contexts import table_values
+from bayesarms.inputs._contexts import match_columns, table_values
 from bayesarms.inputs._frames import as_frame
 
 _NAME_OF_TOKENS = re.compile(r"(item|product|article|candidate)?[_ ]?id|item|sku|token", re.I)
 
 
-def in_column_order(
-    candidates: CandidateSet, names: Sequence[Hashable] | None, width: int
-) -> CandidateSet:
-    """The candidates with their columns in the order of earlier ones, which had these names."""
-    names = tuple(names) if names else None
+def in_column_order(candidates: CandidateSet, columns: Columns) -> CandidateSet:
+    """The candidates with their columns in the order of those that came before."""
+    width, names = columns
     if candidates.names and names:
         if candidates.names == names:
             return candidates
@@ -63,6 +62,37 @@ def read_list(table: Any, arms: Collection[Any]) -> CandidateSet:
     return items
 
 
+def read_catalogue(table: Any, arms: Collection[Any]) -> CandidateSet:
+    """The `table` of a featurizer. It may also be a list with a row for each arm."""
+    if isinstance(table, Mapping):
+        items = _from_mapping(table, "table")
+    elif as_frame(table) is not None:
+        items = _from_table(table, arms, "table")
+    else:
+        rows, columns = match_columns(table, None, "table", as_lists=True)
+        items = _from_table(rows if sparse.issparse(rows) else as_array(rows), arms, "table")
+        items.names = columns.names if columns else None
+        for name, values in zip(items.names or (), items.features.T, strict=False):
+            if holds_tokens(values.tolist, items.tokens, arms):
+                raise ValueError(f"table's column {name!r} holds the tokens: pass a dict by token")
+    check_distinct("table", items.tokens)
+    if items.features is None:
+        raise ValueError("table must have shape (rows, features), with at least one of each")
+    return items
+
+
+def read_features(token: Any, features: Any, columns: Columns | None) -> CandidateSet:
+    """The `features` of `add_arm`, in the order of the table's columns if there is a table."""
+    if type(features) is list and len(features) == 1 and labels.read_record(features[0]):
+        (features,) = features
+    if columns is None:
+        return _from_mapping({token: features}, "features")
+    row = as_array(labels.by_column("features", features, columns.names, extra=True))
+    if row.size != columns.width:
+        raise ValueError(f"features has {row.size} numbers, but table has {columns.width} columns")
+    return CandidateSet([token], _owned(row).reshape(1, -1), columns.names)
+
+
 def read_shown(table: Any, arm: Any, arms: Collection[Any]) -> CandidateSet | None:
     """Reads a frame whose tokens equal `arm` row by row, as a log's own columns about its items.
 
@@ -90,25 +120,6 @@ def check_distinct(name: str, tokens: list[Any]) -> None:
         raise ValueError(f"{name} has two rows for one token: duplicates are {repeated!r:.200}")
 
 
-def split_tokens(name: str, table: Any, arms: Collection[Any]) -> tuple[list[Any] | None, Any]:
-    """A frame's tokens and the rest of it. Any other table has no tokens of its own."""
-    if hasattr(table, "iloc"):
-        tokens = read_tokens(name, table.index)
-        if len(tokens) > 2 and _has_row_numbers(table, tokens):
-            for column in table.columns:
-                if holds_tokens(table[column].to_list, tokens, arms):
-                    raise ValueError(
-                        f"{name}'s column {column!r} holds the tokens, but rows are matched by "
-                        f"the index: pass {name}.set_index({column!r})"
-                    )
-            if not arms:
-                raise _row_numbers(name)
-        return tokens, table
-    if (frame := as_frame(table)) is not None:
-        return frame[:, 0].to_list(), frame[:, 1:].to_native()
-    return None, table
-
-
 def holds_tokens(read: Any, tokens: list[Any], arms: Collection[Any]) -> bool:
     """Whether a column, which `read()` gives, lists every arm and differs from `tokens`."""
     if not 0 < len(arms) <= len(tokens):
@@ -130,7 +141,7 @@ def tokens_by_position(name: str, rows: int, arms: Collection[Any]) -> list[Any]
     )
 
 
-def _from_mapping(table: Mapping[Any, Any]) -> CandidateSet:
+def _from_mapping(table: Mapping[Any, Any], name: str = "candidates") -> CandidateSet:
     tokens, rows = list(table), list(table.values())
     if all(row is None for row in rows):
         return CandidateSet(tokens)
@@ -138,23 +149,23 @@ def _from_mapping(table: Mapping[Any, Any]) -> CandidateSet:
     names = tuple(first[0]) if first else None
     if not names and is_column(rows[0]) and _NAME_OF_TOKENS.fullmatch(str(tokens[0])):
         raise ValueError(
-            f"candidates looks like a dict of columns, since it has the key {tokens[0]!r}. Pass a "
+            f"{name} looks like a dict of columns, since it has the key {tokens[0]!r}. Pass a "
             "frame, or a dict from each token to its features"
         )
     if names and {*map(type, rows)} == {dict} and _same_keys(rows):
         rows = list(map(itemgetter(*names), rows))
     elif names or not {*map(type, rows)} <= {list, tuple, np.ndarray}:
-        rows = [labels.by_column(f"Candidate {t!r}", row, names) for t, row in table.items()]
+        rows = [labels.by_column(f"Row {t!r} of {name}", row, names) for t, row in table.items()]
     values = as_array(rows)
     if names and values.size != len(rows) * len(names):
         columns = zip(names, zip(*rows, strict=True) if names[1:] else [rows], strict=True)
-        name = next((name for name, cells in columns if any(map(is_column, cells))), None)
-        raise ValueError(f"Column {name!r} of candidates holds lists. Give each part a column")
+        column = next((column for column, cells in columns if any(map(is_column, cells))), None)
+        raise ValueError(f"Column {column!r} of {name} holds lists. Give each part a column")
     if values.ndim == 1 and any(isinstance(row, list | tuple | np.ndarray) for row in values):
         sizes = [np.size(row) for row in rows]
         odd = next(i for i, size in enumerate(sizes) if size != sizes[0] or i == len(sizes) - 1)
         raise ValueError(
-            f"Candidate {tokens[odd]!r} has {sizes[odd]} features, but {tokens[0]!r} has {sizes[0]}"
+            f"In {name}, {tokens[odd]!r} has {sizes[odd]} features, but {tokens[0]!r} has {sizes[0]}"
         )
     values = values.reshape(len(tokens), -1)
     return CandidateSet(tokens, _owned(values), names) if values.size else CandidateSet(tokens)
@@ -164,17 +175,20 @@ def _same_keys(rows: list[dict[Any, Any]]) -> bool:
     return {*map(len, rows)} == {len(set().union(*rows))}
 
 
-def _from_table(table: Any, arms: Collection[Any]) -> CandidateSet:
-    tokens, rest = split_tokens("candidates", table, arms)
-    if tokens is None:
-        tokens, names = tokens_by_position("candidates", table.shape[0], arms), None
-    elif hasattr(rest, "iloc"):
-        names = tuple(rest.columns.tolist())
-        if _has_row_numbers(table, tokens):
-            raise _row_numbers("candidates")
-    else:
+def _from_table(table: Any, arms: Collection[Any], name: str = "candidates") -> CandidateSet:
+    """The tokens are a pandas frame's index, another frame's first column, or else the arms."""
+    rest, names = table, None
+    if hasattr(table, "iloc"):
+        tokens, names = read_tokens(name, table.index), tuple(table.columns.tolist())
+        if table.index.name is None and tokens and type(tokens[0]) is int:
+            _check_not_row_numbers(name, table, tokens, arms)
+    elif (frame := as_frame(table)) is not None:
+        tokens, rest, names = frame[:, 0].to_list(), frame[:, 1:].to_native(), (*frame.columns[1:],)
         _check_not_scores(tokens, arms, "The first column of such a table must hold the tokens")
-        names = tuple(getattr(rest, "column_names", None) or rest.columns)
+    elif len(table.shape) == 2:
+        tokens = tokens_by_position(name, table.shape[0], arms)
+    else:
+        raise ValueError(f"{name} must have shape (rows, features), got shape {table.shape}")
     if names == () or not tokens:
         return CandidateSet(tokens)
     values, categorical = table_values(rest)
@@ -199,14 +213,20 @@ def _check_not_scores(tokens: list[Any], arms: Collection[Any], advice: str) -> 
         raise ValueError(f"candidates' tokens would be numbers such as {tokens[0]!r}. {advice}")
 
 
-def _has_row_numbers(frame: Any, tokens: list[Any]) -> bool:
-    """Whether a pandas frame's index is whole numbers with no name, as a filter leaves it."""
-    return frame.index.name is None and bool(tokens) and type(tokens[0]) is int
+def _check_not_row_numbers(name: str, frame: Any, tokens: list[Any], arms: Collection[Any]) -> None:
+    """An index of whole numbers with no name may be the row numbers that a filter left.
 
-
-def _row_numbers(name: str) -> ValueError:
-    return ValueError(
-        f"The index of {name} is whole numbers with no name, which may be row numbers and not "
-        f"tokens. Pass {name}.set_index(column) with the column of tokens or, if the index does "
-        f'hold them, {name}.rename_axis("id")'
-    )
+    Only a featurizer's table may have one, since that is checked against the arms.
+    """
+    if name != "table" or not arms:
+        raise ValueError(
+            f"The index of {name} is whole numbers with no name, which may be row numbers and not "
+            f"tokens. Pass {name}.set_index(column) with the column of tokens or, if the index "
+            f'does hold them, {name}.rename_axis("id")'
+        )
+    for column in frame.columns if len(tokens) > 2 else ():
+        if holds_tokens(frame[column].to_list, tokens, arms):
+            raise ValueError(
+                f"table's column {column!r} holds the tokens, but rows are matched by the index: "
+                f"pass table.set_index({column!r})"
+            )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesarms.core import CandidateSet, Feedback, checks
+from bayesarms.core import CandidateSet, Columns, Feedback, checks
 from bayesarms.core.types import Floats
 from bayesarms.inputs import labels
 from bayesarms.inputs._arrays import as_array, as_column, in_range, is_column
@@ -189,4 +189,4 @@ def _like(items: CandidateSet, first: CandidateSet | None) -> CandidateSet:
         return items
     if items.features is None or first.features is None:
         raise ValueError("candidates must have features in every row, or in none")
-    return in_column_order(items, first.names, first.features.shape[1])
+    return in_column_order(items, Columns(first.features.shape[1], first.names))

@@ -4,7 +4,7 @@ from bayesarms.learners._adapter import Adapter, stackable, stackable_of, state_
 from bayesarms.learners._base import StackedLearner, resume_stream, stream_of
 from bayesarms.learners._copying import Snapshot, check_mergeable, merge_learners, without_evidence
 from bayesarms.learners._counting import BetaBernoulli, DirichletCategorical, GammaPoisson
-from bayesarms.learners._exposures import as_if_seen, updater
+from bayesarms.learners._exposures import as_if_seen, teach
 from bayesarms.learners._gathering import (
     check_arrays,
     check_evidence,
@@ -54,6 +54,6 @@ __all__ = [
     "state_methods",
     "stream_of",
     "sure_of_equal_outcomes",
-    "updater",
+    "teach",
     "without_evidence",
 ]

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesarms.core import Columns, Contexts, NoContexts, Undo, checks
+from bayesarms.core import CandidateSet, Columns, Contexts, Feedback, NoContexts, Undo, checks
 from bayesarms.core.types import Floats, Numbers, Outcomes, Seed, Table
 from bayesarms.inputs import as_column, count_rows, labels, read_contexts, read_weights
 from bayesarms.learners._estimator import BaseEstimator
@@ -58,7 +58,7 @@ class StackedLearner(Stackable, BaseEstimator):
             stack = None
             if contexts.rows:
                 stack = Stack([self], contexts.columns if self.reads_features else None)
-                stack.update(undo, np.zeros(len(weights), int), contexts, outcomes, weights)
+                stack.learn(undo, _feedback(0, contexts, outcomes, weights))
             seat.move(stack)
         return self
 
@@ -81,7 +81,7 @@ class StackedLearner(Stackable, BaseEstimator):
             contexts, outcomes, weights = self._read_rows(X, y, sample_weight, self._columns())
             if contexts.rows:
                 stack, row = stack_of(self, contexts.columns)
-                stack.update(undo, np.full(contexts.rows, row), contexts, outcomes, weights)
+                stack.learn(undo, _feedback(row, contexts, outcomes, weights))
         return self
 
     def predict(self, X: Table) -> Floats:
@@ -284,6 +284,12 @@ class StackedLearner(Stackable, BaseEstimator):
         tags.input_tags.sparse = True
         tags.no_validation = not self.reads_features
         return tags
+
+
+def _feedback(row: int, contexts: Contexts, outcomes: Floats, weights: Floats) -> Feedback:
+    """The rows that a learner was given, as feedback for its row of a stack."""
+    rows = np.full(len(weights), row)
+    return Feedback(CandidateSet([]), rows, contexts, outcomes, weights, np.arange(len(rows)))
 
 
 def stream_of(learner: StackedLearner) -> np.random.Generator | None:

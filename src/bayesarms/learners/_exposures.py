@@ -4,13 +4,12 @@ An outcome y whose exposure is c counts as c views of y / c. So an arm's mean is
 summed exposures, and evidence still adds up.
 """
 
-from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from bayesarms.core import Contexts, Undo
+from bayesarms.core import Feedback, Undo
 from bayesarms.core.types import Floats, Ints
 from bayesarms.learners._adapter import AdapterPosterior
 from bayesarms.learners._stack import Stack
@@ -18,15 +17,34 @@ from bayesarms.learners.auto import Adaptive
 from bayesarms.posteriors import Beta, Gaussian, Posterior, RateTimesAmount
 
 
-def updater(stack: Stack, exposures: Floats | None) -> Callable[..., None]:
-    """`stack.update`, for outcomes with these exposures."""
-    return stack.update if exposures is None else partial(_update, stack, exposures)
+def teach(stack: Stack, undo: Undo, feedback: Feedback) -> None:
+    """Add feedback to a stack. Its `arms` are rows of the stack, and its outcomes are checked."""
+    if feedback.exposures is None:
+        stack.learn(undo, feedback)
+        return
+    posterior, y, weights = stack.posterior, feedback.outcomes, feedback.weights
+    at, outcomes, views = as_if_seen(stack, feedback.arms, y, weights, feedback.exposures)
+    seen = feedback.take(at) if len(at) > len(y) else copy(feedback)
+    seen.outcomes, seen.weights = outcomes, seen.weights * views
+    if isinstance(posterior, Beta):
+        posterior.overdrawn = True
+    elif _fits_its_noise(posterior) and weights.any():
+        # It divides its errors by the summed weights, which must therefore count the rows.
+        scale = np.full(len(y), weights.sum() / (weights @ views))
+        seen.importance = scale if seen.importance is None else scale * seen.importance
+    clicks = isinstance(posterior, Adaptive) and (not posterior.evidence or posterior.state.binary)
+    stack.learn(undo, seen)
+    if clicks and isinstance(posterior, Adaptive) and posterior.evidence:
+        posterior.state = replace(posterior.state, binary=bool(((y == 0) | (y == 1)).all()))
 
 
 def as_if_seen(
     stack: Stack, rows: Ints, y: Floats, weights: Floats, exposures: Floats
 ) -> tuple[Ints, Floats, Floats]:
-    """Seen outcomes that say what these do: the entry that each stands for, y, and its views."""
+    """Converts outcomes and their exposures to equivalent weighted rows that were surely seen.
+
+    Returns the index of the outcome that each row stands for, its y, and its number of views.
+    """
     posterior, every = getattr(stack.posterior, "plain", stack.posterior), np.arange(len(y))
     if isinstance(posterior, RateTimesAmount):  # a sale stays whole, and takes away some zeros
         sold = np.flatnonzero(y)
@@ -42,37 +60,6 @@ def as_if_seen(
         views = y + (1 - y) * seen
         return every, y / np.maximum(views, 1e-300), views
     return every, y / exposures, exposures
-
-
-def _update(
-    stack: Stack,
-    exposures: Floats,
-    undo: Undo,
-    rows: Ints,
-    contexts: Contexts,
-    y: Floats,
-    weights: Floats,
-    importance: Floats | None = None,
-    periods: Floats | None = None,
-    *,
-    offsets: Floats | None = None,
-) -> None:
-    posterior = stack.posterior
-    at, outcomes, views = as_if_seen(stack, rows, y, weights, exposures)
-    if len(at) > len(y):
-        rows, contexts, weights = rows[at], contexts.take(at), weights[at]
-        importance, periods = (None if each is None else each[at] for each in (importance, periods))
-    if isinstance(posterior, Beta):
-        posterior.overdrawn = True
-    elif _fits_its_noise(posterior) and weights.any():
-        # It divides its errors by the summed weights, which must therefore count the rows.
-        scale = np.full(len(y), weights.sum() / (weights @ views))
-        importance = scale if importance is None else scale * importance
-    clicks = isinstance(posterior, Adaptive) and (not posterior.evidence or posterior.state.binary)
-    weights = weights * views
-    stack.update(undo, rows, contexts, outcomes, weights, importance, periods, offsets=offsets)
-    if clicks and isinstance(posterior, Adaptive) and posterior.evidence:
-        posterior.state = replace(posterior.state, binary=bool(((y == 0) | (y == 1)).all()))
 
 
 def _fits_its_noise(posterior: Posterior) -> bool:

@@ -13,14 +13,16 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesarms.core import Columns, Contexts, Guard, Undo, display
+from bayesarms.core import Columns, Contexts, Feedback, Guard, Undo, display
 from bayesarms.core.types import ALL, CELLS, LARGEST, Floats, Ints, Matrix, Selection
+from bayesarms.features import Featurizer
 from bayesarms.inputs import in_range
 from bayesarms.posteriors import (
     BLOCK,
     NO_OFFSETS,
     ByPeriod,
     Exposed,
+    Indexed,
     LazyRows,
     Marginals,
     Posterior,
@@ -156,19 +158,15 @@ class Stack(Evidence):
         as_given = self.accepts_frames and not features.constant
         return self.posterior.at(features.raw if as_given else features.matrix, rows)
 
-    def update(
-        self,
-        undo: Undo,
-        rows: Ints,
-        contexts: Contexts,
-        y: Floats,
-        weights: Floats,
-        importance: Floats | None = None,
-        periods: Floats | None = None,
-        *,
-        offsets: Floats | None = None,
-    ) -> None:
-        """Learn checked outcomes. Importance and offsets bear on the evidence, not the tallies."""
+    def learn(self, undo: Undo, feedback: Feedback) -> None:
+        """Learn checked outcomes, whose `arms` are rows of this stack."""
+        rows, contexts, y, weights = (
+            feedback.arms,
+            feedback.contexts,
+            feedback.outcomes,
+            feedback.weights,
+        )
+        importance, periods, offsets = feedback.importance, feedback.periods, feedback.offsets
         posterior, X = self.posterior, self._input(contexts) if self.reads_features else None
         emphasis = weights if importance is None else weights * importance
         if offsets is not None:
@@ -182,6 +180,8 @@ class Stack(Evidence):
             return
         counted = np.count_nonzero(emphasis)
         seen = ALL if counted == len(rows) else np.flatnonzero(emphasis)
+        if isinstance(X, Indexed):
+            contexts = Contexts(X := X.tocsr(), X, len(rows), contexts.columns)
         long = bool(X is not None and posterior.passes and _is_long(X))
         if long:
             X = LazyRows.of(X) if seen is ALL else LazyRows.of(X)[seen]
@@ -254,8 +254,8 @@ class Seat:
     evidence: Evidence | None = None
     row = 0
     guard: Guard | None = None
-    layout: Any = None
-    """For the learner of a shared model, what each of its weights stands for."""
+    featurizer: Featurizer | None = None
+    """For the learner of a shared model, the featurizer that gives its weights their meaning."""
 
     @property
     def count(self) -> float:

@@ -31,7 +31,7 @@ from bayesarms.learners import (
     merge_learners,
     seat_of,
     stackable_of,
-    updater,
+    teach,
     without_evidence,
 )
 from bayesarms.models._model import Model, Parts, Tallies, best_known
@@ -210,16 +210,7 @@ class SeparateModel(Model):
         if len(groups.learners) == 1:
             y = check_outcomes(groups.learners[0][0], feedback.outcomes, feedback.rows)
             (stack,) = groups.gather(feedback.contexts.features.columns)
-            updater(stack, feedback.exposures)(
-                undo,
-                arms,
-                feedback.contexts,
-                y,
-                feedback.weights,
-                feedback.importance,
-                feedback.periods,
-                offsets=feedback.offsets,
-            )
+            teach(stack, undo, feedback.for_stack(arms, feedback.contexts, y))
             return
         batches = []
         for group, at, rows in groups.split(arms):
@@ -230,9 +221,7 @@ class SeparateModel(Model):
         for group, rows, y, part in batches:
             if len(batches) > 1 and isinstance(groups.learners[group][0], Adapter):
                 stacks[group].checkpoint(undo, np.unique(rows))  # a later group may yet fail
-            updater(stacks[group], part.exposures)(
-                undo, rows, part.contexts, y, part.weights, part.importance, offsets=part.offsets
-            )
+            teach(stacks[group], undo, part.for_stack(rows, part.contexts, y))
 
     def decay(self, undo: Undo, factor: float) -> None:
         for stack in self._stacks_with_evidence():

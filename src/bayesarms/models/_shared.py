@@ -1,7 +1,7 @@
 """One learner for all arms, which sees each pair of context and arm as a row of features."""
 
 from collections.abc import Iterable
-from copy import copy, deepcopy
+from copy import copy
 from typing import Any, Self
 
 import numpy as np
@@ -15,103 +15,90 @@ from bayesarms.core import (
     Guard,
     Undo,
     check_learner,
-    has_parameter,
 )
 from bayesarms.core.types import ALL, Floats, Ints, Selection
-from bayesarms.features import ArmFeatures, HashedFeatures, Layout
-from bayesarms.inputs import read_contexts
+from bayesarms.features import CrossedFeaturizer, FunctionFeaturizer, attach, make_featurizer
 from bayesarms.learners import (
     Adapter,
     AutoLearner,
     Stackable,
     check_mergeable,
+    check_outcomes,
     gather,
     merge_learners,
     seat_of,
     stackable,
+    teach,
     without_evidence,
 )
-from bayesarms.models._listing import Listing
 from bayesarms.models._model import Model, Parts, Tallies
-
-OUR_CALLS = ArmFeatures.__call__, HashedFeatures.__call__
-"""A featurizer with any other `__call__` is taken as a user's function."""
+from bayesarms.posteriors import Posterior
 
 
 class SharedModel(Model):
-    """The model of a `SharedModelAgent`. The layout numbers its arms, and `arm_tallies` follow."""
+    """The model of a `SharedModelAgent`. To its featurizer it is the `SharedLearner`."""
 
     independent = False
 
-    def __init__(self, arms: Iterable[Arm[Any]], featurizer: Any, learner: Any) -> None:
+    def __init__(self, arms: Iterable[Arm[Any]], arm_featurizer: Any, learner: Any) -> None:
         super().__init__()
         check_learner(learner)
-        if not callable(featurizer):
-            raise TypeError(f"arm_featurizer must be callable, got {featurizer!r}")
-        self.featurizer = featurizer
         self.learner, self._stackable = learner, stackable(learner)
         if not self._stackable.reads_features:
             raise TypeError(f"A shared learner must read features, and {learner!r} does not")
         self._stackable.stack_key()
         self._share_lock(self._stackable)
         arms, covariance = list(arms), getattr(learner, "covariance", None)
-        self.full_covariance = not (isinstance(covariance, str) and covariance == "diagonal")
-        self.has_layout = type(featurizer).__call__ in OUR_CALLS
-        self.reads_candidates = not self.has_layout and has_parameter(featurizer, "candidates")
-        self._raw = self.has_layout and isinstance(self._stackable, AutoLearner)
-        layout = (self.featurizer if self.has_layout else ArmFeatures(identity=True))._layout(
-            [getattr(arm, "action_token", None) for arm in arms],
-            self.full_covariance,
-            self._raw,
+        self.diagonal = isinstance(covariance, str) and covariance == "diagonal"
+        self.accepts_frames, seat = self._stackable.accepts_frames, seat_of(self._stackable)
+        tokens = [getattr(arm, "action_token", None) for arm in arms]
+        raw = isinstance(self._stackable, AutoLearner)
+        self.arm_featurizer, self.featurizer = make_featurizer(
+            arm_featurizer, tokens, self, raw, seat.featurizer
         )
-        if self.has_layout:
-            self.featurizer = copy(featurizer) if self.featurizer.in_agent else featurizer
-            self.transformer, layout = self.featurizer.transformer, self._existing_layout_or(layout)
-        if layout.bits:  # the number of weights is known already
-            self._stackable.check_columns(Columns(layout.width(0)), 1)
-        self.layout = layout
+        if not isinstance(self.featurizer, FunctionFeaturizer):
+            self.transformer = self.arm_featurizer.transformer
+        self.featurizer.check_room(self, len(self.featurizer.numbers))
         self._tallies: Floats = np.zeros((0, 2))
         for arm in arms:
             self.add(arm)
-
-    @property
-    def layout(self) -> Layout:
-        """The featurizer and the learner keep it too, so that a weight has just one meaning."""
-        return self._layout
-
-    @layout.setter
-    def layout(self, layout: Layout) -> None:
-        self._layout, self._candidates, layout.for_function = layout, None, not self.has_layout
-        if self.has_layout:
-            self.featurizer.own_layout, self.featurizer.in_agent = layout, True
-            seat_of(self._stackable).layout, layout.raw = layout, self._raw
+        seat.featurizer = self.featurizer
 
     @property
     def columns(self) -> Columns | None:
-        return self._layout.columns
+        return self.featurizer.columns
 
     @columns.setter
     def columns(self, columns: Columns | None) -> None:
-        self._layout.columns = columns
+        self.featurizer.columns = columns
 
     @property
     def features(self) -> Columns | None:
-        return self._layout.features
+        return self.featurizer.features
 
     @features.setter
     def features(self, features: Columns | None) -> None:
-        self._layout.features = features
+        self.featurizer.features = features
+
+    @property
+    def needs_features(self) -> bool:  # type: ignore[override]
+        return self.featurizer.needs_features
 
     @property
     def arm_tallies(self) -> Floats:
         """The count and the total of the outcomes of every arm that there has been, by number."""
-        if missing := len(self.layout.numbers) - len(self._tallies):
+        if missing := len(self.featurizer.numbers) - len(self._tallies):
             self._tallies = np.vstack([self._tallies, np.zeros((missing, 2))])
         return self._tallies
 
-    @arm_tallies.setter
-    def arm_tallies(self, tallies: Floats) -> None:
-        self._tallies = tallies
+    def learned_columns(self) -> Columns | None:
+        return seat_of(self._stackable).learned_columns()
+
+    def check_columns(self, columns: Columns, arms: int) -> None:
+        self._stackable.check_columns(columns, arms)
+
+    def posterior(self, columns: Columns | None, widen: bool = False) -> Posterior:
+        return gather([self._stackable], columns, widen).posterior
 
     def add(self, arm: Arm[Any], features: Any = None) -> None:
         self._check_new(arm)
@@ -120,19 +107,9 @@ class SharedModel(Model):
                 f"Arm {arm.action_token!r} has a learner of its own, which a SharedModelAgent "
                 "would ignore. Leave it out, or use ContextualAgent"
             )
-        if features is not None and not (
-            self.has_layout and (self.layout.table_width or self.layout.is_open)
-        ):
-            raise ValueError("features needs an arm_featurizer that is ArmFeatures with a table")
-        if self.has_layout and self.features and arm.action_token not in self.layout.numbers:
-            # A number is never given back, so one that the learner has no room for is refused.
-            arms = len(self.layout.numbers) + 1
-            if not self._raw:
-                width = self.layout.width(self.features.width, arms)
-                self._stackable.check_columns(Columns(width), 1)
-            elif self.layout.interactions and not self.layout.table_width:
-                self._stackable.check_columns(self.features, arms)
-        self.layout.add(arm.action_token, features)
+        if self.features and arm.action_token not in self.featurizer.numbers:
+            self.featurizer.check_room(self, len(self.featurizer.numbers) + 1)
+        self.featurizer.add(arm.action_token, features)
         self.arms[arm.action_token] = arm
         self._arms_changed()
 
@@ -143,31 +120,23 @@ class SharedModel(Model):
         return self._stackable
 
     def read(self, X: Any) -> Contexts:
-        if self.has_layout:
-            contexts: Contexts = self.featurizer._read(X, self.layout)
-            return contexts
-        return read_contexts(X, self.columns, numeric=False)
-
-    @property
-    def needs_features(self) -> bool:  # type: ignore[override]
-        layout = self.layout
-        needs_columns = layout.table_width > 0 or (layout.is_open and not layout.bits)
-        return self.has_layout and not layout.catalogue and needs_columns
+        return self.featurizer.read_contexts(X, self.transformer)
 
     def bind(self, contexts: Contexts, candidates: CandidateSet) -> None:
-        self.columns = contexts.columns
-        self.features = contexts.features.columns if self.has_layout else contexts.columns
-        if not candidates.own and (self.layout.is_open or self.reads_candidates):
-            self.layout.bind(candidates)
-            self._candidates = None
+        self.featurizer.bind(contexts, candidates)
+
+    def check_known(self, token: Any) -> None:
+        if token not in self.featurizer.numbers:  # it has never been an arm
+            self.arm(token)
 
     def outcomes(self, contexts: Contexts, candidates: CandidateSet, arms: Selection) -> Parts:
-        return [(ALL, Listing(self, candidates).marginals(contexts, arms))]
+        featurizer = self.featurizer.bound_to(candidates)
+        return [(ALL, featurizer.predict(self, contexts, candidates, arms))]
 
     def tallies(self, contexts: Contexts, candidates: CandidateSet, arms: Selection) -> Tallies:
         numbers = candidates.numbers[arms]
         tallies, known = np.zeros((len(numbers), 2)), numbers >= 0
-        if self.layout.numbers:
+        if self.featurizer.numbers:
             tallies[known] = self.arm_tallies[numbers[known]]
         return [(ALL, tallies[:, :1], tallies[:, 1:])]
 
@@ -179,38 +148,26 @@ class SharedModel(Model):
         return float(self.arm_tallies[:, 0].take(self.candidates.numbers).sum())
 
     def cost(self, contexts: Contexts, arms: int) -> int:
-        return Listing(self, self.candidates).cost(contexts, arms)
+        return self.featurizer.cost(self, contexts, arms)
+
+    def pair_features(self, contexts: Contexts, candidates: CandidateSet, arms: Ints) -> Any:
+        return self.featurizer.pairs_to_keep(self, contexts, candidates, arms)
 
     def learn(self, undo: Undo, feedback: Feedback) -> None:
         if feedback.periods is not None:
             self.exposed_stack()
-        Listing(self, feedback.candidates).learn(undo, feedback, feedback.importance)
-
-    def pair_features(self, contexts: Contexts, candidates: CandidateSet, arms: Ints) -> Any:
-        if self.has_layout or self.reads_candidates:
-            return None
-        return Listing(self, candidates).pairs(contexts, arms)[1].raw
-
-    def check_known(self, token: Any) -> None:
-        if token not in self.layout.numbers:  # it has never been an arm
-            self.arm(token)
-
-    def _locate(self, candidates: CandidateSet) -> dict[str, Any]:
-        numbers, table = self.layout.numbers_of(candidates.tokens), None
-        if self.has_layout or self.reads_candidates:
-            candidates = self.layout.in_order(candidates)
-        if self.has_layout and candidates.tokens:
-            table = self.layout.bound_to(candidates).table_of(candidates, numbers)
-        columns = {"features": candidates.features, "names": candidates.names}
-        return {"numbers": numbers, "table": table, **columns}
-
-    def _paired(
-        self, contexts: Contexts, candidates: CandidateSet, arms: Ints
-    ) -> tuple[Parts, Ints]:
-        if self.layout.raw:
-            return super()._paired(contexts, candidates, arms)
-        stack, pairs = Listing(self, candidates).pairs(contexts, arms)
-        return [(ALL, stack.at(pairs, ALL))], np.zeros_like(arms)
+        y = check_outcomes(self._stackable, feedback.outcomes, feedback.rows)
+        feedback = feedback.for_stack(feedback.arms, feedback.contexts, y)
+        self._tally(undo, feedback)
+        kept = False
+        for rows, pairs in self.featurizer.bound_to(feedback.candidates).batches(self, feedback):
+            stack = gather([self._stackable], pairs.columns)
+            part = feedback if isinstance(rows, slice) else feedback.take(rows)
+            if part is not feedback and not kept:  # one copy takes less memory than one a block
+                stack.checkpoint(undo, ALL)
+                kept = True
+            part = part.for_stack(np.zeros(pairs.rows, np.intp), pairs, part.outcomes)
+            teach(stack, Undo() if kept else undo, part)
 
     def decay(self, undo: Undo, factor: float) -> None:
         undo.keep(self._tallies, ALL)
@@ -220,30 +177,27 @@ class SharedModel(Model):
             gather([self._stackable], seat.learned_columns()).decay(undo, factor)
 
     def merge(self, undo: Undo, other: Self) -> None:
-        learners = self.learners(), other.learners()
-        seen = filter(None, (seat_of(learner).learned_columns() for (learner,) in learners))
-        columns = max(seen, key=lambda c: (c.width, c.names is not None), default=None)
+        learners, seen = (
+            (self.learners(), other.learners()),
+            (self.learned_columns(), other.learned_columns()),
+        )
+        columns = max(filter(None, seen), key=lambda c: (c.width, bool(c.names)), default=None)
         self._adopt_columns(undo, other)
-        mine, theirs = self.layout, other.layout
-        if theirs.table_width and not mine.table_width and (mine.is_open or self.reads_candidates):
-            undo.call(vars(mine).update, dict(vars(mine)))
-            mine.set_columns(theirs.table_width, theirs.names)
+        mine, theirs = self.featurizer, other.featurizer
+        if mine.awaits_columns:
+            undo.call(setattr, mine, "item_columns", None)
+            mine.item_columns = theirs.item_columns
         arms = len(theirs.numbers)
         if (
             list(mine.numbers)[:arms] != list(theirs.numbers)
-            or mine.bits != theirs.bits
-            or (mine.interactions, mine.identity) != (theirs.interactions, theirs.identity)
-            or (
-                theirs.table_width
-                and (mine.table_width, mine.names) != (theirs.table_width, theirs.names)
-            )
-            or (arms and self.has_layout and not np.array_equal(mine.table[:arms], theirs.table))
+            or any(mine.differences(theirs))
+            or theirs.numbers.keys() & mine.redescribed(theirs)
         ):
             raise ValueError(
                 "The other agent's arms or features differ, if only in their order: start it from "
                 "fresh(), and give candidates' columns in one order"
             )
-        widen = self.has_layout and not self._raw
+        widen = isinstance(mine, CrossedFeaturizer)  # each arm that is added brings more weights
         check_mergeable(*learners, columns, widen)
         if seat_of(other._stackable).learned():
             gather(self.learners(), columns, widen)
@@ -255,29 +209,33 @@ class SharedModel(Model):
         model = copy(self)
         model.learner, model.guard = without_evidence(self._stackable), Guard()
         model.arms = {token: Arm(token, arm.reward_function) for token, arm in self.arms.items()}
-        model.featurizer = copy(self.featurizer) if self.has_layout else self.featurizer
-        model._stackable = stackable(model.learner)
-        model.layout, model._tallies = deepcopy(self.layout), np.zeros((0, 2))
+        model._stackable, model._tallies = stackable(model.learner), np.zeros((0, 2))
+        seat_of(model._stackable).featurizer = model.featurizer = copy(self.featurizer)
+        model.arm_featurizer = attach(self.arm_featurizer, model.featurizer)
         model._share_lock(model._stackable)
-        model._arms_changed()
         return model
 
-    def _existing_layout_or(self, layout: Layout) -> Layout:
-        """The layout that the learner's weights already have, if any, or else this new one."""
-        seat = seat_of(self._stackable)
-        shared: Layout | None = seat.layout
-        called: Layout | None = self.featurizer.own_layout
-        learned = seat.learned()
-        if shared and shared.join(layout):
-            return shared
-        if called and not (shared and learned) and (learned or not self.featurizer.in_agent):
-            return deepcopy(called)
-        if learned and (shared or layout.identity):
-            raise ValueError(
-                "The learner was fitted on other features than this ArmFeatures makes. Pass the "
-                "featurizer that made them, or a learner with no evidence"
-            )
-        return layout
+    def _tally(self, undo: Undo, feedback: Feedback) -> None:
+        """Count the outcomes of the candidates that are arms. Nothing is kept for the others."""
+        numbers, tallies = feedback.candidates.numbers[feedback.arms], self.arm_tallies
+        if len(tallies) and (known := numbers >= 0).any():
+            undo.keep(tallies, numbers[known])
+            weights, exposures = feedback.weights, feedback.exposures
+            sums = [
+                weights if exposures is None else weights * exposures,
+                weights * feedback.outcomes,
+            ]
+            np.add.at(tallies, numbers[known], np.column_stack(sums)[known])
+
+    def _locate(self, candidates: CandidateSet) -> dict[str, Any]:
+        return self.featurizer.locate(candidates)
+
+    def _paired(
+        self, contexts: Contexts, candidates: CandidateSet, arms: Ints
+    ) -> tuple[Parts, Ints]:
+        featurizer = self.featurizer.bound_to(candidates)
+        marginals, own = featurizer.predict_pairs(self, contexts, candidates, arms)
+        return [(ALL, marginals)], own
 
     def __getstate__(self) -> dict[str, Any]:
         own = {"arms": dict(self.arms), "_tallies": self._tallies.copy(), "_candidates": None}

@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesarms.core import Undo
 from bayesarms.core.types import Floats, Ints, Matrix, Selection
+from bayesarms.posteriors._designs import Indexed
 
 NO_OFFSETS = (
     "offset needs BayesianGLM, NormalRegressor, NormalInverseGammaRegressor or AutoLearner, "
@@ -123,6 +124,7 @@ class Posterior(ABC):
 
     def update_one(self, undo: Undo, arm: int, X: Matrix, y: float, weight: float) -> None:
         """`checkpoint` and `update` for a single row, which a family may do without arrays."""
+        X = X.tocsr() if isinstance(X, Indexed) else X
         self.checkpoint(undo, slice(arm, arm + 1), X)
         self.update(np.array([arm]), X, np.array([y]), np.array([weight]))
 

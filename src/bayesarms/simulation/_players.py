@@ -116,7 +116,7 @@ class _Runs(Source):
             check_outcomes(self.learner, feedback.outcomes),
             feedback.arms * self.rows.shape[1] + feedback.rows,
         )
-        self.stack.update(undo, rows, NoContexts(len(y)), y, feedback.weights, feedback.importance)
+        self.stack.learn(undo, feedback.for_stack(rows, NoContexts(len(y)), y))
 
     def _rows(self, contexts: Contexts) -> Selection:
         """The stack's rows for these runs, arm after arm."""

@@ -10,8 +10,8 @@ from typing import Any, TypeVar, overload
 import numpy as np
 
 from bayesarms.agents import Agent, BaseAgent, ContextualAgent, SharedModelAgent, engine_of
-from bayesarms.core import Arm
-from bayesarms.features import ArmFeatures, HashedFeatures, HashedLayout, Layout
+from bayesarms.core import Arm, Columns
+from bayesarms.features import ArmFeatures, HashedFeatures
 from bayesarms.models import FittedPrior, SeparateModel, SharedModel, read_positions
 from bayesarms.policies import ThompsonSampling
 from bayesarms.storage import _file
@@ -80,7 +80,11 @@ def lent_objects(like: BaseAgent[Any] | None) -> Iterator[Any]:
     for columns in filter(None, (model.columns, model.features)):
         yield from columns.names or ()
     if isinstance(model, SharedModel):
-        yield from (*model.layout.catalogue, *model.layout.numbers, *(model.layout.names or ()))
+        yield from (
+            *model.featurizer.catalogue,
+            *model.featurizer.numbers,
+            *(model.featurizer.item_names or ()),
+        )
 
 
 class _Loader:
@@ -149,50 +153,50 @@ class _Loader:
         return agent
 
     def shared(self) -> BaseAgent[Any]:
-        header, reader, saved = self.header, self.reader, self.header["layout"]
-        layout, like = self.layout(), getattr(self.like, "learner", None)
-        options, table = header["featurizer"], dict(layout.catalogue) or None
-        if options is not None and "bits" in options:
-            featurizer: Any = HashedFeatures(options["bits"], options["interactions"], table=table)
-        elif options is not None:
-            featurizer = ArmFeatures(
-                table,
-                interactions=reader.value(options["interactions"]),
-                transformer=self.transformer(),
-                identity=reader.value(options["identity"]),
-            )
-        elif self.like is None or type(self.like.arm_featurizer) in (ArmFeatures, HashedFeatures):
-            raise NotLentError("its arm_featurizer")
-        else:
-            featurizer = self.like.arm_featurizer
-            if type(featurizer).__call__ is ArmFeatures.__call__:  # 1.0 saved it as a function
-                featurizer = partial(featurizer)
-        learner = read_part(header["learners"][0], reader, like, "its learner")
-        arms = [Arm(*pair) for pair in zip(self.tokens, self.functions(), strict=True)]
-        agent = SharedModelAgent(arms, ThompsonSampling(), featurizer, learner)
-        tallies = reader.value(saved["tallies"])
-        if tallies.shape != (len(layout.numbers), 2) or not layout.numbers.keys() >= {*self.tokens}:
-            raise ValueError("its slots do not match its arms")
-        model = engine_of(agent).model
-        assert isinstance(model, SharedModel)
-        model.layout, model.arm_tallies, agent.policy = layout, tallies, self.policy()
-        read_evidence(header["evidence"], model.learners(), reader)
-        return agent
-
-    def layout(self) -> Layout:
-        saved, value = self.header["layout"], self.reader.value
-        table = value(saved["table"])
+        header, value, saved = self.header, self.reader.value, self.header["layout"]
+        like = getattr(self.like, "learner", None)
+        learner = read_part(header["learners"][0], self.reader, like, "its learner")
+        table, names, numbered = (value(saved[key]) for key in ("table", "names", "slots"))
         if not np.isfinite(table).all():
             raise ValueError("its table of features holds NaN or inf")
         catalogue = dict(zip(value(saved["catalogue"]), table, strict=True))
-        names = value(saved["names"])
-        layout = Layout(catalogue, table.shape[1], names, saved["interactions"], saved["identity"])
-        if "bits" in saved:
-            layout = HashedLayout(layout, saved["bits"])
-        layout.for_function = self.header["featurizer"] is None
-        for token in value(saved["slots"]):
-            layout.add(token)
-        return layout
+        given = self.arm_featurizer()
+        agent: SharedModelAgent[Any] = SharedModelAgent([], ThompsonSampling(), given, learner)
+        model = engine_of(agent).model
+        assert isinstance(model, SharedModel)
+        featurizer = model.featurizer
+        featurizer.interactions, featurizer.identity = saved["interactions"], saved["identity"]
+        if table.shape[1]:
+            featurizer.item_columns = Columns(table.shape[1], names and tuple(names))
+        if catalogue:
+            featurizer.catalogue, given.table = catalogue, dict(catalogue)
+        for token in numbered:
+            featurizer.add(token)
+        tallies = value(saved["tallies"])
+        if tallies.shape != model.arm_tallies.shape or not {*numbered} >= {*self.tokens}:
+            raise ValueError("its slots do not match its arms")
+        for token, function in zip(self.tokens, self.functions(), strict=True):
+            model.add(Arm(token, function))
+        model.arm_tallies[:], agent.policy = tallies, self.policy()
+        read_evidence(header["evidence"], model.learners(), self.reader)
+        return agent
+
+    def arm_featurizer(self) -> Any:
+        """The agent's argument, without its table."""
+        if (options := self.header["featurizer"]) is not None:
+            options = {name: self.reader.value(option) for name, option in options.items()}
+            if "bits" in options:
+                return HashedFeatures(**options)
+            features = ArmFeatures(
+                interactions=options["interactions"], transformer=self.transformer()
+            )
+            features.identity = options["identity"]
+            return features
+        if self.like is None or type(self.like.arm_featurizer) in (ArmFeatures, HashedFeatures):
+            raise NotLentError("its arm_featurizer")
+        function = self.like.arm_featurizer
+        # Release 1.0 treated every subclass of ArmFeatures as a function.
+        return partial(function) if type(function).__call__ is ArmFeatures.__call__ else function
 
     def functions(self) -> Iterator[Any]:
         """Each arm's reward function."""

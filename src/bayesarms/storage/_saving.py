@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesarms.agents import BaseAgent, engine_of, write_agent
-from bayesarms.features import HashedFeatures
+from bayesarms.features import FunctionFeaturizer, HashedFeatures
 from bayesarms.models import SeparateModel, SharedModel
 from bayesarms.policies import ThompsonSampling
 from bayesarms.storage import _file
@@ -89,29 +89,24 @@ def _separate(model: SeparateModel, writer: Writer) -> dict[str, Any]:
 
 
 def _shared(model: SharedModel, writer: Writer) -> dict[str, Any]:
-    layout, featurizer = model.layout, None
-    if model.has_layout and isinstance(own := model.featurizer, HashedFeatures):
-        featurizer = {"interactions": layout.interactions, "bits": layout.bits or own.bits}
-    elif model.has_layout:
-        featurizer = {
-            "interactions": writer.value(model.featurizer.interactions),
-            "identity": writer.value(model.featurizer.identity),
-        }
-    table = np.reshape(list(layout.catalogue.values()), (len(layout.catalogue), layout.table_width))
+    featurizer, given, options = model.featurizer, model.arm_featurizer, None
+    if not isinstance(featurizer, FunctionFeaturizer):
+        second = "bits" if isinstance(given, HashedFeatures) else "identity"
+        options = {name: writer.value(getattr(given, name)) for name in ("interactions", second)}
+    catalogue, names = featurizer.catalogue, featurizer.item_names
+    table = np.reshape(list(catalogue.values()), (len(catalogue), featurizer.item_width))
     return {
         "learners": [
             write_part(model.learner, writer, stacked=model.learner is model.learners()[0])
         ],
         "evidence": write_evidence(model.learners(), writer),
-        "featurizer": featurizer,
+        "featurizer": options,
         "layout": {
-            "catalogue": _tokens(layout.catalogue, writer),
+            "catalogue": _tokens(catalogue, writer),
             "table": writer.value(table),
-            "names": None if layout.names is None else _tokens(layout.names, writer),
-            "interactions": layout.interactions,
-            "identity": layout.identity,
-            "slots": _tokens(layout.numbers, writer),
+            "names": names and _tokens(names, writer),
+            "slots": _tokens(featurizer.numbers, writer),
             "tallies": writer.value(model.arm_tallies),
-            **({"bits": layout.bits} if layout.bits else {}),
+            **featurizer.settings,
         },
     }

@@ -76,18 +76,18 @@ def _shared_arm(
     replica: Replica, model: SharedModel, arm: Arm[Any], features: Any
 ) -> dict[str, Any]:
     """Try the arm on a copy of the layout, since an arm's place among the weights is for good."""
-    code, token, layout = replica.template.model, arm.action_token, model.layout
+    code, token, layout = replica.template.model, arm.action_token, model.featurizer
     assert isinstance(code, SharedModel)
-    if layout.is_open:
+    if layout.awaits_columns:
         raise ValueError("No items have been described yet: first decide among some candidates")
     if features is None and token not in replica.retired:
-        features = code.layout.catalogue.get(token)
-    model.layout = trial = copy(layout)
+        features = code.featurizer.catalogue.get(token)
+    model.featurizer = trial = copy(layout)
     try:
         model.add(Arm(token, None, None if arm.learner is code.learner else arm.learner), features)
         model.remove(token)
     finally:
-        model.layout = layout
+        model.featurizer = layout
     if token not in trial.catalogue:
         return {}
     return {"features": b64encode(trial.catalogue[token].astype("<f8").tobytes()).decode()}

@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesarms.agents import engine_of
 from bayesarms.core import Arm, Columns
+from bayesarms.features import FunctionFeaturizer
 from bayesarms.learners import Stackable, seat_of
 from bayesarms.models import Model, SeparateModel, SharedModel
 from bayesarms.serving.replica._arms import alike
@@ -56,10 +57,10 @@ def _other_width(model: Model, example: Callable[[], Any]) -> list[str]:
     with suppress(Exception):  # one old row that a user's code now refuses must not stop a restart
         if model.transformer is not None and stored and (X := example()) is not None:
             made = model.transformer.transform(X)
-        elif isinstance(model, SharedModel) and not model.has_layout:
+        elif isinstance(model, SharedModel) and isinstance(model.featurizer, FunctionFeaturizer):
             stored = seat_of(model.learners()[0]).learned_columns()
             if stored and (X := example()) is not None:
-                made = model.featurizer(model.read(X).raw, model.candidates.tokens[:1])
+                made = model.arm_featurizer(model.read(X).raw, model.candidates.tokens[:1])
         if stored and made is not None and (width := np.shape(made)[1]) != stored.width:
             return [f"it has {stored.width} features, not {width}"]
     return []
@@ -80,14 +81,7 @@ def _clashes(replica: Replica, new: Model) -> Iterator[str]:
     if old.columns and columns and not old.columns.fits(columns):
         yield f"it has {old.columns}, not {columns}"
     if isinstance(old, SharedModel) and isinstance(new, SharedModel):
-        if old.has_layout != new.has_layout:
-            yield "its arm_featurizer is of another kind"
-        # Without a table, a side that has met no candidates yet has no columns to disagree on.
-        waits = not (new.layout.catalogue or (old.layout.table_width and new.layout.table_width))
-        for option in ("table_width", "names", "interactions", "identity", "bits")[2 * waits :]:
-            stored, given = getattr(old.layout, option), getattr(new.layout, option)
-            if stored != given:
-                yield f"its arm features have {option}={stored!r}, not {given!r}"
+        yield from old.featurizer.differences(new.featurizer)
 
 
 def _differences(replica: Replica, code: Model) -> Iterator[str]:
@@ -112,7 +106,8 @@ def _migrate(replica: Replica, code: Model) -> None:
         replica.engine.positions = engine_of(replica.template.agent).positions
     if isinstance(model, SharedModel):
         for token, row in _new_features(replica, code):
-            model.layout.add(token, row)
+            model.featurizer.add(token, row)
+        model.reorder([])
     if isinstance(model, SeparateModel) and isinstance(code, SeparateModel):
         model.fitted_priors = list(code.fitted_priors)
     for token in _dropped(replica, code):
@@ -120,7 +115,7 @@ def _migrate(replica: Replica, code: Model) -> None:
     for token, arm in code.arms.items():
         if not replica.knows(token) or (token not in before and token in replica.retired):
             if isinstance(code, SharedModel):
-                replica.add(Arm(token, arm.reward_function), code.layout.catalogue.get(token))
+                replica.add(Arm(token, arm.reward_function), code.featurizer.catalogue.get(token))
             else:
                 replica.add(Arm(token, arm.reward_function, deepcopy(arm.learner)))
     replica.declared = list(code.arms)
@@ -147,6 +142,8 @@ def _new_features(replica: Replica, code: Model) -> list[tuple[Any, Any]]:
     old = replica.model
     if not (isinstance(old, SharedModel) and isinstance(code, SharedModel)):
         return []
-    tokens = filter(replica.knows, code.arms) if code.layout.catalogue else ()
-    rows = ((token, code.layout.catalogue[token]) for token in tokens)
-    return [(t, row) for t, row in rows if not np.array_equal(old.layout.catalogue[t], row, True)]
+    tokens = filter(replica.knows, code.arms) if code.featurizer.catalogue else ()
+    rows = ((token, code.featurizer.catalogue[token]) for token in tokens)
+    return [
+        (t, row) for t, row in rows if not np.array_equal(old.featurizer.catalogue[t], row, True)
+    ]

@@ -211,7 +211,9 @@ class Replica:
                 width, names, *of_items = self.template.tokens(head.columns)
                 model.columns = Columns(width, names and tuple(names))
                 if of_items and isinstance(model, SharedModel):
-                    model.layout.set_columns(*of_items)
+                    model.featurizer.item_columns = Columns(
+                        of_items[0], of_items[1] and tuple(of_items[1])
+                    )
             if model.transformer is None:
                 model.features = model.columns
             elif head.features and head.features != (model.features and model.features.width):
@@ -225,10 +227,13 @@ class Replica:
             known = [columns.width, plain_tokens(columns.names or ()) or None]
             if (
                 isinstance(model, SharedModel)
-                and model.layout.table_width
+                and model.featurizer.item_width
                 and self.template.no_table
             ):
-                known += model.layout.table_width, plain_tokens(model.layout.names or ()) or None
+                known += (
+                    model.featurizer.item_width,
+                    plain_tokens(model.featurizer.item_names or ()) or None,
+                )
             shape["columns"] = to_json(known)
         if model.transformer is not None and model.features:
             shape["features"] = model.features.width

@@ -31,7 +31,7 @@ class Template:
         self.clock_tolerance = math.inf if half_life is None else half_life / 100
         self._silence, self.early = silence, early
         # Then it is the first candidates, not the code, that say what describes an item.
-        self.no_table = isinstance(self.model, SharedModel) and not self.model.layout.catalogue
+        self.no_table = isinstance(self.model, SharedModel) and not self.model.featurizer.catalogue
         self.default = self.check(engine.model.learners()[:1])
         if agent.positions and silence and silence[0] != 0:
             raise ValueError(
