@@ -5,7 +5,7 @@ import pytest
 from scipy import integrate, optimize, sparse, stats
 
 from bayesarms import AutoLearner, BayesianGLM, NormalInverseGammaRegressor, NormalRegressor
-from bayesarms.core import Undo
+from bayesarms.core import Feedback, Undo
 from bayesarms.inputs import read_contexts
 from bayesarms.learners import gather, stackable
 from bayesarms.posteriors import LINKS
@@ -25,8 +25,8 @@ LINEAR = [
 def teach(learner, X, y, weights, offsets):
     contexts = read_contexts(X, None)
     stack = gather([stackable(learner)], contexts.columns)
-    with Undo() as undo:
-        stack.update(undo, np.zeros(len(y), int), contexts, y, weights, offsets=offsets)
+    rows = np.arange(len(y))
+    stack.learn(Undo(), Feedback(None, 0 * rows, contexts, y, weights, rows, offsets=offsets))
     return stack
 
 

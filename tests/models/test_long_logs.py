@@ -14,9 +14,8 @@ from scipy import optimize, sparse
 from scipy.special import expit
 
 import bayesarms as ba
-from bayesarms.core import Undo, display
-from bayesarms.inputs import read_contexts
-from bayesarms.learners import Stack
+from bayesarms.core import display
+from tests.learners.test_offsets import teach
 
 ITEMS = np.random.default_rng(1).normal(size=(10, 4))
 KINDS = ["table", "function", "separate"]
@@ -65,9 +64,7 @@ def laplace(X, y, weight, offsets=0):
 @pytest.fixture(autouse=True)
 def keep_no_features(monkeypatch):
     """A function's features are then lazy for a log that is short enough to test."""
-    for name, module in list(sys.modules.items()):
-        if name.startswith("bayesarms.") and hasattr(module, "MOST_KEPT"):
-            monkeypatch.setattr(module, "MOST_KEPT", 0)
+    monkeypatch.setattr("bayesarms.features.FunctionFeaturizer.most_held", 0)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -138,11 +135,7 @@ def test_the_normal_equations_give_way_where_they_would_lose_digits(size, monkey
 def test_a_long_log_keeps_each_offset_with_its_row():
     _, clicks, _, design = log("table")
     offsets, weight = np.linspace(-1, 1, len(design)), np.arange(len(design)) % 3.0
-    contexts = read_contexts(design, None)
-    stack = Stack([ba.BayesianGLM()], contexts.columns)
-    stack.update(
-        Undo(), np.zeros(len(design), int), contexts, 1.0 * clicks, weight, offsets=offsets
-    )
+    stack = teach(ba.BayesianGLM(), design, 1.0 * clicks, weight, offsets)
     mode = laplace(design, clicks, weight, offsets)[0]
     assert_allclose(stack.posterior.weights(0, slice(None)), mode, atol=1e-7)
 

@@ -83,7 +83,7 @@ class Feedback:
     """The policy's importance weights. They scale the evidence, but not the count of outcomes."""
 
     def for_stack(self, rows: Ints, contexts: Contexts, outcomes: Floats) -> "Feedback":
-        """As a learner gets it: with rows of its stack for arms, its own X, and checked outcomes."""
+        """As a learner gets it: with its stack rows for arms, its own X and checked outcomes."""
         if rows is self.arms and contexts is self.contexts and outcomes is self.outcomes:
             return self
         return Feedback(self.candidates, rows, contexts, outcomes, *_REST_OF_FEEDBACK(self))

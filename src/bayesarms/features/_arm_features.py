@@ -79,7 +79,7 @@ class ArmFeatures:
             ValueError: If a token is not in the table, or is no arm of the agent.
         """
         tokens = read_tokens("tokens", tokens)
-        featurizer = self._made or self._featurizer([*dict.fromkeys(tokens)], False, False)
+        featurizer: Any = self._made or self._featurizer([*dict.fromkeys(tokens)], False, False)
         contexts = self._read_call(featurizer, X, tokens)
         for token in tokens:
             if self._in_agent and token not in featurizer.numbers:

@@ -108,7 +108,7 @@ class CrossedFeaturizer(Featurizer):
         return Factored(np.concatenate(columns), z, z[:, :crossed], table, z[:, :own], owners)
 
     def _dense_pairs(self, X: Floats, numbers: Ints, table: Floats) -> Floats:
-        """`sparse_pairs` as an array. Each feature is written as one run of memory, which is quicker."""
+        """`sparse_pairs` as an array. It is quicker to write each feature as one run of memory."""
         rows, features = X.shape
         crossed, own = self._blocks(features)
         result = np.zeros((self.width(features), rows))

@@ -165,7 +165,8 @@ def _from_mapping(table: Mapping[Any, Any], name: str = "candidates") -> Candida
         sizes = [np.size(row) for row in rows]
         odd = next(i for i, size in enumerate(sizes) if size != sizes[0] or i == len(sizes) - 1)
         raise ValueError(
-            f"In {name}, {tokens[odd]!r} has {sizes[odd]} features, but {tokens[0]!r} has {sizes[0]}"
+            f"In {name}, {tokens[odd]!r} has {sizes[odd]} features, "
+            f"but {tokens[0]!r} has {sizes[0]}"
         )
     values = values.reshape(len(tokens), -1)
     return CandidateSet(tokens, _owned(values), names) if values.size else CandidateSet(tokens)
