@@ -132,6 +132,10 @@ def share_of_ones(shares):
     return shares[..., 1]
 
 
+def whatever_the_context(outcome, X):
+    return outcome
+
+
 def make_arm(token, learner):
     priced = getattr(learner, "outcome_classes", None)
     return Arm(token, share_of_ones if priced else None, learner)
@@ -145,6 +149,8 @@ def make_agent(kind, tokens="ABC", policy=None, learner=None, seed=0, **options)
         arms = [Arm(token) for token in tokens]
         return SharedModelAgent(arms, policy, ArmFeatures(), learner(), seed, **options)
     arms = [make_arm(token, learner()) for token in tokens]
+    if kind == "contextual" and not getattr(arms[0].learner, "reads_features", True):
+        arms[0] = Arm(tokens[0], arms[0].reward_function or whatever_the_context, arms[0].learner)
     return (Agent if kind == "plain" else ContextualAgent)(arms, policy, seed, **options)
 
 

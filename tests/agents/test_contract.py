@@ -6,7 +6,14 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
-from bayesarms import BayesianGLM, EpsilonGreedy
+from bayesarms import (
+    Arm,
+    BayesianGLM,
+    BetaBernoulli,
+    ContextualAgent,
+    EpsilonGreedy,
+    ThompsonSampling,
+)
 from tests.support import (
     KINDS,
     add_arm,
@@ -314,3 +321,9 @@ def test_the_floor_must_fit_every_arm(kind):
 def test_the_repr_is_short(kind):
     assert "['A', 'B', 'C']" in repr(make_agent(kind))
     assert len(repr(make_agent(kind, range(100)))) < 100
+
+
+def test_an_agent_that_would_ignore_its_contexts_is_refused():
+    arms = [Arm(token, learner=BetaBernoulli()) for token in "AB"]
+    with pytest.raises(ValueError, match=r"ignore its contexts.*AutoLearner"):
+        ContextualAgent(arms, ThompsonSampling())

@@ -4,7 +4,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayesarms import Agent, Arm, BetaBernoulli, EpsilonGreedy, ThompsonSampling, load
+from bayesarms import (
+    Agent,
+    Arm,
+    ArmFeatures,
+    BetaBernoulli,
+    EpsilonGreedy,
+    NormalRegressor,
+    SharedModelAgent,
+    ThompsonSampling,
+    load,
+)
 from bayesarms.simulation import BernoulliBandit, simulate
 from tests.support import KINDS, make_agent, pull, teach
 
@@ -68,3 +78,35 @@ def test_bad_floors_change_nothing(floors, message):
     with pytest.raises(ValueError, match=message):
         agent.min_probability = floors
     assert agent.min_probability == 0.1
+
+
+def test_the_floor_of_a_removed_arm_is_saved(tmp_path):
+    agent = sure({"A": 0.4})
+    removed = agent.arm("A")
+    agent.remove_arm("A")
+    agent.save(tmp_path / "agent")
+    loaded = load(tmp_path / "agent")
+    loaded.add_arm(removed)
+    assert loaded.action_probabilities()[0] == pytest.approx([0, 0.6, 0.4])
+
+
+def shop(floor):
+    """An agent with no arms, which is sure that an item with a higher feature is better."""
+    agent = SharedModelAgent(
+        [], ThompsonSampling(), ArmFeatures(), NormalRegressor(), 0, min_probability=floor
+    )
+    items = {"low": [-1], "high": [1]}
+    agent.update([[0], [0]], [-1, 1], 1e6, arm=list(items), candidates=items)
+    return agent
+
+
+def test_a_candidate_can_have_a_floor():
+    table = shop({"A": 0.4}).action_probabilities([[0]], candidates={"A": [0], "B": [1]})
+    assert table[0] == pytest.approx([0.4, 0.6])
+
+
+@pytest.mark.parametrize(("items", "floor", "least"), [(10, 0.05, 0.05), (50, 0.02, 0.004)])
+def test_floors_among_many_candidates_take_at_most_a_fifth(items, floor, least):
+    candidates = {f"item {i}": [i] for i in range(items)}
+    (table,) = shop(floor).action_probabilities([[0]], candidates=candidates)
+    assert table[:-1] == pytest.approx(least)

@@ -24,7 +24,8 @@ EXACT = [
 
 
 def separate(learner, tokens=range(3)):
-    price = (lambda p: p[..., 1]) if isinstance(learner, ba.DirichletCategorical) else None
+    price = (lambda p, X: p[..., 1]) if isinstance(learner, ba.DirichletCategorical) else None
+    price = price or (None if learner.reads_features else lambda p, X: p)
     return ba.ContextualAgent([Arm(t, price, clone(learner)) for t in tokens], ba.UCB1(), 0)
 
 

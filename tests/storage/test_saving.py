@@ -99,7 +99,8 @@ def assert_same(one, other, *row):
 
 @pytest.mark.parametrize("learner", LEARNERS, ids=repr)
 def test_every_learner_keeps_its_options_and_goes_on_learning(again, learner):
-    agent = ContextualAgent([Arm(t, learner=clone(learner)) for t in "ABCD"], Thompson(), 3)
+    arms = [Arm(t, learner=clone(learner)) for t in "ABCD"]
+    agent = ContextualAgent([*arms, Arm("reads X", learner=ba.NormalRegressor())], Thompson(), 3)
     assert_same(again(agent), agent, X[:1])
     agent.update(X, Y, arm=PLAYED)
     agent.decay(decay_rate=0.9)

@@ -1,7 +1,7 @@
 """The three agents, and the engine that they, serving and simulation work through."""
 
 from bayesarms.agents._agent import Agent
-from bayesarms.agents._base import BaseAgent, engine_of, twin_of, write_agent
+from bayesarms.agents._base import BaseAgent, engine_of, twin_of, with_model, write_agent
 from bayesarms.agents._choosing import Chooser
 from bayesarms.agents._contextual import ContextualAgent, SharedModelAgent
 from bayesarms.agents._decision import UNLOGGED, Decision
@@ -21,5 +21,6 @@ __all__ = [
     "engine_of",
     "learn",
     "twin_of",
+    "with_model",
     "write_agent",
 ]

@@ -51,6 +51,8 @@ class Agent(BaseAgent[Token]):
     >>> agent.update(1)
     """
 
+    kind = "Agent"
+
     def __init__(
         self,
         arms: Iterable[Arm[Token]],

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import singledispatch
 from os import PathLike
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar, cast
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
 
@@ -23,13 +23,16 @@ from bayesarms.inputs import (
     read_periods,
     slate_outcomes,
 )
-from bayesarms.models import Model, SharedModel, read_positions
+from bayesarms.models import Model, read_positions
 
 AnyAgent = TypeVar("AnyAgent", bound="BaseAgent[Any]")
 
 
 class BaseAgent(Generic[Token]):
     """The public face of an engine. Every call takes the engine's lock."""
+
+    kind: ClassVar[str]
+    """The name of the built-in agent that this is, or is a subclass of."""
 
     def __init__(
         self,
@@ -40,7 +43,7 @@ class BaseAgent(Generic[Token]):
         min_probability: Floor,
         positions: SlotChances | None,
     ) -> None:
-        if not (model.arms or isinstance(model, SharedModel)):
+        if model.needs_arms and not model.arms:
             raise ValueError("arms must hold at least one Arm")
         self._engine: Engine[Token] = Engine(model, contextual, policy)
         self.policy, self.rng, self.min_probability = policy, seed, min_probability
@@ -70,12 +73,7 @@ class BaseAgent(Generic[Token]):
     def policy(self, policy: Policy) -> None:
         check_policy(policy)
         with self._engine.lock:
-            model = self._engine.model
-            if (
-                isinstance(model, SharedModel)
-                and not model.featurizer.numbers
-                and needs_counts(policy)
-            ):
+            if needs_counts(policy) and not self._engine.model.counts_by_arm:
                 raise no_counts(policy)
             self._engine.policy = policy
 
@@ -92,7 +90,9 @@ class BaseAgent(Generic[Token]):
     def min_probability(self) -> Any:
         """The least probability of each available arm, or a dict of them. It can be assigned."""
         floor, arms = self._engine.floor, self._engine.model.arms
-        return {t: floor[t] for t in floor if t in arms} if isinstance(floor, Mapping) else floor
+        if not isinstance(floor, Mapping):
+            return floor
+        return {token: floor[token] for token in floor if token in arms or not arms}
 
     @min_probability.setter
     def min_probability(self, value: Floor) -> None:
@@ -101,10 +101,9 @@ class BaseAgent(Generic[Token]):
             if (record := labels.read_record(value)) is None:
                 floor = checks.fraction("min_probability", value)
             else:
-                floor = {
-                    model.arm(token).action_token: checks.fraction("min_probability", least)
-                    for token, least in zip(*record, strict=True)
-                }
+                tokens = [model.arm(t).action_token for t in record[0]] if model.arms else record[0]
+                least = (checks.fraction("min_probability", each) for each in record[1])
+                floor = dict(zip(tokens, least, strict=True))
             self._engine.check_floor(floor)
             self._engine.floor = floor
 
@@ -254,7 +253,7 @@ class BaseAgent(Generic[Token]):
             TypeError: If it is another kind of agent, or a learner has no `merge`.
             ValueError: If its arms, learners, features or `positions` differ. Nothing is added.
         """
-        if not isinstance(other, BaseAgent) or _kind(other) != _kind(self):
+        if not isinstance(other, BaseAgent) or other.kind != self.kind:
             raise TypeError(f"other must be a {type(self).__name__}, got {type(other).__name__}")
         mine, theirs = self._engine, other._engine
         if theirs.lock is mine.lock:
@@ -319,16 +318,19 @@ def twin_of(agent: AnyAgent) -> AnyAgent:
     """An agent over the same arms and learners, whose policy and floor stay as they are now."""
     engine, twin = agent._engine, object.__new__(type(agent))
     vars(twin).update(vars(agent), _engine=Engine(engine.model, engine.contextual, engine.policy))
-    twin.rng, twin.min_probability = None, agent.min_probability
-    twin._engine.positions = engine.positions
+    twin.rng, own = None, twin._engine
+    own.floor, own.positions, own.uses_offsets = engine.floor, engine.positions, engine.uses_offsets
     return twin
+
+
+def with_model(kind: type[AnyAgent], model: Model, contextual: bool, policy: Policy) -> AnyAgent:
+    """An agent around a model that is ready, such as a stored one."""
+    agent = object.__new__(kind)
+    BaseAgent.__init__(agent, model, contextual, policy, None, 0.0, None)
+    return agent
 
 
 @singledispatch
 def write_agent(agent: object, path: Path) -> None:
     """What `save` calls. The storage package, which stands above this one, registers it."""
     raise NotImplementedError
-
-
-def _kind(agent: BaseAgent[Any]) -> tuple[type, bool]:
-    return type(agent._engine.model), agent._engine.contextual

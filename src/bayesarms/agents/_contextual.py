@@ -1,7 +1,7 @@
 """The agents that take a row of context for each choice."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, overload
+from typing import Any, cast, overload
 
 from bayesarms.agents._base import BaseAgent
 from bayesarms.agents._decision import Decision
@@ -68,11 +68,10 @@ class WithContexts(BaseAgent[Token]):
             top_k: Return a ranked list of this many arms for each row, or of all that it can have.
             available: The tokens that may be chosen, flags or stock by token, or a boolean mask of
                 shape (rows, arms).
-            candidates: For a `SharedModelAgent`, the items to choose from instead of its arms: a
-                table as `ArmFeatures` takes one, or just tokens; for all rows, or in a list with
-                one for each row. Nothing is kept for them.
-            offset: For a `SharedModelAgent`, a number to add to each candidate's prediction, on
-                the scale of the learner's link: in their order or by token, for all rows or each.
+            candidates: The items to choose from: one list for all rows, or one for each. A list
+                holds tokens of arms or, for a `SharedModelAgent`, is a table of any items.
+            offset: A number to add to each candidate's prediction, on the scale of the learner's
+                link: in their order or by token, for all rows or each.
 
         Returns:
             A token for each row, or with `top_k` a list of tokens for each, best first.
@@ -233,8 +232,8 @@ class ContextualAgent(WithContexts[Token]):
             `"learn"`, to find those; or `"cascade"`, if no slot after the first click is seen.
 
     Raises:
-        ValueError: If there are no arms, two share a token or a learner, or their learners are
-            made for different features.
+        ValueError: If there are no arms, two share a token or a learner, their learners are
+            made for different features, or no learner and no reward function reads X.
 
     >>> from bayesarms import Arm, NormalRegressor, ThompsonSampling
     >>> arms = [Arm(t, learner=NormalRegressor()) for t in ("up", "down")]
@@ -243,6 +242,8 @@ class ContextualAgent(WithContexts[Token]):
     >>> agent.pull([[2], [-2]])
     ['up', 'down']
     """
+
+    kind = "ContextualAgent"
 
     def __init__(
         self,
@@ -256,6 +257,13 @@ class ContextualAgent(WithContexts[Token]):
     ) -> None:
         model = SeparateModel(arms, transformer)
         super().__init__(model, True, policy, random_seed, min_probability, positions)
+        readers = (each.reads_features for each in model.learners())
+        if not (any(readers) or any(arm.reads_contexts for arm in self.arms)):
+            raise ValueError(
+                f"{self.arms[0].learner!r} only counts outcomes, and no reward function has a "
+                "parameter X, so this agent would ignore its contexts. Give the arms a learner "
+                "that reads them, such as AutoLearner(), or use Agent"
+            )
 
     @property
     def transformer(self) -> Any:
@@ -302,6 +310,8 @@ class SharedModelAgent(WithContexts[Token]):
     [['big hat', 'hat', 'cap']]
     """
 
+    kind = "SharedModelAgent"
+
     def __init__(
         self,
         arms: Iterable[Arm[Token]],
@@ -319,12 +329,12 @@ class SharedModelAgent(WithContexts[Token]):
     @property
     def learner(self) -> Any:
         """The shared learner: a live view of what the agent has learned."""
-        return self._shared().learner
+        return cast(SharedModel, self._engine.model).learner
 
     @property
     def arm_featurizer(self) -> Any:
         """The featurizer that the agent was given."""
-        return self._shared().arm_featurizer
+        return cast(SharedModel, self._engine.model).arm_featurizer
 
     def add_arm(self, arm: Arm[Token], features: Numbers | None = None) -> None:
         """Add an arm. It is scored from its features at once.
@@ -339,7 +349,3 @@ class SharedModelAgent(WithContexts[Token]):
                 or the model has no room for its weights.
         """
         self._add_arm(arm, features)
-
-    def _shared(self) -> SharedModel:
-        assert isinstance(self._engine.model, SharedModel)
-        return self._engine.model

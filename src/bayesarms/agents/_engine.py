@@ -37,10 +37,9 @@ from bayesarms.inputs import (
     read_weights,
 )
 from bayesarms.learners import Snapshot
-from bayesarms.models import Model, Positions, SharedModel, Source
+from bayesarms.models import Model, Positions, Source
 
 MOST_ROWS = 100_000_000
-SHORTLIST = 100
 ONE_ROW = NoContexts(1)
 
 
@@ -82,12 +81,13 @@ class Engine(Generic[Token]):
         self._rng = checks.generator("random_seed", seed)
         self.seeded, self._forks = seed is not None, Guard.forks
 
-    def least_offered(self, added: int = 0) -> int:
-        """For how many arms a floor needs room. Of a catalogue, a request may offer just some."""
-        arms = len(self.model.arms) + added
-        return min(arms, SHORTLIST) if isinstance(self.model, SharedModel) else arms
+    def least_offered(self, added: int = 0) -> float:
+        """For how many arms a floor needs room."""
+        return min(len(self.model.arms) + added, self.model.most_offered)
 
     def check_floor(self, floor: Floor, added: int = 0) -> None:
+        for least in floor.values() if isinstance(floor, Mapping) else [floor]:
+            checks.fraction("min_probability", least)
         if isinstance(floor, Mapping):
             if sum(floor.values()) > 1 + 1e-12:
                 raise ValueError(f"min_probability={floor} adds up to more than 1")
@@ -163,7 +163,7 @@ class Engine(Generic[Token]):
         return Feedback(shown, arms, contexts, outcomes, weights, rows)
 
     def summarise(self, X: Any, level: float) -> Summary[Token]:
-        if not self.model.arms and isinstance(self.model, SharedModel):
+        if not (self.model.arms or self.model.needs_arms):
             raise ValueError(
                 "There is no arm available to summarise. For candidates, see action_probabilities"
             )

@@ -17,6 +17,13 @@ ANCHOR = 1 / 3
 this much of the traffic that a policy would otherwise give to one arm."""
 
 
+FEW_CANDIDATES, MOST_AT_RANDOM = 10, 0.2
+"""Among more candidates than this that are not arms, one floor for all takes at most this share.
+
+A request may bring any number of them, and their floors would otherwise take all the traffic.
+"""
+
+
 class Floors:
     """`first` is each candidate's chance of heading a random slate: (candidates, 1 or rows)."""
 
@@ -54,6 +61,7 @@ def _given(view: CandidateView[Any], policy: Policy, floor: Floor) -> Floats:
     # What the policy itself serves at random counts toward a floor for all arms.
     exploration = declared_method(policy, "exploration", *CHOOSING)
     own = checks.fraction("exploration", exploration(view)) if exploration else 0.0
-    wanted = min(floor * len(view), 1.0)
-    share = (wanted - own) / (1 - own) if wanted > own else 0.0
-    return np.full((len(view), 1), share / len(view))
+    strangers = (view.candidates.numbers[view.available] < 0).reshape(len(view), -1).sum(axis=0)
+    wanted = np.minimum(floor * len(view), np.where(strangers > FEW_CANDIDATES, MOST_AT_RANDOM, 1))
+    share = np.maximum(wanted - own, 0) / max(1 - own, 1e-300)
+    return np.broadcast_to(share / len(view), (len(view), len(share)))

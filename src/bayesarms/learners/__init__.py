@@ -4,7 +4,6 @@ from bayesarms.learners._adapter import Adapter, stackable, stackable_of, state_
 from bayesarms.learners._base import StackedLearner, resume_stream, stream_of
 from bayesarms.learners._copying import Snapshot, check_mergeable, merge_learners, without_evidence
 from bayesarms.learners._counting import BetaBernoulli, DirichletCategorical, GammaPoisson
-from bayesarms.learners._exposures import as_if_seen, teach
 from bayesarms.learners._gathering import (
     check_arrays,
     check_evidence,
@@ -19,6 +18,7 @@ from bayesarms.learners._regressors import (
     sure_of_equal_outcomes,
 )
 from bayesarms.learners._stack import Evidence, Key, Stack, Stackable, check_outcomes, seat_of
+from bayesarms.learners._teaching import as_if_seen, teach
 from bayesarms.learners._zero_inflated import ZeroInflated
 from bayesarms.learners.auto import AutoLearner
 

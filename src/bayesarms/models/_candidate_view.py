@@ -70,6 +70,8 @@ class CandidateView(ArmView[Token]):
             return self._taken[0].ravel() % self._size
         index = self.candidates.index
         indices = np.array([index[arm.action_token] for arm in arms], np.intp)
+        if self._arm_array[indices].tolist() != arms:
+            raise KeyError(arms)
         if isinstance(shown := self._shown, slice):
             return indices
         positions = shown.searchsorted(indices)

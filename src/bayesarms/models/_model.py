@@ -1,6 +1,8 @@
 """What an agent needs of the learners behind its arms."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -9,6 +11,7 @@ import numpy as np
 from bayesarms.core import Arm, CandidateSet, Columns, Contexts, Feedback, Guard, Undo, unknown_arm
 from bayesarms.core.types import Floats, Ints, Selection, Transformer
 from bayesarms.learners import Stack, Stackable, seat_of
+from bayesarms.models._priors import FittedPrior
 from bayesarms.posteriors import Marginals
 
 Parts = list[tuple[Selection, Marginals]]
@@ -65,6 +68,21 @@ class Model(Source):
     needs_features = False
     """Whether candidates must come with features, rather than as tokens alone."""
 
+    needs_arms = True
+    """Whether it can score only its arms. If not, it may have none, and score any item."""
+
+    most_offered: float = math.inf
+    """A request is taken to offer at most this many arms, and a floor needs room for just those."""
+
+    counts_by_arm = True
+    """Whether it keeps a count and an average for at least some of what it may be offered."""
+
+    item_columns: Columns | None = None
+    """The columns that describe an item, if the model reads any."""
+
+    fitted_priors: Sequence[FittedPrior] = ()
+    """What `fit_prior` has found, for arms that are added later."""
+
     _candidates: CandidateSet | None = None
 
     def __init__(self) -> None:
@@ -101,6 +119,43 @@ class Model(Source):
     def pair_features(self, contexts: Contexts, candidates: CandidateSet, arms: Ints) -> Any:
         """The learner's rows for these choices, or None if they can be made again at any time."""
         return None
+
+    def features_of(self, token: Any) -> Floats | None:
+        """The row of its table that describes an arm, if it has a table."""
+        return None
+
+    def set_features(self, token: Any, features: Floats) -> None:
+        """Replace that row."""
+        raise NotImplementedError
+
+    def try_add(self, arm: Arm[Any], features: Any) -> Floats | None:
+        """Raise as `add` would, but change nothing. Returns what `features_of` would then give."""
+        self.add(arm, features)
+        self.remove(arm.action_token)
+        return None
+
+    def labels(self) -> Iterator[Any]:
+        """Every object that it uses as a name: tokens, classes of outcome and columns."""
+        yield from self.arms
+        for learner in self.learners():
+            yield from learner.outcome_classes or ()
+        for columns in filter(None, (self.columns, self.features, self.item_columns)):
+            yield from columns.names or ()
+
+    def differences(self, other: Self) -> Iterator[str]:
+        """Why this model's evidence would mean something else with the other's features."""
+        if (other.transformer is None) != (self.transformer is None):
+            yield "it has no transformer" if self.transformer is None else "it has a transformer"
+        names = getattr(other.transformer, "feature_names_in_", None)
+        columns = other.columns if names is None else Columns.named(names)
+        if self.columns and columns and not self.columns.fits(columns):
+            yield f"it has {self.columns}, not {columns}"
+
+    def widths(self, X: Any) -> tuple[int, int] | None:
+        """How many features the user's code made before, and how many it now makes of X."""
+        if self.transformer is None or not self.features:
+            return None
+        return self.features.width, np.shape(self.transformer.transform(X))[1]
 
     def predictions(self, feedback: Feedback) -> Floats:
         """The mean outcome that is now expected of each entry's arm, at its context."""

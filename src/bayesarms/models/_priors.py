@@ -1,5 +1,6 @@
 """Empirical Bayes: refit the prior that arms share, and start later arms there."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +29,7 @@ class FittedPrior(NamedTuple):
 
 
 def fit_priors(
-    undo: Undo, groups: list[list[Stackable]], earlier: list[FittedPrior]
+    undo: Undo, groups: list[list[Stackable]], earlier: Sequence[FittedPrior]
 ) -> list[FittedPrior]:
     """Refit each group of learners that share a stack, and return the priors that now hold."""
     current = {(old.learner, old.prior.get("fit_intercept")): old for old in earlier}

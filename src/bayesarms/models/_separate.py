@@ -35,7 +35,7 @@ from bayesarms.learners import (
     without_evidence,
 )
 from bayesarms.models._model import Model, Parts, Tallies, best_known
-from bayesarms.models._priors import FittedPrior, fit_priors
+from bayesarms.models._priors import fit_priors
 from bayesarms.posteriors import ByPeriod, Exposed
 
 
@@ -98,7 +98,6 @@ class SeparateModel(Model):
         super().__init__()
         check_transformer(transformer)
         self.transformer, self.columns, self.features = transformer, columns, columns
-        self.fitted_priors: list[FittedPrior] = []
         self._owners: dict[int, Any] = {}  # the token of each learner, by its id
         self._sizes: Counter[Key] = Counter()
         for arm in arms:
@@ -252,7 +251,7 @@ class SeparateModel(Model):
         ]
         model = type(self)(arms, self.transformer)
         model.columns, model.features = self.columns, self.features
-        model.fitted_priors = list(self.fitted_priors)
+        model.fitted_priors = self.fitted_priors
         return model
 
     def exposed_stack(self, option: str = "period") -> Stack:

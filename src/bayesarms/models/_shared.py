@@ -1,7 +1,8 @@
 """One learner for all arms, which sees each pair of context and arm as a row of features."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from copy import copy
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -38,7 +39,8 @@ from bayesarms.posteriors import Posterior
 class SharedModel(Model):
     """The model of a `SharedModelAgent`. To its featurizer it is the `SharedLearner`."""
 
-    independent = False
+    independent = needs_arms = False
+    most_offered = 100
 
     def __init__(self, arms: Iterable[Arm[Any]], arm_featurizer: Any, learner: Any) -> None:
         super().__init__()
@@ -85,6 +87,18 @@ class SharedModel(Model):
         return self.featurizer.needs_features
 
     @property
+    def item_columns(self) -> Columns | None:
+        return self.featurizer.item_columns
+
+    @item_columns.setter
+    def item_columns(self, columns: Columns | None) -> None:
+        self.featurizer.item_columns = columns
+
+    @property
+    def counts_by_arm(self) -> bool:  # type: ignore[override]
+        return bool(self.featurizer.numbers)
+
+    @property
     def arm_tallies(self) -> Floats:
         """The count and the total of the outcomes of every arm that there has been, by number."""
         if missing := len(self.featurizer.numbers) - len(self._tallies):
@@ -112,6 +126,36 @@ class SharedModel(Model):
         self.featurizer.add(arm.action_token, features)
         self.arms[arm.action_token] = arm
         self._arms_changed()
+
+    def try_add(self, arm: Arm[Any], features: Any) -> Floats | None:
+        """It uses a copy of the featurizer, since an arm's place among the weights is for good."""
+        if self.featurizer.awaits_columns:
+            raise ValueError("No items have been described yet: first decide among some candidates")
+        original, self.featurizer = self.featurizer, copy(self.featurizer)
+        try:
+            super().try_add(arm, features)
+            return self.features_of(arm.action_token)
+        finally:
+            self.featurizer = original
+
+    def features_of(self, token: Any) -> Floats | None:
+        return self.featurizer.catalogue.get(token)
+
+    def set_features(self, token: Any, features: Floats) -> None:
+        self.featurizer.add(token, features)
+        self._arms_changed()
+
+    def labels(self) -> Iterator[Any]:
+        return chain(super().labels(), self.featurizer.catalogue, self.featurizer.numbers)
+
+    def differences(self, other: Self) -> Iterator[str]:
+        return chain(super().differences(other), self.featurizer.differences(other.featurizer))
+
+    def widths(self, X: Any) -> tuple[int, int] | None:
+        if isinstance(self.featurizer, FunctionFeaturizer) and (learned := self.learned_columns()):
+            made = self.arm_featurizer(self.read(X).raw, self.candidates.tokens[:1])
+            return learned.width, np.shape(made)[1]
+        return super().widths(X)
 
     def learners(self) -> list[Stackable]:
         return [self._stackable]

@@ -23,7 +23,6 @@ from bayesarms.core.types import (
 )
 from bayesarms.experiments import Comparison
 from bayesarms.inputs import count_rows
-from bayesarms.models import SharedModel
 from bayesarms.serving._comparing import check_comparable, compare_log
 from bayesarms.serving._log import Log, read_log
 from bayesarms.serving._outages import Outages
@@ -456,7 +455,7 @@ class DurableAgent(Generic[Token]):
         if row is None:
             raise RewardError(f"{self._name!r} has no decision {id_!r:.80}", "unknown")
         tokens, replica = self._template.tokens(row.tokens), worker.replica
-        if not isinstance(replica.model, SharedModel) and not all(map(replica.knows, tokens)):
+        if replica.model.needs_arms and not all(map(replica.knows, tokens)):
             replica = worker.refreshed(replica) or replica
         learners = [replica.learner_of(token) for token in tokens]
         return Rewards(worker.decisions, row, tokens, learners, worker.now())

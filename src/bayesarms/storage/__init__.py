@@ -1,6 +1,6 @@
 """Saving and loading, without pickle. docs/file-format.md describes the format."""
 
-from bayesarms.storage._loading import lent_objects, load, restore
+from bayesarms.storage._loading import load, restore
 from bayesarms.storage._parts import is_builtin, parameters
 from bayesarms.storage._saving import dump
 from bayesarms.storage._values import NotLentError, NotPlainError, Reader, Writer
@@ -12,7 +12,6 @@ __all__ = [
     "Writer",
     "dump",
     "is_builtin",
-    "lent_objects",
     "load",
     "parameters",
     "restore",

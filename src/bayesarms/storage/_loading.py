@@ -9,19 +9,25 @@ from typing import Any, TypeVar, overload
 
 import numpy as np
 
-from bayesarms.agents import Agent, BaseAgent, ContextualAgent, SharedModelAgent, engine_of
+from bayesarms.agents import (
+    Agent,
+    BaseAgent,
+    ContextualAgent,
+    SharedModelAgent,
+    engine_of,
+    with_model,
+)
 from bayesarms.core import Arm, Columns
 from bayesarms.features import ArmFeatures, HashedFeatures
-from bayesarms.models import FittedPrior, SeparateModel, SharedModel, read_positions
-from bayesarms.policies import ThompsonSampling
+from bayesarms.models import FittedPrior, Model, SeparateModel, SharedModel, read_positions
 from bayesarms.storage import _file
 from bayesarms.storage._evidence import read_columns, read_evidence
 from bayesarms.storage._parts import builtin_class, read_attributes, read_part
-from bayesarms.storage._saving import class_name
 from bayesarms.storage._values import NotLentError, Reader
 
 AnyAgent = TypeVar("AnyAgent", bound=BaseAgent[Any])
 
+_AGENTS: dict[str, Any] = {each.kind: each for each in (Agent, ContextualAgent, SharedModelAgent)}
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
@@ -60,31 +66,14 @@ def load(path: str | PathLike[str], like: BaseAgent[Any] | None = None) -> Any:
 def restore(content: bytes, name: str, like: BaseAgent[Any] | None, follow: bool = False) -> Any:
     """With `follow`, choices follow `like`: its policy and reward functions, and fresh entropy."""
     header, arrays = _file.unpack(content, name)
+    labels = engine_of(like).model.labels() if like else ()
     try:
-        return _Loader(header, Reader(arrays, lent_objects(like), follow), like, follow).agent()
+        return _Loader(header, Reader(arrays, labels, follow), like, follow).agent()
     except NotLentError:
         raise
     except _MALFORMED as error:
         cause = error if type(error) is ValueError else repr(error)
         raise ValueError(f"{name} cannot be loaded: {cause}") from error
-
-
-def lent_objects(like: BaseAgent[Any] | None) -> Iterator[Any]:
-    """Every object of an agent's that may have been saved by name: tokens, classes and columns."""
-    if like is None:
-        return
-    model = engine_of(like).model
-    yield from model.candidates.tokens
-    for learner in model.learners():
-        yield from learner.outcome_classes or ()
-    for columns in filter(None, (model.columns, model.features)):
-        yield from columns.names or ()
-    if isinstance(model, SharedModel):
-        yield from (
-            *model.featurizer.catalogue,
-            *model.featurizer.numbers,
-            *(model.featurizer.item_names or ()),
-        )
 
 
 class _Loader:
@@ -95,9 +84,13 @@ class _Loader:
 
     def agent(self) -> BaseAgent[Any]:
         header = self.header
-        if self.like is not None and class_name(self.like) != header["agent"]:
+        if self.like is not None and self.like.kind != header["agent"]:
             raise ValueError(f"its class is {header['agent']}, not {type(self.like).__name__}")
-        agent = self.shared() if header["agent"] == "SharedModelAgent" else self.separate()
+        if (kind := _AGENTS.get(header["agent"])) is None:
+            raise ValueError(f"it holds a {header['agent']}, which this release lacks")
+        model = self.shared() if kind is SharedModelAgent else self.separate(kind is Agent)
+        read_evidence(header["evidence"], model.learners(), self.reader)
+        agent = with_model(kind, model, kind is not Agent, self.policy())
         engine = engine_of(agent)
         if engine.contextual:
             engine.model.columns = read_columns(header["columns"], self.reader)
@@ -105,9 +98,11 @@ class _Loader:
             engine.model.features = read_columns(features, self.reader)
         saved = (self.reader.value(header.get(name)) for name in ("positions", "slot_counts"))
         engine.positions = read_positions(*saved)
+        engine.uses_offsets = header.get("uses_offsets") is True
         if not self.follow:
             agent.rng = self.reader.value(header["stream"])
-            agent.min_probability = self.reader.value(header["min_probability"])
+            engine.floor = self.reader.value(header["min_probability"])
+            engine.check_floor(engine.floor)
         return self.as_subclass(agent)
 
     def as_subclass(self, agent: BaseAgent[Any]) -> BaseAgent[Any]:
@@ -124,7 +119,7 @@ class _Loader:
         vars(agent).update(own)
         return agent
 
-    def separate(self) -> BaseAgent[Any]:
+    def separate(self, no_context: bool) -> Model:
         header, reader = self.header, self.reader
         parts = [header["learners"][i] for i in reader.value(header["learner_of"]).tolist()]
         # An arm that was added at run time may borrow the class of any other arm's learner.
@@ -136,23 +131,14 @@ class _Loader:
                 like = classes.get(part.get("own") or part.get("subclass", ""))
             learner = read_part(part, reader, like, f"the learner of arm {token!r}")
             arms.append(Arm(token, function, learner))
-        agent: Agent[Any] | ContextualAgent[Any]
-        if header["agent"] == "Agent":
-            agent = Agent(arms, self.policy())
-        elif header["agent"] == "ContextualAgent":
-            agent = ContextualAgent(arms, self.policy(), transformer=self.transformer())
-        else:
-            raise ValueError(f"it holds a {header['agent']}, which this release lacks")
-        model = engine_of(agent).model
-        assert isinstance(model, SeparateModel)
-        read_evidence(header["evidence"], model.learners(), reader)
+        model = SeparateModel(arms, self.transformer(), Columns(1) if no_context else None)
         model.fitted_priors = [
             FittedPrior(refit["class"], refit["prior"], refit["replaces"])
             for refit in header["refits"]
         ]
-        return agent
+        return model
 
-    def shared(self) -> BaseAgent[Any]:
+    def shared(self) -> Model:
         header, value, saved = self.header, self.reader.value, self.header["layout"]
         like = getattr(self.like, "learner", None)
         learner = read_part(header["learners"][0], self.reader, like, "its learner")
@@ -161,9 +147,7 @@ class _Loader:
             raise ValueError("its table of features holds NaN or inf")
         catalogue = dict(zip(value(saved["catalogue"]), table, strict=True))
         given = self.arm_featurizer()
-        agent: SharedModelAgent[Any] = SharedModelAgent([], ThompsonSampling(), given, learner)
-        model = engine_of(agent).model
-        assert isinstance(model, SharedModel)
+        model = SharedModel([], given, learner)
         featurizer = model.featurizer
         featurizer.interactions, featurizer.identity = saved["interactions"], saved["identity"]
         if table.shape[1]:
@@ -177,9 +161,8 @@ class _Loader:
             raise ValueError("its slots do not match its arms")
         for token, function in zip(self.tokens, self.functions(), strict=True):
             model.add(Arm(token, function))
-        model.arm_tallies[:], agent.policy = tallies, self.policy()
-        read_evidence(header["evidence"], model.learners(), self.reader)
-        return agent
+        model.arm_tallies[:] = tallies
+        return model
 
     def arm_featurizer(self) -> Any:
         """The agent's argument, without its table."""

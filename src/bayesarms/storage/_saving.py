@@ -1,6 +1,7 @@
 """Write an agent out. docs/file-format.md describes every field."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -27,14 +28,14 @@ def dump(agent: BaseAgent[Any], choices: bool = True) -> bytes:
     model, writer = engine.model, Writer(arrays)
     with engine.lock:
         arms = list(model.arms.values())
-        if not (arms or isinstance(model, SharedModel)):
+        if model.needs_arms and not arms:
             raise ValueError("An agent with no arms cannot be saved")
         header = {
-            "agent": class_name(agent),
+            "agent": agent.kind,
             "tokens": _tokens(model.candidates.tokens, writer),
             "priced": [index for index, arm in enumerate(arms) if arm.reward_function is not None],
             "policy": write_part(agent.policy if choices else ThompsonSampling(), writer),
-            "min_probability": writer.value(agent.min_probability) if choices else 0.0,
+            "min_probability": writer.value(engine.floor) if choices else 0.0,
             "stream": writer.value(agent.rng) if choices and engine.seeded else None,
             "columns": write_columns(model.columns, writer),
             "transformer": model.transformer is not None,
@@ -47,19 +48,10 @@ def dump(agent: BaseAgent[Any], choices: bool = True) -> bytes:
             header["slot_counts"] = writer.value(positions.counts._asdict())
         if builtin_class(agent) is None:
             header["subclass"] = {"own": type(agent).__name__, **write_attributes(agent, writer)}
-        if isinstance(model, SeparateModel):
-            header |= _separate(model, writer)
-        elif isinstance(model, SharedModel):
-            header |= _shared(model, writer)
+        if engine.uses_offsets:
+            header["uses_offsets"] = True
+        header |= _MODEL_WRITERS[type(model)](model, writer)
     return _file.pack(header, arrays)
-
-
-def class_name(agent: BaseAgent[Any]) -> str:
-    """Which of the three agents this is, or is a subclass of."""
-    engine = engine_of(agent)
-    if isinstance(engine.model, SharedModel):
-        return "SharedModelAgent"
-    return "ContextualAgent" if engine.contextual else "Agent"
 
 
 def _tokens(tokens: Any, writer: Writer) -> list[Any]:
@@ -110,3 +102,9 @@ def _shared(model: SharedModel, writer: Writer) -> dict[str, Any]:
             **featurizer.settings,
         },
     }
+
+
+_MODEL_WRITERS: dict[type, Callable[[Any, Writer], dict[str, Any]]] = {
+    SeparateModel: _separate,
+    SharedModel: _shared,
+}

@@ -2,19 +2,20 @@
 
 from base64 import b64encode
 from contextlib import suppress
-from copy import copy, deepcopy
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
-from bayesarms.agents import Agent, ContextualAgent, engine_of
+from bayesarms.agents import Agent, ContextualAgent, engine_of, with_model
 from bayesarms.core import Arm, Request, unknown_arm
 from bayesarms.learners import stackable_of
-from bayesarms.models import SeparateModel, SharedModel
+from bayesarms.models import SeparateModel
 from bayesarms.policies import ThompsonSampling
 from bayesarms.posteriors import ByPeriod
 from bayesarms.serving.db import plain_tokens
 from bayesarms.serving.replica._replica import Replica
+from bayesarms.serving.replica._template import own_learner
 from bayesarms.storage import NotLentError, dump, is_builtin, parameters
 
 HOW_TO_DECLARE = "declare the arm in the agent, and start once with migrate=True"
@@ -32,11 +33,8 @@ def addition(replica: Replica, arm: Arm[Any], features: Any, example: Any) -> di
     try:
         template.reader.value(change["add"])
         with replica.engine.lock:
-            if isinstance(model, SharedModel):
-                change |= _shared_arm(replica, model, arm, features)
-            elif isinstance(model, SeparateModel):
-                arm = Arm(token, template.reward_function(token), deepcopy(arm.learner))
-                change |= _separate_arm(replica, model, arm, features, example)
+            describe = _own_learner if model.needs_arms else _shared_learner
+            change |= describe(replica, arm, features, example)
     except NotLentError as error:
         raise ValueError(f"Other workers cannot know {error.what}: {HOW_TO_DECLARE}") from None
     arms = len(model.arms) + 1
@@ -72,32 +70,20 @@ def alike(stored: Any, given: Any, priors: bool = True) -> bool:
     )
 
 
-def _shared_arm(
-    replica: Replica, model: SharedModel, arm: Arm[Any], features: Any
-) -> dict[str, Any]:
-    """Try the arm on a copy of the layout, since an arm's place among the weights is for good."""
-    code, token, layout = replica.template.model, arm.action_token, model.featurizer
-    assert isinstance(code, SharedModel)
-    if layout.awaits_columns:
-        raise ValueError("No items have been described yet: first decide among some candidates")
+def _shared_learner(replica: Replica, arm: Arm[Any], features: Any, example: Any) -> dict[str, Any]:
+    """An arm with no learner of its own travels as its row of features, if it has one."""
+    code, token = replica.template.model, arm.action_token
     if features is None and token not in replica.retired:
-        features = code.featurizer.catalogue.get(token)
-    model.featurizer = trial = copy(layout)
-    try:
-        model.add(Arm(token, None, None if arm.learner is code.learner else arm.learner), features)
-        model.remove(token)
-    finally:
-        model.featurizer = layout
-    if token not in trial.catalogue:
-        return {}
-    return {"features": b64encode(trial.catalogue[token].astype("<f8").tobytes()).decode()}
+        features = code.features_of(token)
+    learner = None if arm.learner is own_learner(code.learners()[0]) else arm.learner
+    row = replica.model.try_add(Arm(token, None, learner), features)
+    return {} if row is None else {"features": b64encode(row.astype("<f8").tobytes()).decode()}
 
 
-def _separate_arm(
-    replica: Replica, model: SeparateModel, arm: Arm[Any], features: Any, example: Any
-) -> dict[str, Any]:
+def _own_learner(replica: Replica, arm: Arm[Any], features: Any, example: Any) -> dict[str, Any]:
     """The learner travels as a saved agent with this one arm, which is first tried alone."""
-    template, token = replica.template, arm.action_token
+    template, model, token = replica.template, replica.model, arm.action_token
+    arm = Arm(token, template.reward_function(token), deepcopy(arm.learner))
     if revived := token in replica.retired:
         old = replica.retired[token][0]
         for prior in model.fitted_priors:
@@ -105,15 +91,14 @@ def _separate_arm(
         if arm.learner is not None and not alike(old.learner, arm.learner):
             raise ValueError(f"The retired arm {token!r} has {old.learner!r}, not {arm.learner!r}")
         arm = Arm(token, old.reward_function, deepcopy(old.learner))
-    model.add(arm, features)
-    model.remove(token)
+    model.try_add(arm, features)
     template.check([stackable_of(arm)])
     if revived:
         return {}
     replica.check_size(stackable_of(arm))
+    alone = SeparateModel([Arm(token, arm.reward_function, deepcopy(arm.learner))])
     kind: Any = ContextualAgent if template.contextual else Agent
-    alone = kind([Arm(token, arm.reward_function, deepcopy(arm.learner))], ThompsonSampling())
-    content = dump(alone, choices=False)
+    content = dump(with_model(kind, alone, template.contextual, ThompsonSampling()), choices=False)
     trial, contexts = engine_of(template.restore(content)), None
     if example is not None or not template.contextual:
         with suppress(Exception):  # the example may be one that the transformer now refuses

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from bayesarms.agents import engine_of
-from bayesarms.core import Arm, Columns
-from bayesarms.features import FunctionFeaturizer
-from bayesarms.learners import Stackable, seat_of
-from bayesarms.models import Model, SeparateModel, SharedModel
+from bayesarms.core import Arm
+from bayesarms.core.types import Floats
+from bayesarms.learners import Stackable
+from bayesarms.models import Model
 from bayesarms.serving.replica._arms import alike
 from bayesarms.serving.replica._learning import Learning
 from bayesarms.serving.replica._replica import Replica
@@ -43,7 +43,8 @@ def fit_code(
     if found := list(islice(_clashes(replica, code), 5)) or _other_width(replica.model, example):
         raise misfit(found, _AFRESH)
     found = list(islice(_differences(replica, code), 5))
-    if migrate and (found or {*replica.declared} != {*code.arms} or _refitted(replica.model, code)):
+    refitted = list(replica.model.fitted_priors) != list(code.fitted_priors)
+    if migrate and (found or refitted or {*replica.declared} != {*code.arms}):
         _migrate(replica, code)
         return replica, True
     if found:
@@ -53,35 +54,20 @@ def fit_code(
 
 def _other_width(model: Model, example: Callable[[], Any]) -> list[str]:
     """Whether the code's transformer or featurizer makes as many features as the stored one did."""
-    stored, made = model.features, None
     with suppress(Exception):  # one old row that a user's code now refuses must not stop a restart
-        if model.transformer is not None and stored and (X := example()) is not None:
-            made = model.transformer.transform(X)
-        elif isinstance(model, SharedModel) and isinstance(model.featurizer, FunctionFeaturizer):
-            stored = seat_of(model.learners()[0]).learned_columns()
-            if stored and (X := example()) is not None:
-                made = model.arm_featurizer(model.read(X).raw, model.candidates.tokens[:1])
-        if stored and made is not None and (width := np.shape(made)[1]) != stored.width:
-            return [f"it has {stored.width} features, not {width}"]
+        if (widths := model.widths(example())) and widths[0] != widths[1]:
+            return [f"it has {widths[0]} features, not {widths[1]}"]
     return []
 
 
 def _clashes(replica: Replica, new: Model) -> Iterator[str]:
     """Differences that would change what the stored evidence means."""
-    old = replica.model
     for role, stored, given in _learners(replica, new):
         if stored.stack_key() != given.stack_key() or not alike(
             own_learner(stored), own_learner(given), False
         ):
             yield f"{role} is {stored!r}, not {given!r}"
-    if (new.transformer is None) != (old.transformer is None):
-        yield "it has no transformer" if new.transformer is not None else "it has a transformer"
-    names = getattr(new.transformer, "feature_names_in_", None)
-    columns = new.columns if names is None else Columns(len(names), tuple(names))
-    if old.columns and columns and not old.columns.fits(columns):
-        yield f"it has {old.columns}, not {columns}"
-    if isinstance(old, SharedModel) and isinstance(new, SharedModel):
-        yield from old.featurizer.differences(new.featurizer)
+    yield from replica.model.differences(new)
 
 
 def _differences(replica: Replica, code: Model) -> Iterator[str]:
@@ -104,20 +90,15 @@ def _migrate(replica: Replica, code: Model) -> None:
             own_learner(stored).set_params(**parameters(own_learner(given)))
     if replica.agent.positions != replica.template.agent.positions:
         replica.engine.positions = engine_of(replica.template.agent).positions
-    if isinstance(model, SharedModel):
-        for token, row in _new_features(replica, code):
-            model.featurizer.add(token, row)
-        model.reorder([])
-    if isinstance(model, SeparateModel) and isinstance(code, SeparateModel):
-        model.fitted_priors = list(code.fitted_priors)
+    for token, row in _new_features(replica, code):
+        model.set_features(token, row)
+    model.fitted_priors = code.fitted_priors
     for token in _dropped(replica, code):
         replica.retire(token)
     for token, arm in code.arms.items():
         if not replica.knows(token) or (token not in before and token in replica.retired):
-            if isinstance(code, SharedModel):
-                replica.add(Arm(token, arm.reward_function), code.featurizer.catalogue.get(token))
-            else:
-                replica.add(Arm(token, arm.reward_function, deepcopy(arm.learner)))
+            learner = deepcopy(arm.learner) if code.needs_arms else None
+            replica.add(Arm(token, arm.reward_function, learner), code.features_of(token))
     replica.declared = list(code.arms)
 
 
@@ -125,25 +106,17 @@ def _dropped(replica: Replica, code: Model) -> list[Any]:
     return [t for t in replica.declared if t not in code.arms and t not in replica.retired]
 
 
-def _refitted(old: Model, new: Model) -> bool:
-    return getattr(old, "fitted_priors", None) != getattr(new, "fitted_priors", None)
-
-
 def _learners(replica: Replica, code: Model) -> Iterator[tuple[str, Stackable, Stackable]]:
     """The learners of the arms that both sides have, each with what errors call it."""
-    if isinstance(code, SharedModel):
+    if not code.needs_arms:
         yield "its learner", replica.model.learners()[0], code.learners()[0]
         return
     for token in filter(replica.knows, code.arms):
         yield f"the learner of arm {token!r}", replica.learner_of(token), code.learner_of(token)
 
 
-def _new_features(replica: Replica, code: Model) -> list[tuple[Any, Any]]:
-    old = replica.model
-    if not (isinstance(old, SharedModel) and isinstance(code, SharedModel)):
-        return []
-    tokens = filter(replica.knows, code.arms) if code.featurizer.catalogue else ()
-    rows = ((token, code.featurizer.catalogue[token]) for token in tokens)
-    return [
-        (t, row) for t, row in rows if not np.array_equal(old.featurizer.catalogue[t], row, True)
-    ]
+def _new_features(replica: Replica, code: Model) -> Iterator[tuple[Any, Floats]]:
+    for token in filter(replica.knows, code.arms):
+        row, stored = code.features_of(token), replica.model.features_of(token)
+        if row is not None and stored is not None and not np.array_equal(stored, row, True):
+            yield token, row

@@ -15,7 +15,6 @@ from bayesarms.core import Arm, Columns, Contexts, Feedback, Request, Undo
 from bayesarms.core.types import ALL, Bools, Floats, Ints
 from bayesarms.inputs import as_array, read_contexts
 from bayesarms.learners import Adapter, Stackable, as_if_seen, gather, seat_of, stackable_of
-from bayesarms.models import SharedModel
 from bayesarms.serving.codec import Codec, read_logged_items, read_logged_offsets, read_seen_slots
 from bayesarms.serving.db import Logged, Row, Snapshot, plain_tokens, to_json
 from bayesarms.serving.replica._template import Template
@@ -88,7 +87,7 @@ class Replica:
 
     def learner_of(self, token: Any) -> Stackable:
         with self.engine.lock:
-            if token in self.retired and not isinstance(self.model, SharedModel):
+            if token in self.retired and self.model.needs_arms:
                 return stackable_of(self.retired[token][0])
             return self.model.learner_of(token)
 
@@ -210,10 +209,8 @@ class Replica:
             if head.columns is not None:
                 width, names, *of_items = self.template.tokens(head.columns)
                 model.columns = Columns(width, names and tuple(names))
-                if of_items and isinstance(model, SharedModel):
-                    model.featurizer.item_columns = Columns(
-                        of_items[0], of_items[1] and tuple(of_items[1])
-                    )
+                if of_items:
+                    model.item_columns = Columns(of_items[0], of_items[1] and tuple(of_items[1]))
             if model.transformer is None:
                 model.features = model.columns
             elif head.features and head.features != (model.features and model.features.width):
@@ -225,15 +222,8 @@ class Replica:
         model, shape = self.model, dict[str, Any]()
         if columns := model.columns:
             known = [columns.width, plain_tokens(columns.names or ()) or None]
-            if (
-                isinstance(model, SharedModel)
-                and model.featurizer.item_width
-                and self.template.no_table
-            ):
-                known += (
-                    model.featurizer.item_width,
-                    plain_tokens(model.featurizer.item_names or ()) or None,
-                )
+            if (items := model.item_columns) and self.template.no_table:
+                known += items.width, plain_tokens(items.names or ()) or None
             shape["columns"] = to_json(known)
         if model.transformer is not None and model.features:
             shape["features"] = model.features.width
@@ -253,7 +243,7 @@ class Replica:
         def size(learner: Stackable) -> int:
             return 8 * sum(map(math.prod, learner.evidence_shapes(self.model.features).values()))
 
-        if self.model.features is None or isinstance(self.model, SharedModel):
+        if self.model.features is None or not self.model.needs_arms:
             return
         if new is None or size(new) * (len(self._order) + 1) > MOST_BYTES:
             learners = [*map(self.learner_of, self._order), *filter(None, [new])]

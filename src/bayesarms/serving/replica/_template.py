@@ -8,10 +8,9 @@ from typing import Any
 from bayesarms.agents import BaseAgent, engine_of, twin_of
 from bayesarms.core.types import RewardFunction
 from bayesarms.learners import Adapter, Stackable
-from bayesarms.models import SharedModel
 from bayesarms.serving.codec import plain_outcome
 from bayesarms.serving.db import Snapshot, plain_tokens, to_json
-from bayesarms.storage import Reader, dump, lent_objects, restore
+from bayesarms.storage import Reader, dump, restore
 
 
 class Template:
@@ -26,12 +25,12 @@ class Template:
     ) -> None:
         self.agent, engine = twin_of(agent), engine_of(agent)
         self.model, self.contextual = engine.model, engine.contextual
-        self.floor, self.order = agent.min_probability, list(engine.model.arms)
-        self.half_life, self.reader = half_life, Reader(tokens=lent_objects(agent))
+        self.floor, self.order = engine.floor, list(engine.model.arms)
+        self.half_life, self.reader = half_life, Reader(tokens=engine.model.labels())
         self.clock_tolerance = math.inf if half_life is None else half_life / 100
         self._silence, self.early = silence, early
         # Then it is the first candidates, not the code, that say what describes an item.
-        self.no_table = isinstance(self.model, SharedModel) and not self.model.featurizer.catalogue
+        self.no_table = all(self.model.features_of(token) is None for token in self.model.labels())
         self.default = self.check(engine.model.learners()[:1])
         if agent.positions and silence and silence[0] != 0:
             raise ValueError(
