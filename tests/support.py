@@ -132,8 +132,8 @@ def share_of_ones(shares):
     return shares[..., 1]
 
 
-def whatever_the_context(outcome, X):
-    return outcome
+def whatever_the_context(worth, outcome, X):
+    return worth(outcome)
 
 
 def make_arm(token, learner):
@@ -150,7 +150,8 @@ def make_agent(kind, tokens="ABC", policy=None, learner=None, seed=0, **options)
         return SharedModelAgent(arms, policy, ArmFeatures(), learner(), seed, **options)
     arms = [make_arm(token, learner()) for token in tokens]
     if kind == "contextual" and not getattr(arms[0].learner, "reads_features", True):
-        arms[0] = Arm(tokens[0], arms[0].reward_function or whatever_the_context, arms[0].learner)
+        worth = arms[0].reward_function or np.asarray
+        arms[0] = Arm(tokens[0], partial(whatever_the_context, worth), arms[0].learner)
     return (Agent if kind == "plain" else ContextualAgent)(arms, policy, seed, **options)
 
 

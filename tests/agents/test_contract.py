@@ -323,7 +323,7 @@ def test_the_repr_is_short(kind):
     assert len(repr(make_agent(kind, range(100)))) < 100
 
 
-def test_an_agent_that_would_ignore_its_contexts_is_refused():
+def test_an_agent_that_would_ignore_its_contexts_is_refused(kind):
     arms = [Arm(token, learner=BetaBernoulli()) for token in "AB"]
     with pytest.raises(ValueError, match=r"ignore its contexts.*AutoLearner"):
         ContextualAgent(arms, ThompsonSampling())

@@ -9,9 +9,9 @@ from bayesarms.core.types import Numbers
 class Learner(Protocol):
     """All that an arm needs of a learner. It takes no base class.
 
-    Each optional member below adds a feature. A subclass that overrides `partial_fit` or `sample`
-    does not inherit those that describe them, such as `moments` and `merge`, since they may no
-    longer be true. To keep one, declare it again: `moments = BetaBernoulli.moments`.
+    Each optional member below adds a feature. A subclass that overrides `sample` does not
+    inherit those that describe it, such as `moments` and `merge`, since they may no longer be
+    true. To keep one, declare it again: `moments = BetaBernoulli.moments`.
 
     | Optional member | What it is, and what it gives |
     |---|---|

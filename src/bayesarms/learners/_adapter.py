@@ -33,7 +33,10 @@ _PROTOCOL = frozenset([*CORE, "decay", "merge", "moments", "quantiles", "get_sta
 
 
 def stackable(learner: Any) -> Stackable:
-    """The learner itself if its stack does just what its own methods do, or else an adapter."""
+    """The learner itself if it can be drawn from as part of a stack, or else an adapter.
+
+    That is a built-in learner, or a subclass that overrides at most `partial_fit`.
+    """
     kind: Any = type(learner)
     if _keeps_its_methods(kind) and _PROTOCOL.isdisjoint(vars(learner)):
         return learner  # type: ignore[no-any-return]
@@ -48,7 +51,7 @@ def stackable_of(arm: Arm[Any]) -> Stackable:
 @lru_cache(1024)
 def _keeps_its_methods(kind: type) -> bool:
     return issubclass(kind, StackedLearner) and all(
-        getattr(kind, name) is getattr(StackedLearner, name) for name in _PROTOCOL
+        getattr(kind, name) is getattr(StackedLearner, name) for name in _PROTOCOL - {"partial_fit"}
     )
 
 

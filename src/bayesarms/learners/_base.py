@@ -31,6 +31,10 @@ class StackedLearner(Stackable, BaseEstimator):
     random_state: Seed
     _rng: np.random.Generator | None = None
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.overrides_partial_fit = cls.partial_fit is not StackedLearner.partial_fit
+
     @property
     def feature_names_in_(self) -> NDArray[Any]:
         """The names of the features that it has seen, if they came in a frame."""
@@ -77,6 +81,11 @@ class StackedLearner(Stackable, BaseEstimator):
             ValueError: If an outcome is out of range, X does not fit the features seen before,
                 or the lengths differ. Nothing is then learned.
         """
+        if learn := seat_of(self).on_partial_fit:
+            outcomes = check_outcomes(self, as_column("y", y))
+            weights = read_weights(sample_weight, len(outcomes))
+            learn(X, outcomes, weights, lambda: self._read(X, self._columns()))
+            return self
         with seat_of(self).locked(), Undo() as undo:
             contexts, outcomes, weights = self._read_rows(X, y, sample_weight, self._columns())
             if contexts.rows:

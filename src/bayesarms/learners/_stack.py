@@ -5,7 +5,7 @@ A learner's `Seat` points at a row of some `Evidence`. An agent gathers its lear
 finds its stack stale gathers again. Evidence thus has one home, however many agents share it.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import copy
 from typing import Any, ClassVar, Self
@@ -45,6 +45,9 @@ class Stackable:
 
     outcome_classes: Sequence[Hashable] | None = None
     """The outcomes, if they are labels rather than numbers."""
+
+    overrides_partial_fit = False
+    """Whether it is a user's subclass, whose outcomes must go through its own `partial_fit`."""
 
     _nonnegative: ClassVar[tuple[str, ...]] = ()
     """The arrays of evidence in which a negative number means a damaged file."""
@@ -138,6 +141,9 @@ class Stack(Evidence):
         self.total: Floats = np.zeros((len(learners), len(classes)) if classes else len(learners))
         super().__init__(key, columns, {"count": np.zeros(len(learners)), "total": self.total})
         self.stale = False
+        self.subclasses = list(learners) if first.overrides_partial_fit else []
+        if self.subclasses:
+            self.posterior.passes = 0  # a user's code takes its rows whole, not lazily
         # Copying a small stack whole is quicker than finding the rows that an update touches.
         self._small = 0 < sum(array.size for array in self.posterior.evidence.values()) <= CELLS
 
@@ -254,6 +260,8 @@ class Seat:
     evidence: Evidence | None = None
     row = 0
     guard: Guard | None = None
+    on_partial_fit: Callable[..., None] | None = None
+    """While an agent calls a subclass's `partial_fit`: where the parent's method sends its rows."""
     featurizer: Featurizer | None = None
     """For the learner of a shared model, the featurizer that gives its weights their meaning."""
 
@@ -301,6 +309,12 @@ def check_outcomes(learner: Stackable, y: NDArray[Any], rows: Ints | None = None
     """Outcomes as the learner's posterior takes them: numbers, or one-hot rows for classes."""
     if (classes := learner.outcome_classes) is None:
         low, high = learner.outcome_range
+        if (
+            learner.overrides_partial_fit
+            and not seat_of(learner).on_partial_fit
+            and rows is not None
+        ):
+            low, high = -LARGEST, LARGEST  # it may change them before its parent checks them
         if y.shape == (1,) and y.dtype == float and low <= y.item() <= high:
             return y
         return in_range(f"y for {learner.stack_key()[0]}", y, low, high, rows)

@@ -1,24 +1,77 @@
-"""Learn outcomes that were seen only with some chance, and are 0 otherwise.
+"""Teach a stack: through any `partial_fit` that a subclass overrides, and allowing for exposures.
 
-An outcome y whose exposure is c counts as c views of y / c. So an arm's mean is its total over its
-summed exposures, and evidence still adds up.
+An exposure is the chance that an outcome was seen at all. An outcome y with exposure c counts as c
+views of y / c, so an arm's mean is its total over its summed exposures, and evidence still adds up.
 """
 
+from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from bayesarms.core import Feedback, Undo
+from bayesarms.core import Contexts, Feedback, Undo, group_rows
 from bayesarms.core.types import Floats, Ints
 from bayesarms.learners._adapter import AdapterPosterior
-from bayesarms.learners._stack import Stack
+from bayesarms.learners._gathering import stack_of
+from bayesarms.learners._stack import Stack, seat_of
 from bayesarms.learners.auto import Adaptive
-from bayesarms.posteriors import Beta, Gaussian, Posterior, RateTimesAmount
+from bayesarms.posteriors import Beta, Gaussian, Indexed, Posterior, RateTimesAmount
 
 
-def teach(stack: Stack, undo: Undo, feedback: Feedback) -> None:
-    """Add feedback to a stack. Its `arms` are rows of the stack, and its outcomes are checked."""
+def teach(stack: Stack, undo: Undo, feedback: Feedback) -> Feedback:
+    """Add feedback, whose `arms` are rows of the stack. Returns it as it was learned."""
+    if not stack.subclasses:
+        _teach(stack, undo, feedback)
+        return feedback
+    learned = replace(feedback, outcomes=feedback.outcomes.copy(), weights=feedback.weights.copy())
+    for row, at in group_rows(feedback.arms[counted := np.flatnonzero(feedback.weights)]):
+        part = _teach_subclass(stack.subclasses[row], undo, feedback.take(at := counted[at]))
+        if len(part.weights) == len(at):
+            learned.outcomes[at], learned.weights[at] = part.outcomes, part.weights
+    return learned
+
+
+def _teach_subclass(learner: Any, undo: Undo, feedback: Feedback) -> Feedback:
+    """Call its `partial_fit`. When that calls its parent's, add what only the agent knows."""
+    seat, features, y = seat_of(learner), feedback.contexts.features, feedback.outcomes
+    X = features.raw if learner.accepts_frames or features.matrix is None else features.matrix
+    X = np.ones((len(y), 1)) if features.constant else X.tocsr() if isinstance(X, Indexed) else X
+    importance = 1 if feedback.importance is None else np.maximum(feedback.importance, 1e-300)
+    learned = [feedback.take(feedback.rows[:0])]
+
+    def learn(own_X: Any, outcomes: Floats, weights: Floats, read: Callable[[], Contexts]) -> None:
+        contexts = feedback.contexts if own_X is X or features.constant else read()
+        if len(outcomes) == len(y):
+            part = replace(feedback, weights=weights / importance)
+        elif feedback.offsets is None and feedback.exposures is None:
+            part = feedback.take(np.zeros(len(outcomes), np.intp))
+            part.weights, part.importance, contexts = weights, None, read()
+        else:
+            raise ValueError(
+                f"{type(learner).__name__}.partial_fit must pass on a row for each of its rows, so "
+                "that each keeps its offset and slot. To leave one out, give it the weight 0"
+            )
+        stack, row = stack_of(learner, contexts.features.columns)
+        learned.append(part.for_stack(np.full(len(outcomes), row), contexts, outcomes))
+        _teach(stack, undo, learned[-1])
+
+    own = {name: copy(value) for name, value in vars(learner).items() if name != "_seat"}
+    undo.call(vars(learner).update, own)
+    undo.call(seat.move, copy(seat).evidence)
+    labels = (
+        np.fromiter(classes, object)[y.argmax(1)] if (classes := learner.outcome_classes) else y
+    )
+    seat.on_partial_fit = learn
+    try:
+        learner.partial_fit(X, labels, sample_weight=feedback.weights * importance)
+    finally:
+        seat.on_partial_fit = None
+    return learned[-1]
+
+
+def _teach(stack: Stack, undo: Undo, feedback: Feedback) -> None:
     if feedback.exposures is None:
         stack.learn(undo, feedback)
         return

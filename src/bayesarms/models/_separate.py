@@ -55,7 +55,7 @@ class Groups:
             basis = evidence.basis if evidence else None
             if basis is not None and basis != first_bases.setdefault(key, basis):
                 key = (*key, basis)  # it was fitted apart from the others, so it stays apart
-            by_key.setdefault(key, []).append(index)
+            by_key.setdefault((*key, learner.overrides_partial_fit), []).append(index)
         self.learners = [[learners[index] for index in group] for group in by_key.values()]
         self.indices = [np.array(group) for group in by_key.values()]
         self.group_of, self.row_of = np.zeros((2, len(learners)), dtype=np.intp)

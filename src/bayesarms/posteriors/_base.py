@@ -10,7 +10,7 @@ from bayesarms.posteriors._designs import Indexed
 
 NO_OFFSETS = (
     "offset needs BayesianGLM, NormalRegressor, NormalInverseGammaRegressor or AutoLearner, "
-    "and not a subclass that overrides their methods"
+    "or a subclass that overrides only partial_fit"
 )
 
 

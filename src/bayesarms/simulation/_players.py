@@ -51,6 +51,7 @@ def can_stack(agent: BaseAgent[Any]) -> bool:
         declared(agent.policy, "anonymous", *CHOOSING) is True
         and model.candidates.has_reward_function is None
         and not isinstance(first, Adapter)
+        and not any(each.overrides_partial_fit for each in (first, *others))
         and all(evidence.shared is None for evidence in find_evidence([first, *others]))
         and all(other.stack_key() == first.stack_key() for other in others)
         and first.make_posterior([first], Columns(1)).independent

@@ -69,8 +69,9 @@ def read_evidence(blocks: list[Any], learners: Sequence[Stackable], reader: Read
                 if isinstance(owner, Adapter) and isinstance(owner.learner, StackedLearner):
                     seats = [(owner, tallies), (owner.learner, arrays)]
             elif own := seat_of(owner).learned():
-                for name, array in tallies.items():
-                    own.arrays[name][seat_of(owner).row] = array[row]
+                at = seat_of(owner).row  # its own tallies include any importance weights
+                own.arrays["total"][at] *= tallies["count"][row] / own.count[at]
+                own.count[at] = tallies["count"][row]
                 continue
             for learner, its_arrays in seats:
                 if (key := learner.stack_key()) not in checked:
