@@ -149,7 +149,7 @@ def make_agent(kind, tokens="ABC", policy=None, learner=None, seed=0, **options)
         arms = [Arm(token) for token in tokens]
         return SharedModelAgent(arms, policy, ArmFeatures(), learner(), seed, **options)
     arms = [make_arm(token, learner()) for token in tokens]
-    if kind == "contextual" and not getattr(arms[0].learner, "reads_features", True):
+    if kind == "contextual" and arms and not getattr(arms[0].learner, "reads_features", True):
         worth = arms[0].reward_function or np.asarray
         arms[0] = Arm(tokens[0], partial(whatever_the_context, worth), arms[0].learner)
     return (Agent if kind == "plain" else ContextualAgent)(arms, policy, seed, **options)

@@ -6,6 +6,7 @@ from scipy import sparse
 from sklearn.datasets import load_iris
 
 import bayesarms as ba
+from bayesarms import ArmFeatures, BayesianGLM, HashedFeatures, SharedModelAgent, ThompsonSampling
 from bayesarms.simulation import (
     BernoulliBandit,
     ClassificationBandit,
@@ -211,3 +212,12 @@ def test_final_estimates_of_clicks_stay_between_0_and_1():
     unclipped = beliefs(template, X).means[0]
     result = play(template, ClassificationBandit(X[[unclipped.argmax()]], ["A"]), 1, 1, delay=1)
     assert result.estimates["a"].item() <= 1 < unclipped.max()
+
+
+@pytest.mark.parametrize("featurizer", [ArmFeatures, HashedFeatures])
+def test_an_agent_with_no_arms_gets_an_item_for_each_of_the_bandits(featurizer):
+    agent = SharedModelAgent(
+        [], ThompsonSampling(), featurizer(), BayesianGLM(covariance="diagonal")
+    )
+    result = simulate({"agent": agent}, BernoulliBandit([0.1, 0.9]), 200, random_seed=0)
+    assert result.pulls["agent"][0, 1] > 150

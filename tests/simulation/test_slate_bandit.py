@@ -1,10 +1,11 @@
 """The simulator's slates: what their users click, and what an agent loses."""
 
+from itertools import permutations
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from bayesarms import Agent, Arm, BetaBernoulli, ThompsonSampling
 from bayesarms.simulation import BernoulliBandit, SlateBandit, simulate
 from tests.support import KINDS, make_agent
 
@@ -66,7 +67,10 @@ def test_impossible_slates_are_refused(positions, top_k, message):
         SlateBandit(RATES, positions, top_k=top_k)
 
 
-def test_reward_functions_are_refused():
-    agent = Agent([Arm("A", abs, BetaBernoulli())], ThompsonSampling())
-    with pytest.raises(ValueError, match="counts clicks"):
-        simulate({"priced": agent}, SlateBandit([0.5], [1]), 1)
+def test_the_regret_of_a_cascade_is_against_the_slate_that_is_worth_most():
+    prices = np.array([9, 1, 2, 0.5])
+    slates = np.array(list(permutations(range(4), 3)))
+    reached = np.cumprod(np.insert(1 - RATES[slates[:, :-1]], 0, 1, axis=1), axis=1)
+    values = (reached * (RATES * prices)[slates]).sum(axis=1)
+    regret = SlateBandit(RATES, "cascade", top_k=3)._regret(RATES, RATES * prices, slates)
+    assert regret == pytest.approx((values.max() - values).sum())

@@ -36,7 +36,7 @@ from bayesarms.inputs import (
     read_offsets,
     read_weights,
 )
-from bayesarms.learners import Snapshot
+from bayesarms.learners import FrozenCopy
 from bayesarms.models import Model, Positions, Source
 
 MOST_ROWS = 100_000_000
@@ -242,14 +242,14 @@ class Engine(Generic[Token]):
     def __getstate__(self) -> dict[str, Any]:
         """Pickle reads this after the lock is released, so it gets copies made under the lock."""
         with self.lock:
-            snapshot = Snapshot(self.model.learners())
-            return {**self._state(), "model": copy(self.model), "snapshot": snapshot}
+            frozen = FrozenCopy(self.model.learners())
+            return {**self._state(), "model": copy(self.model), "frozen": frozen}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, thread=_ThisThread(), _forks=-1)  # as if forked
         self.thread.latest = state["thread"]
-        if snapshot := vars(self).pop("snapshot", None):
-            snapshot.restore()
+        if frozen := vars(self).pop("frozen", None):
+            frozen.restore()
 
 
 def choose_to_learn(chooser: Chooser) -> tuple[Ints, Floats | None]:

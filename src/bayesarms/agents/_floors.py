@@ -30,7 +30,7 @@ class Floors:
     def __init__(
         self, view: CandidateView[Any], policy: Policy, floor: Floor, anchored: bool
     ) -> None:
-        first = _given(view, policy, floor)
+        first = _given(view, policy, floor, 1 - ANCHOR * anchored)
         if anchored:
             leads = np.arange(len(view))[:, None] == view.quantiles(0.025).argmax(axis=0)
             first = first + leads * ANCHOR * (1 - first.sum(axis=0))
@@ -52,7 +52,8 @@ class Floors:
         return np.asarray(np.minimum(np.maximum(mixed, 0), 1))
 
 
-def _given(view: CandidateView[Any], policy: Policy, floor: Floor) -> Floats:
+def _given(view: CandidateView[Any], policy: Policy, floor: Floor, free: float) -> Floats:
+    """`free` is the share of the remaining traffic that the policy gets to choose."""
     if isinstance(floor, Mapping):
         index, floors = view.candidates.index, np.zeros(len(view.candidates))
         for token in floor.keys() & index.keys():
@@ -60,7 +61,7 @@ def _given(view: CandidateView[Any], policy: Policy, floor: Floor) -> Floats:
         return floors[view.available].reshape(len(view), -1)
     # What the policy itself serves at random counts toward a floor for all arms.
     exploration = declared_method(policy, "exploration", *CHOOSING)
-    own = checks.fraction("exploration", exploration(view)) if exploration else 0.0
+    own = free * checks.fraction("exploration", exploration(view)) if exploration else 0.0
     strangers = (view.candidates.numbers[view.available] < 0).reshape(len(view), -1).sum(axis=0)
     wanted = np.minimum(floor * len(view), np.where(strangers > FEW_CANDIDATES, MOST_AT_RANDOM, 1))
     share = np.maximum(wanted - own, 0) / max(1 - own, 1e-300)

@@ -125,7 +125,7 @@ def summarise(model: Model, contexts: Contexts, level: float, widen: Widen | Non
         model, contexts, model.candidates, ALL, np.random.default_rng(0)
     )
     ends = np.array([1 - level, 1 + level]) / 2
-    reported = reported_marginals(model, contexts, widen)
+    reported = reported_marginals(model, contexts, model.candidates, widen)
     marginals = reported if widen else view.marginals
     interval = _known_quantiles(reported, ends)
     few = model.independent and len(view) <= MOST_INTEGRATED

@@ -2,7 +2,12 @@
 
 from bayesarms.learners._adapter import Adapter, stackable, stackable_of, state_methods
 from bayesarms.learners._base import StackedLearner, resume_stream, stream_of
-from bayesarms.learners._copying import Snapshot, check_mergeable, merge_learners, without_evidence
+from bayesarms.learners._copying import (
+    FrozenCopy,
+    check_mergeable,
+    merge_learners,
+    without_evidence,
+)
 from bayesarms.learners._counting import BetaBernoulli, DirichletCategorical, GammaPoisson
 from bayesarms.learners._gathering import (
     check_arrays,
@@ -29,11 +34,11 @@ __all__ = [
     "BetaBernoulli",
     "DirichletCategorical",
     "Evidence",
+    "FrozenCopy",
     "GammaPoisson",
     "Key",
     "NormalInverseGammaRegressor",
     "NormalRegressor",
-    "Snapshot",
     "Stack",
     "Stackable",
     "StackedLearner",

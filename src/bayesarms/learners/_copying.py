@@ -69,11 +69,11 @@ def merge_learners(undo: Undo, mine: Sequence[Stackable], theirs: Sequence[Stack
             own.learner.merge(other.learner)
 
 
-class Snapshot:
-    """What some learners know at one moment.
+class FrozenCopy:
+    """A copy of what some learners know at one moment.
 
     Pickle reads the learners one by one, after the agent's lock is released. So an agent's pickle
-    also holds a snapshot, taken under the lock, which then overrides what each learner brought.
+    also holds this copy, made under the lock, which then replaces what each learner brought.
     """
 
     def __init__(self, learners: Sequence[Stackable]) -> None:

@@ -25,9 +25,7 @@ def reward_marginals(
     source: Source, contexts: Contexts, candidates: CandidateSet, arms: Selection
 ) -> Marginals:
     """The posteriors of these arms' mean rewards. A statistic with no closed form is NaN."""
-    parts = source.outcomes(contexts, candidates, arms)
-    if (offsets := candidates.offsets) is not None:
-        parts = [(at, part.shifted(offsets[:, arms].T[at])) for at, part in parts]
+    parts = _with_offsets(source, contexts, candidates, arms)
     if len(parts) == 1 and candidates.has_reward_function is None:
         marginals = parts[0][1]
         if marginals.exact_moments and marginals.exact_quantiles:
@@ -35,13 +33,23 @@ def reward_marginals(
     return Rewards(candidates, arms, parts, contexts)
 
 
-def reported_marginals(source: Source, contexts: Contexts, widen: Widen | None = None) -> Marginals:
-    """`reward_marginals` of all the arms, for a user to read rather than for a policy."""
-    candidates = source.candidates
-    parts = [(at, part.reported()) for at, part in source.outcomes(contexts, candidates, ALL)]
+def reported_marginals(
+    source: Source, contexts: Contexts, candidates: CandidateSet, widen: Widen | None = None
+) -> Marginals:
+    """`reward_marginals` of all the candidates, for a user to read rather than for a policy."""
+    parts = [(at, part.reported()) for at, part in _with_offsets(source, contexts, candidates, ALL)]
     if widen:
         parts = [(at, widen(at, part)) for at, part in parts]
     return Rewards(candidates, ALL, parts, contexts)
+
+
+def _with_offsets(
+    source: Source, contexts: Contexts, candidates: CandidateSet, arms: Selection
+) -> Parts:
+    parts = source.outcomes(contexts, candidates, arms)
+    if (offsets := candidates.offsets) is None:
+        return parts
+    return [(at, part.shifted(offsets[:, arms].T[at])) for at, part in parts]
 
 
 def counts(source: Source, contexts: Contexts, candidates: CandidateSet, arms: Selection) -> Floats:

@@ -19,9 +19,12 @@ from bayesarms.core import (
     declared,
 )
 from bayesarms.core.types import ALL, Floats, Ints, Selection
+from bayesarms.inputs import take_rows
 from bayesarms.learners import Adapter, check_outcomes, copy_to_stack, find_evidence
 from bayesarms.models import CandidateView, Parts, Source, Tallies, reported_marginals, reward_of
 from bayesarms.posteriors import Marginals
+from bayesarms.simulation._bandits import Bandit
+from bayesarms.simulation._slates import SlateBandit
 
 
 class Player(Protocol):
@@ -72,9 +75,11 @@ class Stacked:
         return slates[:, 0], (slates[:, 0], None if probabilities is None else probabilities[:, 0])
 
     def learn(self, receipt: Any, y: Floats, trials: int) -> None:
-        (arms, probabilities), weights = receipt, np.full(len(y), float(trials))
-        contexts, candidates = self.request[:2]
-        feedback = Feedback(candidates, arms, contexts, y, weights, self.run, probabilities)
+        (arms, probabilities), (contexts, candidates, *_) = receipt, self.request
+        feedback = Feedback(candidates, arms, contexts, y, np.ones(len(y)), self.run, probabilities)
+        if trials > 1:
+            feedback = feedback.take(np.tile(self.run, 2))
+            feedback.outcomes, feedback.weights = _as_counts(y, trials)
         learn(self.policy, self.source, feedback)
 
     def decay(self, factor: float) -> None:
@@ -84,7 +89,7 @@ class Stacked:
         return means
 
     def assess(self, truth: Floats) -> tuple[Floats, Floats]:
-        return _estimates(self.source, self.request.contexts, self.chooser.rng), truth
+        return _estimates(self.source, *self.request[:2], self.chooser.rng), truth
 
 
 class _Runs(Source):
@@ -144,58 +149,86 @@ class _ByRun(Marginals):
 
 
 class Single:
-    """One run of any agent, through its own `pull` and `update`."""
+    """One run of any agent, through its own `pull` and `update`. `offer` goes to each `pull`."""
 
-    def __init__(self, agent: BaseAgent[Any], runs: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        bandit: Bandit,
+        offer: dict[str, Any],
+        agent: BaseAgent[Any],
+        runs: int,
+        rng: np.random.Generator,
+    ) -> None:
         self.agent: Any = deepcopy(agent)
         self.agent.rng, self.engine = rng, engine_of(self.agent)
-        self.with_functions = [  # the function of an arm whose outcomes are classes takes no mean
-            (index, arm)
-            for index, arm in enumerate(self.agent.arms)
-            if arm.reward_function
-            and not self.engine.model.learner_of(arm.action_token).outcome_classes
-        ]
+        self.offer, self.rows = offer, 1
+        if isinstance(bandit, SlateBandit):
+            self.offer, self.rows = offer | {"top_k": len(bandit._chances)}, bandit._requests
         self.recent: deque[tuple[Any, Floats]] = deque(maxlen=200 if self.engine.contextual else 1)
 
     def choose(self, X: Any) -> tuple[Ints, Any]:
-        X = self._contexts(X)
-        self.agent.pull(X)
+        self.agent.pull(X := self._contexts(X, self.rows), **self.offer)
         latest = self.engine.thread.latest
         assert latest is not None
-        return latest.slates[:, 0], (latest, X)
+        self.candidates = latest.candidates
+        return latest.slates if latest.ranked else latest.slates[:, 0], (latest, X)
 
     def learn(self, receipt: Any, y: Floats, trials: int) -> None:
         self.engine.thread.latest, X = receipt  # a late reward goes to the pull that earned it
-        self.agent.update(*[X] * self.engine.contextual, y, None if trials == 1 else trials)
+        outcomes, weights = (y, None) if trials == 1 else _as_counts(y, trials)
+        if self.engine.contextual:
+            self.agent.update(
+                X if trials == 1 else take_rows(X, np.zeros(2, int)), outcomes, weights
+            )
+        else:
+            self.agent.update(outcomes, weights)
 
     def decay(self, factor: float) -> None:
         self.agent.decay(decay_rate=factor)
 
     def worth(self, X: Any, means: Floats) -> Floats:
-        X, values = self._contexts(X), means.copy()
-        contexts: Any = self.engine.read(X) if self.with_functions else None
-        for index, arm in self.with_functions:
-            values[:, index] = reward_of(arm, means[None, :, index].copy(), contexts)[0]
+        X, values, model = self._contexts(X), means.copy(), self.engine.model
+        if (flags := self.candidates.has_reward_function) is not None:
+            contexts = self.engine.read(X)
+            for index, arm in zip(
+                np.flatnonzero(flags), self.candidates.arm_array[flags], strict=True
+            ):
+                outcomes = means[None, :, index].copy()
+                if classes := model.learner_of(arm.action_token).outcome_classes:
+                    if {*classes} != {0, 1}:
+                        continue  # a mean does not give the shares of other classes
+                    outcomes = np.stack([outcomes if one else 1 - outcomes for one in classes], -1)
+                values[:, index] = reward_of(arm, outcomes, contexts)[0]
         self.recent.append((X, values))
         return values
 
     def assess(self, truth: Floats) -> tuple[Floats, Floats]:
         """With contexts, both are averages over the last 200."""
         engine = self.engine
-        estimates = [_estimates(engine.model, engine.read(X), engine.rng) for X, _ in self.recent]
+        estimates = [
+            _estimates(engine.model, engine.read(X), self.candidates, engine.rng)
+            for X, _ in self.recent
+        ]
         return np.mean(estimates, axis=0), np.mean([values for _, values in self.recent], axis=0)
 
-    def _contexts(self, X: Any) -> Any:
+    def _contexts(self, X: Any, rows: int = 1) -> Any:
         """What the agent's `pull` takes."""
         if not self.engine.contextual:
-            return 1
-        return np.ones((1, 1)) if X is None else X
+            return rows
+        return np.ones((rows, 1)) if X is None else X
 
 
-def _estimates(source: Source, contexts: Contexts, rng: np.random.Generator) -> Floats:
+def _as_counts(rates: Floats, trials: int) -> tuple[Floats, Floats]:
+    """Rates of success as outcomes with weights: all the successes, and then all the failures."""
+    return np.repeat([1.0, 0.0], len(rates)), trials * np.concatenate([rates, 1 - rates])
+
+
+def _estimates(
+    source: Source, contexts: Contexts, candidates: CandidateSet, rng: np.random.Generator
+) -> Floats:
     """The posterior means as a summary would report them, of shape (rows, arms)."""
-    known = reported_marginals(source, contexts).mean()
+    known = reported_marginals(source, contexts, candidates).mean()
     if np.isnan(known).any():
-        view: CandidateView[Any] = CandidateView(source, contexts, source.candidates, ALL, rng)
+        view: CandidateView[Any] = CandidateView(source, contexts, candidates, ALL, rng)
         known = np.where(np.isnan(known), view.means, known)
     return known.T

@@ -1,7 +1,7 @@
 """The loop that plays agents against a bandit."""
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 
-from bayesarms.agents import BaseAgent
+from bayesarms.agents import BaseAgent, engine_of
 from bayesarms.core import checks, display
-from bayesarms.core.types import ALL, Floats, Ints, Seed, Selection
-from bayesarms.inputs import labels
+from bayesarms.core.types import ALL, Candidates, Floats, Ints, Offsets, Seed, Selection
+from bayesarms.inputs import labels, read_list
 from bayesarms.simulation._bandits import Bandit
 from bayesarms.simulation._players import Player, Single, Stacked, can_stack
 from bayesarms.simulation._result import SimulationResult
-from bayesarms.simulation._slates import SlateBandit, Slates
+from bayesarms.simulation._slates import SlateBandit
 
 BLOCK = 500
 """How many runs share a stack. It is fixed, so that results do not depend on `n_jobs`."""
@@ -30,7 +30,8 @@ class _Task(NamedTuple):
     player: Callable[[BaseAgent[Any], int, np.random.Generator], Player]
     runs: Ints
     decay: float
-    order: Selection  # the bandit's arm for each of the agent's
+    tokens: list[Any]
+    order: Selection  # the bandit's arm for each token
 
 
 def simulate(
@@ -42,6 +43,8 @@ def simulate(
     random_seed: Seed = None,
     delay: int = 0,
     decay_rate: float | Mapping[str, float] = 1.0,
+    candidates: Candidates | None = None,
+    offset: Offsets | None = None,
     n_jobs: int | None = None,
     progress: bool = True,
 ) -> SimulationResult:
@@ -58,6 +61,9 @@ def simulate(
         random_seed: Seeds the bandit and the agents, whose own seeds are not used.
         delay: How many further choices are made before an outcome is learned.
         decay_rate: Decay the evidence by this after each step: one rate, or a rate by name.
+        candidates: One list of items, as for `pull`, to play instead of the agents' arms. An agent
+            with no arms gets by default an item for each of the bandit's.
+        offset: What to add to each one's prediction, as for `pull`.
         n_jobs: How many joblib workers. The result does not depend on it.
         progress: Show a bar once the work has taken half a second, in a terminal or a notebook.
 
@@ -76,7 +82,9 @@ def simulate(
     (20, 100)
     """
     steps, delay = checks.integer("steps", steps), checks.integer("delay", delay, least=0)
-    tasks = _plan(agents, bandit, steps, runs, decay_rate)
+    tasks = _plan(
+        agents, bandit, steps, runs, decay_rate, {"candidates": candidates, "offset": offset}
+    )
     seed = int(checks.generator("random_seed", random_seed).integers(2**63))
     total = steps * sum(len(task.runs) for task in tasks)
     blocks: dict[str, list[tuple[Floats, ...]]] = {name: [] for name in agents}
@@ -95,12 +103,16 @@ def simulate(
                         advance(steps * len(task.runs))
     fields = [{name: np.vstack([b[i] for b in blocks[name]]) for name in blocks} for i in range(4)]
     regret, pulls, estimates, truth = fields
-    tokens = [arm.action_token for arm in tasks[0].agent.arms]
-    return SimulationResult(regret, pulls, estimates, truth, _tokens=tokens)
+    return SimulationResult(regret, pulls, estimates, truth, _tokens=tasks[0].tokens)
 
 
 def _plan(
-    agents: Mapping[str, BaseAgent[Any]], bandit: Bandit, steps: int, runs: Any, decay_rate: Any
+    agents: Mapping[str, BaseAgent[Any]],
+    bandit: Bandit,
+    steps: int,
+    runs: Any,
+    decay_rate: Any,
+    offer: dict[str, Any],
 ) -> list[_Task]:
     if not isinstance(agents, Mapping) or not agents:
         raise TypeError(f"agents must be a dict from names to agents, got {agents!r}")
@@ -120,37 +132,41 @@ def _plan(
     for name, agent in agents.items():
         if not isinstance(agent, BaseAgent):
             raise TypeError(f"agents[{name!r}] must be an agent, got {agent!r}")
-        if shape != (1, len(agent.arms)):
+        tokens, own = _offered(agent, getattr(bandit, "_tokens", None) or range(shape[-1]), offer)
+        if shape != (1, len(tokens)):
             raise ValueError(
-                f"Agent {name!r} has {len(agent.arms)} arms, but the bandit's expected outcomes "
-                f"for one run have shape (runs, arms) = {shape}"
+                f"Agent {name!r} has {len(tokens)} arms, but the bandit's expected outcomes for "
+                f"one run have shape (runs, arms) = {shape}"
             )
-        decay = checks.fraction("decay_rate", rates.get(name, 1.0))
-        order = _order(bandit, agent)
-        player, size = _player(name, agent, bandit)
+        decay, order = checks.fraction("decay_rate", rates.get(name, 1.0)), _order(bandit, tokens)
+        stacked = not own and can_stack(agent) and not isinstance(bandit, SlateBandit)
+        size, player = (BLOCK, Stacked) if stacked else (1, partial(Single, bandit, own))
         blocks = np.split(np.arange(runs), range(size, runs, size))
-        tasks += [_Task(name, agent, player, block, decay, order) for block in blocks]
+        tasks += [_Task(name, agent, player, block, decay, tokens, order) for block in blocks]
     return tasks
 
 
-def _player(name: str, agent: BaseAgent[Any], bandit: Bandit) -> tuple[Any, int]:
-    """What plays the agent, and how many runs it takes at a time."""
-    if not isinstance(bandit, SlateBandit):
-        return (Stacked, BLOCK) if can_stack(agent) else (Single, 1)
-    if any(arm.reward_function for arm in agent.arms):
-        raise ValueError(f"Agent {name!r} has reward functions, but a SlateBandit counts clicks")
-    return partial(Slates, bandit), 1
+def _offered(
+    agent: BaseAgent[Any], names: Sequence[Any], offer: dict[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """The tokens that an agent chooses among, and the arguments of `pull` that offer them."""
+    model, offer = engine_of(agent).model, {k: v for k, v in offer.items() if v is not None}
+    if not (model.arms or "candidates" in offer):
+        apart = model.needs_features and not model.item_columns  # nothing else tells them apart
+        offer["candidates"] = dict(zip(names, np.eye(len(names)), strict=True)) if apart else names
+    if "candidates" not in offer:
+        return list(model.arms), offer
+    items = offer["candidates"] = read_list(offer["candidates"], model.arms)
+    return items.tokens, offer
 
 
-def _order(bandit: Bandit, agent: BaseAgent[Any]) -> Selection:
+def _order(bandit: Bandit, tokens: list[Any]) -> Selection:
     """By position, unless the bandit's labels are the agent's tokens."""
-    names, tokens = getattr(bandit, "_tokens", None), [arm.action_token for arm in agent.arms]
-    moved = [name for name, token in zip(names or (), tokens, strict=False) if name != token]
-    if set(names or ()) != set(tokens) and not any(
-        n in tokens and type(n) is not int for n in moved
-    ):
+    names = getattr(bandit, "_tokens", None) or ()
+    moved = [name for name, token in zip(names, tokens, strict=False) if name != token]
+    if set(names) != set(tokens) and not any(n in tokens and type(n) is not int for n in moved):
         return ALL
-    return np.array(labels.order_of("The bandit", names or (), tokens, "arms"))
+    return np.array(labels.order_of("The bandit", names, tokens, "arms"))
 
 
 def _play(
@@ -160,7 +176,7 @@ def _play(
     world, luck, own = np.random.default_rng([seed, int(task.runs[0])]).spawn(3)
     player, run = task.player(task.agent, len(task.runs), own), np.arange(len(task.runs))
     trials = getattr(bandit, "_trials", 1)
-    regret, pulls = np.empty((steps, len(run))), np.zeros((len(run), len(task.agent.arms)))
+    regret, pulls = np.empty((steps, len(run))), np.zeros((len(run), len(task.tokens)))
     waiting: deque[tuple[Any, Floats]] = deque()
     step = -1
     for step, (X, expected) in enumerate(islice(bandit.rounds(task.runs, world), steps)):
@@ -168,7 +184,7 @@ def _play(
         indices, receipt = player.choose(X)
         worth = player.worth(X, means)
         if isinstance(bandit, SlateBandit):
-            regret[step] = bandit._regret(means[0], indices)
+            regret[step] = bandit._regret(means[0], worth[0], indices)
             np.add.at(pulls[0], indices, 1)
         else:
             regret[step] = worth.max(axis=1) - worth[run, indices]

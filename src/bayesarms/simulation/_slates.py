@@ -1,22 +1,19 @@
-"""A problem whose choices are slates, and the player of one."""
+"""A problem whose choices are slates."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
-from bayesarms.agents import BaseAgent
 from bayesarms.core import checks
 from bayesarms.core.types import Floats, Ints, Numbers
 from bayesarms.inputs import as_array, in_range, labels
 from bayesarms.simulation._bandits import BernoulliBandit
-from bayesarms.simulation._players import Single
 
 
 class SlateBandit(BernoulliBandit):
     """Items that are shown in slates, and clicked at their rates if they are seen.
 
-    Regret is the expected clicks lost against the best slate. A click pays 1, so the arms must
-    have no reward functions.
+    Regret is the expected reward lost against the best slate.
 
     Args:
         rates: Each item's probability of a click once it is seen, of shape (arms,) or
@@ -72,26 +69,15 @@ class SlateBandit(BernoulliBandit):
         clicks = rng.random(means.shape) < means * self._chances
         return (clicks & (clicks.cumsum(axis=1) == 1) if self._cascade else clicks).astype(float)
 
-    def _regret(self, rates: Floats, slates: Ints) -> float:
-        """The expected clicks that these slates lose, among items with these rates."""
-        best, shown = np.sort(rates)[-len(self._chances) :], rates[slates]
-        if self._cascade:
-            return float(((1 - shown).prod(axis=1) - (1 - best).prod()).clip(0).sum())
-        return float((best @ np.sort(self._chances) - shown @ self._chances).clip(0).sum())
-
-
-class Slates(Single):
-    """One run of any agent, which chooses a batch of slates in each step."""
-
-    def __init__(
-        self, bandit: SlateBandit, agent: BaseAgent[Any], runs: int, rng: np.random.Generator
-    ) -> None:
-        super().__init__(agent, runs, rng)
-        self.requests, self.top_k = bandit._requests, len(bandit._chances)
-
-    def choose(self, X: Any) -> tuple[Ints, Any]:
-        X = np.ones((self.requests, 1)) if self.engine.contextual else self.requests
-        self.agent.pull(X, top_k=self.top_k)
-        latest = self.engine.thread.latest
-        assert latest is not None
-        return latest.slates, (latest, X)
+    def _regret(self, rates: Floats, worth: Floats, slates: Ints) -> float:
+        """The expected reward that these slates lose. `worth` is each item's, once it is seen."""
+        if not self._cascade:
+            best = np.sort(worth)[-len(self._chances) :] @ np.sort(self._chances)
+            return float((best - worth[slates] @ self._chances).clip(0).sum())
+        reached = np.cumprod(np.insert(1 - rates[slates[:, :-1]], 0, 1, axis=1), axis=1)
+        # In the best slate, items stand in the order of what a click on them is worth. So take them
+        # from the least, each time finding the best slate of every length among those so far.
+        bests = np.zeros(len(self._chances) + 1)
+        for item in np.argsort(worth / np.maximum(rates, 1e-300)):
+            bests[1:] = np.maximum(bests[1:], worth[item] + (1 - rates[item]) * bests[:-1])
+        return float((bests[-1] - (reached * worth[slates]).sum(axis=1)).clip(0).sum())
