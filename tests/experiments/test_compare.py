@@ -47,8 +47,8 @@ def test_the_interval_is_what_a_slow_search_finds():
         a, c = day.amount[day.arm == "B"], day.amount[day.arm == "A"]
         weight = len(a) * len(c) / len(day)
         arm, control = arm + weight * a.mean(), control + weight * c.mean()
-        of_arm += weight**2 * (a.var() * (len(a) - 1) + day.amount.var()) / len(a) ** 2
-        of_control += weight**2 * (c.var() * (len(c) - 1) + day.amount.var()) / len(c) ** 2
+        of_arm += weight**2 * a.var() / len(a)
+        of_control += weight**2 * c.var() / len(c)
         pooled += weight * day.amount.var()
     gain = _SCALES**2 * ((arm + control) / 2) ** 2 / pooled
 
@@ -163,7 +163,6 @@ def test_a_cost_that_the_control_never_has_still_stops_an_arm():
         ({"reward": [0, 90]}, "the control has no conversions"),
         ({"reward": [0, 0]}, "the control has no conversions"),
         ({"period": [1, 2]}, "'B', which shared no period with the control"),
-        ({"reward": [-3, 5], "trials": None}, "the control has no positive mean"),
     ],
 )
 def test_a_lift_that_cannot_be_estimated_is_no_number(changes, reason):
@@ -205,7 +204,7 @@ def test_a_starved_control_is_named():
         ({"guardrails": {"refunds": [1]}}, r"guardrails\['refunds'\] has 1 rows"),
         ({"level": 95}, "level"),
         ({"arm": pd.Series(["A", "B"]), "reward": pd.Series([1, 2], [1, 0])}, "different orders"),
-        ({"arm": ["A", *range(2999)], "reward": [0] * 3000, "period": range(3000)}, "limit"),
+        ({"arm": ["A", *range(2999)], "reward": [0] * 3000, "stratum": range(3000)}, "limit"),
     ],
 )
 def test_bad_input_is_named(changes, message):

@@ -5,6 +5,7 @@ from bayesarms.core._arm import Arm, check_learner, wrapped_learner
 from bayesarms.core._candidates import NO_ARMS, CandidateSet, UnknownArmError, unknown_arm
 from bayesarms.core._contexts import Columns, Contexts, NoContexts
 from bayesarms.core._digest import digest
+from bayesarms.core._estimate import Estimate
 from bayesarms.core._extras import require
 from bayesarms.core._groups import group_rows
 from bayesarms.core._learner import Learner
@@ -21,6 +22,7 @@ __all__ = [
     "CandidateSet",
     "Columns",
     "Contexts",
+    "Estimate",
     "Feedback",
     "Guard",
     "Learner",

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
+from bayesarms.core import Estimate
 from bayesarms.core.types import LARGEST, Floats
 from bayesarms.evaluation._logged import Slates
-from bayesarms.evaluation._result import Estimate, Evaluation
+from bayesarms.evaluation._result import Evaluation
 from bayesarms.evaluation._targets import listed
 
 LEAST_ROWS = 100

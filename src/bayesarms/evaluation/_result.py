@@ -3,26 +3,8 @@
 from dataclasses import astuple, dataclass, field
 from html import escape
 
-from bayesarms.core import display
+from bayesarms.core import Estimate, display
 from bayesarms.core.types import Ints
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """An estimate of the mean reward of a decision, with its confidence interval.
-
-    Attributes:
-        value: The estimate.
-        lower: The lower end of the interval.
-        upper: Its upper end.
-
-    >>> Estimate(0.031, 0.027, 0.035).lower > 0.025
-    True
-    """
-
-    value: float
-    lower: float
-    upper: float
 
 
 @dataclass(frozen=True, repr=False)

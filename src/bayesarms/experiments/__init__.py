@@ -3,5 +3,6 @@
 from bayesarms.experiments._compare import compare
 from bayesarms.experiments._comparison import Comparison
 from bayesarms.experiments._plan import Plan, plan
+from bayesarms.experiments._report import templates as templates
 
 __all__ = ["Comparison", "Plan", "compare", "plan"]

@@ -49,6 +49,8 @@ def period_name(period: Any) -> str:
 
 
 def _charts(findings: Findings) -> dict[str, Callable[["Axes", Findings, list[int]], None]]:
+    if findings.reward.absolute:
+        return {"Difference, with its interval": _intervals}
     if findings.traffic.shape[1] == 1:
         return {"Lift, with its interval": _intervals}
     return {
@@ -65,7 +67,9 @@ def _draw(axes: "Axes", title: str, findings: Findings) -> None:
 
 
 def _intervals(axes: "Axes", findings: Findings, arms: list[int]) -> None:
-    lift, lower, upper = (part[arms[1:]] for part in findings.reward.latest)
+    metric = findings.reward
+    effects = metric.difference if metric.absolute else metric.latest
+    lift, lower, upper = (part[arms[1:]] for part in effects)
     left, right = _limits(np.concatenate([lift, lower, upper]))
     rows, colours = range(len(lift)), _COLOURS[1 : len(arms)]
     axes.axvline(0, color=_COLOURS[0])
@@ -78,7 +82,8 @@ def _intervals(axes: "Axes", findings: Findings, arms: list[int]) -> None:
     axes.set_yticks(rows, [_short(findings.tokens[arm]) for arm in arms[1:]], parse_math=False)
     axes.set(xlim=(left, right), ylim=(len(rows) - 0.5, -0.5))
     axes.locator_params("x", nbins=4)
-    axes.xaxis.set_major_formatter(_tick)
+    if not metric.absolute:
+        axes.xaxis.set_major_formatter(_tick)
 
 
 def _history(axes: "Axes", findings: Findings, arms: list[int]) -> None:

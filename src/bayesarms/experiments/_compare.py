@@ -1,23 +1,24 @@
-"""Read an experiment's log into counts by arm and period, and compare the arms."""
+"""Compare an experiment's arms with its control: rows to sums, and sums to findings."""
 
-import re
 from collections.abc import Hashable, Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, Literal
 
 import numpy as np
 
-from bayesarms.core import checks
-from bayesarms.core.types import Floats, Ints, Numbers, Periods, Tokens
+from bayesarms.core import checks, group_rows
+from bayesarms.core.types import Floats, Ints, Numbers, Periods, Table, Tokens
 from bayesarms.experiments._comparison import Comparison
-from bayesarms.experiments._findings import Findings, Metric
-from bayesarms.experiments._lifts import Cells, Lifts, binary_cells, lifts, stratum_sums
-from bayesarms.inputs import as_column, in_range, is_column, labels, periods
+from bayesarms.experiments._findings import Findings, Metric, Setting
+from bayesarms.experiments._lifts import Rule, contrasts, scatter_of_periods
+from bayesarms.experiments._probabilities import served, weigh
+from bayesarms.experiments._strata import stratify
+from bayesarms.experiments._sums import Grid, Pairs, add_up, adjust, cell_sums, pair_sums
+from bayesarms.experiments._visitors import Outcomes, Reader, Visitors
+from bayesarms.inputs import as_column, is_column, labels, read_tokens
 
-MOST_CELLS = 5_000_000
-"""The most arms times periods. Each takes about 150 bytes while it is compared."""
-
-MOST_LOOKS = 120
-"""The most points in time that the charts show."""
+MOST_SEGMENTS = 1000
+_PARTS = ("", "'s denominator", "'s squares")
 
 
 def compare(
@@ -26,30 +27,53 @@ def compare(
     reward: Numbers,
     control: Hashable,
     period: Periods | None = None,
-    trials: Numbers | None = None,
-    guardrails: Mapping[str, Numbers] | None = None,
-    level: float = 0.95,
+    goal: Literal["higher", "lower"] = "higher",
+    unit: Tokens[Hashable] | None = None,
+    per: Numbers | None = None,
+    covariate: Numbers | Table | None = None,
+    cap: float | None = None,
+    probability: Numbers | Mapping[Any, float] | None = None,
+    segment: Periods | None = None,
     stratum: Periods | None = None,
+    trials: Numbers | None = None,
+    squares: Numbers | Mapping[str, Numbers] | None = None,
+    guardrails: Mapping[str, Numbers | tuple[Numbers, Numbers]] | None = None,
+    peek: bool = True,
+    level: float = 0.95,
 ) -> Comparison:
     """Estimate each arm's lift over a control, and name a winner if there is one.
 
     The intervals hold for all arms at once, however often you look, however the rates drift and
-    however the traffic moves between periods. Within a period, visitors must be assigned at
-    random by a split that holds still, and each must be counted once.
+    however the traffic moves. Arms must be assigned at random. If the chances depend on the
+    visitor, pass `probability`.
 
     Args:
         arm: The token of each row's arm, of shape (rows,).
-        reward: Each row's outcome, such as a click or an amount, where more is better. Visitors
-            who did nothing need a row of 0. With `trials`, the number of successes.
+        reward: Each row's outcome, such as a click or an amount. Visitors who did nothing need a
+            row of 0. With `trials`, the number of successes, or the total.
         control: The token of the arm to beat.
-        period: When each row's visitors were assigned: dates, strings or numbers, in any order.
-            Arms are compared only within a period. Leave it out only if the split never moved.
-        trials: How many visitors each row counts. Rows of no trials are ignored.
-        guardrails: Costs by name, each a column like `reward`. An arm that is shown to raise
-            one cannot win.
-        level: The probability that all of a metric's intervals hold at every look.
-        stratum: A further label for each row, if the split differs within a period, as by
-            country or by model version. Arms are compared only where both labels agree.
+        period: When each row's visitors were assigned: dates, timestamps, strings or numbers, in
+            any order. Arms are compared only within a period. Without it, rows whose arms are
+            interleaved are taken to be in time order.
+        goal: Whether a "higher" or a "lower" reward is better.
+        unit: Each row's visitor. A visitor's rows are summed, and count once, in the arm, period
+            and segment of the earliest.
+        per: A denominator. The metric is then the sum of `reward` over the sum of this.
+        covariate: A column or table of numbers that were known before the visit, which may have
+            gaps. The better they predict the outcomes, the narrower the intervals.
+        cap: A visitor's reward above this counts as this.
+        probability: The probability with which each row's arm was drawn, or a dict of the intended
+            split. It makes the verdict valid for any policy, and is checked against the counts.
+        segment: A label for each row, such as a country. Each label also gets its own verdict.
+        stratum: A label for each row, if the split differs within a period, as by country.
+            Arms are compared only where both labels agree.
+        trials: How many visitors each row sums up. Rows of no trials are ignored.
+        squares: With `trials`, for amounts: each row's sum of its visitors' squared outcomes. For
+            guardrails too, a dict by their names, with the reward's under "reward".
+        guardrails: Costs by name, each a column like `reward`, or a pair of them for a ratio. An
+            arm that is shown to raise one cannot win.
+        peek: False if this is the only look, at an end fixed in advance. It narrows the intervals.
+        level: The probability that all of a metric's intervals hold.
 
     Returns:
         The lifts, their intervals and the verdict. A lift that cannot be estimated is NaN, and
@@ -57,120 +81,112 @@ def compare(
 
     Raises:
         ValueError: If the control has no rows or is the only arm, a value is missing, the
-            columns differ in length, or there are over 5 million arms times periods.
+            columns differ in length, or there are over 1,000 segments or over 5 million arms
+            times periods.
 
     >>> result = compare(arm=["A", "B"], reward=[600, 780], trials=[20_000, 20_000], control="A")
     >>> result.winner, result.lift.round(2).tolist()
     ('B', [0.0, 0.3])
     """
-    level = checks.level("level", level)
+    level, cap = checks.level("level", level), checks.optional(checks.number)("cap", cap)
+    if goal not in ("higher", "lower"):
+        raise ValueError(f'goal must be "higher" or "lower", got {goal!r}')
+    if peek not in (True, False):
+        raise ValueError(f"peek must be True or False, got {peek!r}")
+    if trials is None and squares is not None:
+        raise ValueError("squares is for rows of sums, so it needs trials")
+    if (summed := trials is not None and unit is None) and (cap, covariate is None) != (None, True):
+        name = "covariate" if cap is None else "cap"
+        raise ValueError(f"{name} needs a row for each visitor, but with trials the rows are sums")
+    metrics = _metrics(reward, per, squares, guardrails)
+    columns = {f"{k}{part}": v[i] for k, v in metrics.items() for i, part in enumerate(_PARTS)}
+    columns |= {"period": period, "unit": unit, "segment": segment, "stratum": stratum}
+    labels.check_aligned(arm=arm, trials=trials, probability=probability, **columns)
+    labels.check_aligned(reward=reward, covariate=covariate, arms=arm)
+
+    reader = Reader(len(as_column("reward", reward)), trials)
+    tokens, arms = reader.arms(arm, control)
+    periods, times = reader.labels("period", period)
+    crossed = 0 if unit is None else reader.merge_units(unit, arms, times)
+    arms, times = arms[reader.first], times[reader.first]
+    visitors = Visitors(
+        arms,
+        reader.numbers("trials", trials) if summed else np.broadcast_to(1.0, len(arms)),
+        [reader.outcomes(k, *v, cap if k == "reward" else None) for k, v in metrics.items()],
+        reader.probability(probability, tokens, arms),
+        reader.covariates(covariate),
+    )
+    groups = reader.labels("stratum", stratum)[1]
+    names, segments = reader.labels("segment", segment)
+    if len(names) > MOST_SEGMENTS:
+        raise ValueError(f"segment has {len(names):,} labels, over the limit of {MOST_SEGMENTS:,}")
+    rule = Rule(1 - level, bool(peek), 1 if goal == "higher" else -1)
+    setting = Setting(tokens, list(guardrails or {}), rule, level, cap, covariate is not None)
+    periods = None if period is None else periods
+    findings = _findings(setting._replace(crossed=crossed), visitors, periods, times, groups)
+    if segment is not None:
+        setting = setting._replace(rule=rule._replace(risk=rule.risk / len(names)), segment=True)
+        for name, (_, rows) in zip(
+            read_tokens("segment", names), group_rows(segments), strict=False
+        ):
+            own = _findings(setting, visitors.take(rows), periods, times[rows], groups[rows])
+            mismatch = own.mismatch if findings.sound else findings.mismatch
+            findings.segments[name] = replace(own, mismatch=mismatch)
+    return Comparison(findings)
+
+
+def _metrics(
+    reward: Any, per: Any, squares: Any, guardrails: Any
+) -> dict[str, tuple[Any, Any, Any]]:
+    """Each metric's column, denominator and squares, under the name that errors give it."""
     if not isinstance(guardrails, Mapping | None):
         raise TypeError("guardrails must be a dict from each cost's name to its column")
-    costs = {f"guardrails[{name!r}]": column for name, column in (guardrails or {}).items()}
-    outcomes = {"reward": reward, **costs}
-    labels.check_aligned(arm=arm, period=period, stratum=stratum, trials=trials, **outcomes)
-
-    size = len(as_column("reward", reward))
-    counts = None
-    rows = np.arange(size)
-    if trials is not None:
-        counts = _numbers(
-            "trials", np.full(size, trials) if np.isscalar(trials) else trials, rows, size
-        )
-        rows = np.flatnonzero(in_range("trials", counts, 0))
-        counts = counts[rows]
-    tokens, arms = _control_first(control, *_labels("arm", arm, rows, size))
-    period_labels, times = _labels("period", period, rows, size)
-    stratum_labels, strata = _labels("stratum", stratum, rows, size)
-    pairs, strata = np.unique(times * len(stratum_labels) + strata, return_inverse=True)
-    shape = len(tokens), len(pairs)
-    if shape[0] * shape[1] > MOST_CELLS:
-        raise ValueError(
-            f"{shape[0]:,} arms times {shape[1]:,} periods is over the limit of {MOST_CELLS:,}. "
-            "Use longer periods, such as period_labels"
-        )
-
-    # A look is the end of a period at which the history is recorded: the index of its last stratum.
-    shown = np.unique(np.linspace(len(period_labels) - 1, 0, MOST_LOOKS).round().astype(int))
-    looks = np.searchsorted(pairs // len(stratum_labels), shown, side="right") - 1
-    cell_of_row = arms * shape[1] + strata
-    metrics = []
-    for name, column in outcomes.items():
-        values = _numbers(name, column, rows, size)
-        if counts is None:
-            cells, binary = _cells(values, cell_of_row, shape), bool(np.isin(values, (0, 1)).all())
-        else:
-            _check_successes(name, values, counts, rows)
-            cells = binary_cells(
-                _add_up(values, cell_of_row, shape), _add_up(counts, cell_of_row, shape)
-            )
-            binary = True
-        metrics.append(_metric(cells, looks, level, binary, bool(values.min() < 0)))
-    traffic = np.diff(cells.count.cumsum(axis=1)[:, looks], prepend=0)
-    named = dict(zip(guardrails or {}, metrics[1:], strict=True))
-    ends = None if period is None else [period_labels[i] for i in shown]
-    return Comparison(Findings(tokens, ends, traffic, metrics[0], named, level))
+    squares = squares if isinstance(squares, Mapping) else {"reward": squares}
+    if unknown := set(squares) - {"reward", *(guardrails or {})}:
+        raise ValueError(f'squares has {unknown.pop()!r}, which is not "reward" or a guardrail')
+    metrics = {"reward": (reward, per, squares.get("reward"))}
+    for name, cost in (guardrails or {}).items():
+        paired = isinstance(cost, tuple | list) and len(cost) == 2 and is_column(cost[0])
+        top, bottom = cost if paired else (cost, None)
+        metrics[f"guardrails[{name!r}]"] = top, bottom, squares.get(name)
+    return metrics
 
 
-def _metric(cells: Cells, looks: Ints, level: float, binary: bool, signed: bool) -> Metric:
-    """One metric's lifts at each look. `signed` says whether any outcome is negative."""
-    sums = stratum_sums(cells).cumsum(axis=-1)[..., looks]
-    history = Lifts(
-        *(np.pad(part, ((1, 0), (0, 0))) for part in lifts(sums, level, binary, signed))
+def _findings(
+    setting: Setting, visitors: Visitors, periods: Any, times: Ints, groups: Ints
+) -> Findings:
+    arms, probability = len(setting.tokens), visitors.probability
+    strata, looks, ends = stratify(visitors, arms, periods, times, groups)
+    count = int(strata.max()) + 1
+    grid = Grid(visitors.arms * count + strata, (arms, count))
+    weights, mismatch = weigh(probability, visitors.trials, grid)
+
+    def measure(outcomes: Outcomes, rule: Rule) -> Metric:
+        totals = [add_up(visitors.arms, outcomes.trials * v, arms) for v in (*outcomes.values, 1.0)]
+        cells = cell_sums(adjust(outcomes, visitors.covariates, strata), grid, weights)
+        parts = Pairs(*(np.add.reduceat(part, looks, axis=-1) for part in pair_sums(cells)))
+        sums, scatter = Pairs(*(part.cumsum(axis=-1) for part in parts)), scatter_of_periods(parts)
+        extreme = np.maximum.accumulate(np.maximum.reduceat(cells.extreme.max(axis=0), looks))
+        found = contrasts(sums, extreme, rule, outcomes.signed, scatter)
+        shared = sums.visitors[..., -1].min(axis=0)
+        return Metric.of(found, totals[0], totals[1], shared, scatter[:, 0], outcomes)
+
+    reward = measure(visitors.metrics[0], setting.rule)
+    costs = [measure(own, setting.rule._replace(direction=1)) for own in visitors.metrics[1:]]
+    traffic: Floats = np.add.reduceat(grid.sum(visitors.trials), looks, axis=1)
+    if ends is None:
+        traffic = traffic.sum(axis=1, keepdims=True)
+    findings = Findings(
+        setting,
+        None if ends is None else read_tokens("period", ends),
+        traffic,
+        reward,
+        dict(zip(setting.guardrails, costs, strict=True)),
+        mismatch,
     )
-    mean = cells.total.sum(axis=1) / cells.count.sum(axis=1)
-    return Metric(history, mean, np.append(True, sums[0, :, -1] > 0), binary)
-
-
-def _cells(values: Floats, cell_of_row: Ints, shape: tuple[int, int]) -> Cells:
-    count, total = (
-        _add_up(np.ones(len(values)), cell_of_row, shape),
-        _add_up(values, cell_of_row, shape),
-    )
-    deviations = values - total.flat[cell_of_row] / count.flat[cell_of_row]
-    return Cells(count, total, _add_up(deviations**2, cell_of_row, shape))
-
-
-def _add_up(values: Floats, cell_of_row: Ints, shape: tuple[int, int]) -> Floats:
-    return np.bincount(cell_of_row, values, shape[0] * shape[1]).astype(float).reshape(shape)
-
-
-def _numbers(name: str, values: Numbers, rows: Ints, size: int) -> Floats:
-    column = as_column(name, values)
-    checks.same_length(size, "reward", **{name: len(column)})
-    return in_range(name, column[rows], rows=rows)
-
-
-def _check_successes(name: str, successes: Floats, trials: Floats, rows: Ints) -> None:
-    if (wrong := (successes < 0) | (successes > trials)).any():
-        i = wrong.argmax()
-        raise ValueError(
-            f"With trials, {name} counts successes, but row {rows[i]} has {successes[i]:g} in "
-            f"{trials[i]:g} trials. For amounts, pass a row for each visitor and no trials"
+    if probability is not None:
+        scatter = reward.scatter.max()
+        findings.served = served(
+            visitors.metrics[0], visitors.arms, probability, setting.rule, scatter
         )
-
-
-def _labels(name: str, values: Any, rows: Ints, size: int) -> tuple[list[Any], Ints]:
-    """The distinct labels of these rows, in order, and the index of each row's label."""
-    if not is_column(values) and not isinstance(values, tuple):
-        if isinstance(values, str):
-            raise TypeError(f"{name} must be a column, not its name: pass frame[{values!r}]")
-        label = None if values is None else periods.single(name, values)
-        return [label], np.zeros(len(rows), dtype=np.intp)
-    checks.same_length(size, "reward", **{name: len(values)})
-    return periods.distinct(name, values, rows)
-
-
-def _control_first(control: Hashable, tokens: list[Any], arms: Ints) -> tuple[list[Any], Ints]:
-    """Renumbers the arms: the control first, then the others, with "arm 2" before "arm 10"."""
-    if control not in tokens or not len(arms):
-        found = f"The arms are {tokens[:20]}" if len(arms) else "There are no observations"
-        raise ValueError(f"The control {control!r} has no observations. {found}")
-    if len(tokens) == 1:
-        raise ValueError(f"The control {control!r} is the only arm with observations")
-    if all(isinstance(token, str) for token in tokens):
-        keys: list[Any] = [re.sub(r"\d+", lambda n: n[0].zfill(20), token) for token in tokens]
-    else:
-        keys = list(range(len(tokens)))
-    order = sorted(range(len(tokens)), key=lambda i: (tokens[i] != control, keys[i]))
-    return [tokens[i] for i in order], np.argsort(order)[arms]
+    return findings

@@ -11,25 +11,57 @@ from typing import Any
 import numpy as np
 
 from bayesarms.core import checks, digest
-from bayesarms.core.types import Floats, Ints
+from bayesarms.core.types import Bools, Floats, Ints
 from bayesarms.inputs._arrays import is_column, is_missing, read_tokens
 
+DAY = 86_400
 
-def distinct(name: str, values: Any, rows: Ints) -> tuple[list[Any], Ints]:
-    """The distinct labels in these rows of a column, in order, and each row's place among them."""
-    array = np.asarray(values if hasattr(values, "dtype") else None)
-    if array.dtype.kind in "biufM" and array.ndim == 1 and (array == array).all():
-        # Fast path for numbers or times with none missing.
-        found, places = np.unique(array[rows], return_inverse=True)
-        return list(found) if array.dtype.kind == "M" else found.tolist(), places
-    every = read_tokens(name, values)
-    column = [every[row] for row in rows.tolist()]
-    labels = list(dict.fromkeys(column))
-    for label in filter(is_missing, labels):
-        row = next(row for row, other in zip(rows, column, strict=True) if other is label)
-        raise ValueError(f"{name} is missing in row {row}")
-    place_of = {label: place for place, label in enumerate(_in_order(labels))}
-    return list(place_of), np.fromiter(map(place_of.__getitem__, column), np.intp, len(column))
+_YEAR_LAST = re.compile(r"(\d\d?)[./-](\d\d?)(?:[./-](\d{4})|[./](\d\d))(?:,? (\d\d?:[\d:]+))?")
+
+
+def group(name: str, values: Any, rows: Ints) -> tuple[Any, Ints]:
+    """An array of the distinct labels in these rows of a column, and each row's index in it.
+
+    Columns of numbers or times give sorted labels. Others give them in order of appearance.
+    """
+    if hasattr(values, "factorize") and hasattr(values, "array"):  # a pandas Series or Index
+        places, labels = values.take(rows).factorize(sort=values.dtype.kind in "biufM")
+    elif hasattr(values, "arg_unique") and str(values.dtype) in ("String", "Categorical"):  # polars
+        column = values.gather(rows).cast(str)
+        first, ranks = column.arg_unique(), column.rank("dense").fill_null(0).to_numpy()
+        place_of = np.zeros(len(first) + 1, np.intp)
+        place_of[ranks[first]] = np.arange(len(first))
+        places, labels = np.where(ranks, place_of[ranks], -1), column.gather(first)
+    else:
+        array = np.asarray(values if hasattr(values, "dtype") else None)
+        if array.dtype.kind in "biufM" and array.ndim == 1 and (array == array).all():
+            return np.unique(array[rows], return_inverse=True)
+        every, seen = read_tokens(name, values), dict[Any, int]()
+        places = np.fromiter((seen.setdefault(every[row], len(seen)) for row in rows), np.intp)
+        labels = np.fromiter(seen, object)
+        places[np.fromiter(map(is_missing, labels), bool)[places]] = -1
+    if (places < 0).any():
+        raise ValueError(f"{name} is missing in row {rows[places.argmin()]}")
+    return labels, places
+
+
+def distinct(name: str, values: Any, rows: Ints) -> tuple[Any, Ints]:
+    """As `group`, but the labels are in time order, and all spellings of one time are one label."""
+    found, places = group(name, values, rows)
+    if getattr(found.dtype, "kind", "O") in "biufM":
+        return found, places
+    labels = read_tokens(name, found)
+    times: list[Any] = [_as_time(label) for label in labels]
+    if None in times:
+        keys = _written_dates(name, labels) or _ranks(labels)
+    elif any(map(_is_day, labels)):  # beside whole days, a time stands for its day
+        keys = [time.toordinal() for time in times]
+        pairs = zip(labels, times, strict=True)
+        labels = [label if _is_day(label) else time.date() for label, time in pairs]
+    else:
+        keys = [time.timestamp() for time in times]
+    _, first, place_of = np.unique(keys, return_index=True, return_inverse=True)
+    return np.fromiter(labels, object)[first], place_of[places]
 
 
 def read(period: Any, rows: Ints) -> Floats:
@@ -41,6 +73,19 @@ def read(period: Any, rows: Ints) -> Floats:
     if isinstance(period, tuple) and len(period) == rows.max(initial=-1) + 1 > 3:
         raise ValueError("period is a tuple, which is one label. For one a row, pass a list")
     return np.full(len(rows), number(single("period", period)))
+
+
+def resolution(period: Any, numbers: Floats) -> str | None:
+    """Whether a label or a column names "days" or "times of day". Midnight alone may be either.
+
+    `numbers` is what `read` made of it.
+    """
+    if not len(numbers):
+        return None
+    label = next(iter(period)) if is_column(period) else single("period", period)
+    if _is_day(label):
+        return "days"
+    return "times of day" if _as_time(label) and (numbers % DAY).any() else None
 
 
 def single(name: str, value: Any) -> Any:
@@ -55,16 +100,13 @@ def single(name: str, value: Any) -> Any:
 def number(label: Any) -> float:
     """A number that is the same in every process, and for every way to write one date or number.
 
-    Times are seconds since the epoch, in UTC unless they say. Other labels are hashed.
+    Times are seconds since the epoch, in UTC unless they say, and a span such as a day counts as
+    its start. Other labels are hashed, and so is 01/02/2026, which alone could be either date.
     """
-    if isinstance(label, np.datetime64):
-        return float((label - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
     if isinstance(label, timedelta | np.timedelta64):
         return float(np.timedelta64(label) / np.timedelta64(1, "s"))
-    if isinstance(label, date | str):
-        with suppress(ValueError):
-            time = datetime.fromisoformat(str(label))
-            return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+    if time := _as_time(label) or (_is_dotted(label) and _written_date(label, day_first=True)):
+        return time.timestamp()
     if isinstance(label, Real | Decimal | np.bool_):
         return checks.number("period", label)
     hash(label)  # a dict or a set is no label
@@ -74,13 +116,66 @@ def number(label: Any) -> float:
     return digest(str(label).encode(errors="surrogatepass"))
 
 
-def _in_order(labels: list[Any]) -> list[Any]:
-    """Sorted, with "day 2" before "day 10". Names such as "Monday" stay in the order given."""
+def is_hashed(numbers: Floats) -> Bools:
+    """Which results of `number` are hashes of names, and so say nothing about order in time."""
+    return numbers < -1e11
+
+
+def _as_time(label: Any) -> datetime | None:
+    """A date, a time, ISO text or the start of a pandas Period, with UTC if it has no zone."""
+    label = getattr(label, "start_time", label)
+    if isinstance(label, np.datetime64):
+        label = label.astype("datetime64[us]")
+    if isinstance(label, date | str | np.datetime64):
+        with suppress(ValueError):
+            time = datetime.fromisoformat(str(label))
+            return time.replace(tzinfo=time.tzinfo or UTC)
+    return None
+
+
+def _is_day(label: Any) -> bool:
+    """Whether a label names a whole day. Every such spelling prints with no time of day."""
+    return len(text := str(label)) <= 10 and bool(
+        _is_dotted(label) or ("-" in text and _as_time(text))
+    )
+
+
+def _is_dotted(label: Any) -> bool:
+    """Whether this is text like 30.01.2026, which by convention has the day first."""
+    return isinstance(label, str) and bool(re.match(r"\d\d?\.\d\d?\.\d{4}", label))
+
+
+def _written_date(label: Any, day_first: bool) -> datetime | None:
+    if isinstance(label, str) and (match := _YEAR_LAST.fullmatch(label)):
+        day, month = match.group(1, 2) if day_first else match.group(2, 1)
+        clock = (match[5] or "0:00").split(":")
+        with suppress(ValueError, TypeError):
+            fields: Any = map(int, [match[3] or f"20{match[4]}", month, day, *clock])
+            return datetime(*fields).replace(tzinfo=UTC)
+    return _as_time(label)
+
+
+def _written_dates(name: str, labels: list[Any]) -> list[float]:
+    """The times of labels such as 30.01.2026 or 1/30/2026, or nothing if they are not all dates."""
+    readings = []
+    for day_first in (True, False):
+        if all(times := [_written_date(label, day_first) for label in labels]):
+            readings.append([time.timestamp() for time in times if time])
+    if len({tuple(np.argsort(reading)) for reading in readings}) > 1:
+        raise ValueError(
+            f"{name} has dates such as {labels[0]!r}, whose order depends on whether the day or "
+            "the month comes first. Pass dates, or text such as '2026-01-30'"
+        )
+    return readings[0] if readings else []
+
+
+def _ranks(labels: list[Any]) -> Any:
+    """Each label's rank, with "day 2" before "day 10". Names such as "Monday" keep their order."""
+    keys, order = labels, list(range(len(labels)))
     if all(isinstance(label, str) for label in labels):
         if len({re.sub(r"\d+", "", label) for label in labels}) > 1:
-            return labels
-        return sorted(labels, key=lambda label: [float(n) for n in re.findall(r"\d+", label)])
-    try:
-        return sorted(labels)
-    except TypeError:
-        return labels
+            return order
+        keys = [[float(n) for n in re.findall(r"\d+", label)] for label in labels]
+    with suppress(TypeError):
+        order = sorted(order, key=keys.__getitem__)
+    return np.argsort(order)

@@ -1,0 +1,70 @@
+"""What logged probabilities add: weights, a check of the counts, and the lift as served."""
+
+import numpy as np
+from scipy.special import ndtri
+
+from bayesarms.core import Estimate
+from bayesarms.core.types import Floats, Ints
+from bayesarms.experiments._lifts import Rule, lifts
+from bayesarms.experiments._sums import Grid, divide
+from bayesarms.experiments._visitors import Outcomes
+
+MISMATCH_RISK = 0.001
+"""How often the counts of a sound test are taken to contradict its probabilities, at one look."""
+
+
+def weigh(
+    probability: Floats | None, trials: Floats, grid: Grid
+) -> tuple[tuple[Floats, Floats] | None, Floats]:
+    """The weights that `cell_sums` takes, and each arm's visitors over those that it should have.
+
+    A row's weight is share / probability. The share is the arm's typical probability in the
+    stretch of the log before, so it is fixed in advance, and a starved stretch counts for little.
+    The weights are None if they would be equal within every cell. An arm whose count agrees with
+    its probabilities gets exactly 1.
+    """
+    if probability is None:
+        return None, np.ones(grid.shape[0])
+    count, first, second = (grid.sum(trials / probability**power) for power in range(3))
+    sizes = count.sum(axis=0)
+    stretches = (sizes.cumsum() - sizes) // (10 * np.sqrt(sizes.sum()))
+    _, starts, stretch = np.unique(stretches, return_index=True, return_inverse=True)
+    own = divide(*(np.add.reduceat(part, starts, axis=1) for part in (first, second)))
+    before = np.concatenate([own[:, :1], own[:, :-1]], axis=1)
+    share = np.where(before > 0, before, own)[:, stretch]
+    weight = share.ravel()[grid.cells] / probability
+
+    # An arm that is absent where it should have had many visitors was not on offer there.
+    expected = share * sizes * ((count > 0) | (share * sizes < 5))
+    variance = np.maximum(grid.sum(trials * weight**2 * (1 - probability)), expected * (1 - share))
+    seen, due = (share * first).sum(axis=1), expected.sum(axis=1)
+    limit = -ndtri(MISMATCH_RISK / 2 / len(count)) * np.sqrt(variance.sum(axis=1)) + 1
+    mismatch = np.where(np.abs(seen - due) > limit, divide(seen, due), 1)
+    return None if np.allclose(first**2, count * second, 1e-9, 0) else (weight, share), mismatch
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def served(
+    outcomes: Outcomes, arms: Ints, probability: Floats, rule: Rule, scatter: float
+) -> Estimate:
+    """The lift of all the traffic over what the control would have earned from the same visitors.
+
+    The two means share the control's rows. Ignoring their covariance, which is positive, only
+    widens the interval.
+    """
+    values, trials, inner = outcomes[:3]
+    inverse, means, variances = (arms == 0) / probability, [], []
+    for weight in (np.ones(len(arms)), inverse):
+        base = values[1] if len(values) > 1 else 1.0
+        size = np.sum(weight * trials * base)
+        means.append(mean := (weight * trials) @ values[0] / size)
+        squares = trials * (values[0] - mean * base) ** 2 + (0 if inner is None else inner)
+        # A few heavy rows may all have missed the large outcomes that the others show.
+        pooled = weight**2 @ trials * squares.sum() / trials.sum()
+        variances.append(scatter * max(weight**2 @ squares, pooled) / size**2)
+    shortfall = trials.sum() - inverse @ trials
+    if shortfall > 5 * np.sqrt(inverse**2 @ trials) or not means[1]:
+        return Estimate(np.nan, np.nan, np.nan)  # some visitors had no chance of the control
+    limits = rule.squared_limits(np.array(means[1] ** 2 / sum(variances)), trials.sum(), 1)
+    found = lifts(means[0], means[1], np.array(variances), np.zeros(()), limits, outcomes.signed)
+    return Estimate(*map(float, found))
