@@ -238,7 +238,7 @@ class Findings:
             notes.append(
                 "The verdict covers outcomes like those seen so far. One order or other outcome of "
                 f"{display.number_as_text(size)} in every {self.traffic[lower].sum():,.0f} "
-                f"visitors to {self._name(lower)} would undo it, and is rare enough to have been missed."
+                f"visitors to {self._name(lower)} would undo it, and could have been missed."
             )
         return notes
 
