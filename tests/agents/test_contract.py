@@ -168,7 +168,7 @@ def test_a_refused_call_changes_nothing(kind):
         (lambda: agent.remove_arm("Z"), "'Z'"),
         (lambda: agent.select_for_update("Z"), "'Z'"),
         (lambda: add_arm(agent, "A"), "'A'"),
-        (lambda: agent.add_arm("D"), "Arm"),
+        (lambda: agent.add_arm(["D"]), "hashable"),
         (lambda: setattr(agent, "min_probability", 0.4), "min_probability"),
         (lambda: setattr(agent, "rng", -1), "random_seed"),
     ]:

@@ -1,6 +1,7 @@
 """The three agents, and the engine that they, serving and simulation work through."""
 
 from bayesarms.agents._agent import Agent
+from bayesarms.agents._arms import Removed
 from bayesarms.agents._base import BaseAgent, engine_of, twin_of, with_model, write_agent
 from bayesarms.agents._choosing import Chooser
 from bayesarms.agents._contextual import ContextualAgent, SharedModelAgent
@@ -15,6 +16,7 @@ __all__ = [
     "Chooser",
     "ContextualAgent",
     "Decision",
+    "Removed",
     "SharedModelAgent",
     "Summary",
     "choose_to_learn",

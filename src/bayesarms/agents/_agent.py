@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, overload
 
+from bayesarms.agents._arms import read_arms
 from bayesarms.agents._base import BaseAgent
 from bayesarms.agents._decision import Decision
 from bayesarms.agents._summary import Summary
@@ -32,19 +33,18 @@ class Agent(BaseAgent[Token]):
     """Chooses among arms that each have a learner. It is safe to share between threads.
 
     Args:
-        arms: The arms. Their learners stay live views of what the agent learns.
-        policy: How to choose, such as `ThompsonSampling()`.
+        arms: Tokens or `Arm` objects. An arm with no learner gets an `AutoLearner`.
+        policy: How to choose. By default `ThompsonUCB()`, with 2% of the traffic split evenly.
         random_seed: Seeds the agent's random stream. Without one, each process gets its own.
         min_probability: The least probability that each available arm has, under any policy;
-            or a dict of them by token, such as `{"control": 0.4}`.
+            or a dict of them by token, such as `{"control": 0.4}`. It replaces that 2%.
         positions: How to allow for slots that are not seen: each slot's chance of being seen;
             `"learn"`, to find those; or `"cascade"`, if no slot after the first click is seen.
 
     Raises:
         ValueError: If there are no arms, or two share a token or a learner.
 
-    >>> from bayesarms import Arm, BetaBernoulli, ThompsonSampling
-    >>> agent = Agent([Arm(t, learner=BetaBernoulli()) for t in "AB"], ThompsonSampling(), 0)
+    >>> agent = Agent(["A", "B"], random_seed=0)
     >>> agent.update_counts(arm=["A", "B"], successes=[10, 90], trials=[100, 100])
     >>> agent.pull()
     ['B']
@@ -55,14 +55,14 @@ class Agent(BaseAgent[Token]):
 
     def __init__(
         self,
-        arms: Iterable[Arm[Token]],
-        policy: Policy,
+        arms: Iterable[Arm[Token] | Token],
+        policy: Policy | None = None,
         random_seed: Seed = None,
         *,
-        min_probability: Floor = 0.0,
+        min_probability: Floor | None = None,
         positions: SlotChances | None = None,
     ) -> None:
-        model = SeparateModel(arms, columns=Columns(1))
+        model = SeparateModel(read_arms(arms), columns=Columns(1))
         super().__init__(model, False, policy, random_seed, min_probability, positions)
 
     @overload
@@ -110,7 +110,7 @@ class Agent(BaseAgent[Token]):
                 for slates. A dict or Series by token is matched with the latest pull.
             sample_weight: How many times each was seen.
             arm: Their arm: one token, or a list, array or Series with one per row. By default,
-                this thread's latest `pull` or `select_for_update`; async code must name the arm.
+                the latest `pull` or `select_for_update` of this thread or asyncio task.
             period: When the arms were shown, such as the day: one label, or one per row. Arms
                 are then compared only within a period, so drift that they share cannot mislead.
             slot: Where the arms stood, counted from 0: one slot, or one per row. With `positions`,
@@ -226,5 +226,5 @@ class Agent(BaseAgent[Token]):
             else:
                 indices = read_available(arms, available, 1)
                 arm = indices.item(beta.winner(engine.rng, indices))
-        engine.thread.latest = Pull(arms, arms.single_slates[arm])
+        engine.credit.remember(Pull(arms, arms.single_slates[arm]))
         return [arms.tokens[arm]]

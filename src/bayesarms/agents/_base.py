@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
 
+from bayesarms.agents._arms import Removed, as_arm, resumed, set_aside
 from bayesarms.agents._decision import Decision
 from bayesarms.agents._engine import Engine, needs_counts, no_counts
 from bayesarms.core import Arm, CandidateSet, Policy, Pull, Undo, check_policy, checks
@@ -24,8 +25,13 @@ from bayesarms.inputs import (
     slate_outcomes,
 )
 from bayesarms.models import Model, read_positions
+from bayesarms.policies import ThompsonUCB
 
 AnyAgent = TypeVar("AnyAgent", bound="BaseAgent[Any]")
+
+
+EVEN_SHARE = 0.02
+"""The default agent splits this share evenly, so that it sees a change in a losing arm."""
 
 
 class BaseAgent(Generic[Token]):
@@ -38,15 +44,20 @@ class BaseAgent(Generic[Token]):
         self,
         model: Model,
         contextual: bool,
-        policy: Policy,
+        policy: Policy | None,
         seed: Seed,
-        min_probability: Floor,
+        min_probability: Floor | None,
         positions: SlotChances | None,
     ) -> None:
         if model.needs_arms and not model.arms:
             raise ValueError("arms must hold at least one Arm")
-        self._engine: Engine[Token] = Engine(model, contextual, policy)
-        self.policy, self.rng, self.min_probability = policy, seed, min_probability
+        chosen = ThompsonUCB() if policy is None else policy
+        self._engine: Engine[Token] = Engine(model, contextual, chosen)
+        self.policy, self.rng = chosen, seed
+        if min_probability is not None:
+            self.min_probability = min_probability
+        elif policy is None:
+            self._engine.even_share = EVEN_SHARE
         self._engine.positions = read_positions(positions)
         self._engine.positions.check_learners(arm.learner for arm in model.arms.values())
 
@@ -58,8 +69,8 @@ class BaseAgent(Generic[Token]):
 
     @property
     def arm_to_update(self) -> Arm[Token] | None:
-        """The arm of this thread's latest pull or selection, if that was just one."""
-        latest = self._engine.thread.latest
+        """The arm of this thread's or task's latest pull or selection, if that was just one."""
+        latest = self._engine.credit.latest()
         if latest is None or latest.slates.size != 1:
             return None
         return cast(Arm[Token], latest.candidates.arm_array[latest.slates.item()])
@@ -75,7 +86,7 @@ class BaseAgent(Generic[Token]):
         with self._engine.lock:
             if needs_counts(policy) and not self._engine.model.counts_by_arm:
                 raise no_counts(policy)
-            self._engine.policy = policy
+            self._engine.policy, self._engine.even_share = policy, 0.0
 
     @property
     def rng(self) -> np.random.Generator:
@@ -91,7 +102,7 @@ class BaseAgent(Generic[Token]):
         """The least probability of each available arm, or a dict of them. It can be assigned."""
         floor, arms = self._engine.floor, self._engine.model.arms
         if not isinstance(floor, Mapping):
-            return floor
+            return floor or self._engine.even_share / max(len(arms), 1)
         return {token: floor[token] for token in floor if token in arms or not arms}
 
     @min_probability.setter
@@ -105,7 +116,7 @@ class BaseAgent(Generic[Token]):
                 least = (checks.fraction("min_probability", each) for each in record[1])
                 floor = dict(zip(tokens, least, strict=True))
             self._engine.check_floor(floor)
-            self._engine.floor = floor
+            self._engine.floor, self._engine.even_share = floor, 0.0
 
     @property
     def positions(self) -> str | tuple[float, ...] | None:
@@ -136,11 +147,12 @@ class BaseAgent(Generic[Token]):
         """
         return self._engine.model.arm(token)
 
-    def add_arm(self, arm: Arm[Token]) -> None:
+    def add_arm(self, arm: Arm[Token] | Token) -> None:
         """Add an arm, with whatever its learner already knows.
 
         Args:
-            arm: The arm.
+            arm: The arm, or its token. If it has no learner, it resumes the removed arm with that
+                token, or else gets a new learner like the other arms'.
 
         Raises:
             ValueError: If its token or its learner is in use, its prior or evidence does not fit
@@ -149,7 +161,7 @@ class BaseAgent(Generic[Token]):
         self._add_arm(arm, None)
 
     def remove_arm(self, token: Token) -> None:
-        """Remove an arm. Its learner keeps its evidence, so the same `Arm` can be added again.
+        """Remove an arm. It keeps its evidence, and `add_arm(token)` resumes it.
 
         Args:
             token: Its token.
@@ -158,10 +170,12 @@ class BaseAgent(Generic[Token]):
             KeyError: If there is no such arm.
         """
         with self._engine.lock:
+            arm = self.arm(token)
             self._engine.model.remove(token)
+            set_aside(self._engine.removed, arm)
 
     def select_for_update(self, token: Token) -> Self:
-        """Make an arm the one that this thread's next `update` credits.
+        """Make an arm the one that this thread's or task's next `update` credits.
 
         Args:
             token: Its token.
@@ -174,8 +188,8 @@ class BaseAgent(Generic[Token]):
         """
         with self._engine.lock:
             token, arms = self.arm(token).action_token, self._engine.model.candidates
-            self._engine.thread.latest = Pull(
-                arms, arms.single_slates[arms.index[token]], selected=True
+            self._engine.credit.remember(
+                Pull(arms, arms.single_slates[arms.index[token]], selected=True)
             )
         return self
 
@@ -228,6 +242,8 @@ class BaseAgent(Generic[Token]):
         with self._engine.lock, Undo() as undo:
             self._engine.model.decay(undo, factor)
             self._engine.positions = self._engine.positions.decayed(factor)
+            removed = self._engine.removed.items()
+            self._engine.removed = {t: Removed(arm, old * factor) for t, (arm, old) in removed}
 
     def fresh(self) -> Self:
         """Make a worker whose evidence can be merged back later.
@@ -275,11 +291,17 @@ class BaseAgent(Generic[Token]):
         """
         write_agent(self, Path(path))
 
-    def _add_arm(self, arm: Arm[Token], features: Any) -> None:
-        with self._engine.lock:
-            self._engine.check_floor(self._engine.floor, added=1)
-            self._engine.positions.check_learners([getattr(arm, "learner", None)])
-            self._engine.model.add(arm, features)
+    def _add_arm(self, given: Arm[Token] | Token, features: Any) -> None:
+        engine, arm = self._engine, as_arm(given)
+        with engine.lock:
+            if arm.learner is None and (removed := engine.removed.get(arm.action_token)):
+                arm = resumed(arm, removed)
+            if not (isinstance(given, Arm) or arm.reward_function or arm.learner):
+                arm = engine.model.new_arm(arm.action_token)
+            engine.check_floor(engine.floor, added=1)
+            engine.positions.check_learners([arm.learner])
+            engine.model.add(arm, features)
+            engine.removed.pop(arm.action_token, None)
 
     def _pull(self, X: Any, top_k: int | None, *choices: Any) -> list[Any]:
         """`choices` are `available` and, with contexts, `candidates` and `offset`."""
@@ -305,7 +327,7 @@ class BaseAgent(Generic[Token]):
     def __repr__(self) -> str:
         tokens = [repr(arm.action_token) for arm in self.arms]
         arms = f"[{', '.join(tokens)}]" if len(tokens) <= 8 else f"<{len(tokens):,} arms>"
-        floor = f", min_probability={self.min_probability}" if self.min_probability else ""
+        floor = f", min_probability={self.min_probability}" if self._engine.floor else ""
         positions = f", positions={self.positions!r}" if self.positions else ""
         return f"{type(self).__name__}(arms={arms}, policy={self.policy!r}{floor}{positions})"
 
@@ -319,6 +341,7 @@ def twin_of(agent: AnyAgent) -> AnyAgent:
     engine, twin = agent._engine, object.__new__(type(agent))
     vars(twin).update(vars(agent), _engine=Engine(engine.model, engine.contextual, engine.policy))
     twin.rng, own = None, twin._engine
+    own.even_share = engine.even_share
     own.floor, own.positions, own.uses_offsets = engine.floor, engine.positions, engine.uses_offsets
     return twin
 

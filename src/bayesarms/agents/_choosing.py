@@ -38,10 +38,11 @@ class Chooser:
         floor: Floor,
         rng: np.random.Generator,
         request: Request,
+        even_share: float,
     ) -> None:
         self.policy, self.source, self.floor, self.rng = policy, source, floor, rng
         self.request, self.rows, self.top_k = request, request.contexts.rows, request.top_k
-        self.candidates = request.candidates
+        self.candidates, self.even_share = request.candidates, even_share
         self.anchored = (
             getattr(policy, "concentrates", False) and (self.top_k or 1) == 1 and source.by_period
         )
@@ -121,8 +122,10 @@ class Chooser:
 
     def _serve(self, view: View, positions: Ints) -> Ints:
         """The slates as indices of candidates, with as many random ones as the floor needs."""
-        if self.floor or self.anchored:
-            Floors(view, self.policy, self.floor, self.anchored).replace(positions, self.rng)
+        if self.floor or self.even_share or self.anchored:
+            Floors(view, self.policy, self.floor, self.even_share, self.anchored).replace(
+                positions, self.rng
+            )
         indices, start = view.indices(positions), view.candidates.start
         return indices + start if start else indices
 
@@ -174,8 +177,8 @@ class Chooser:
             start = 0
             for view, positions, by_slot in self._with_probabilities(group, runs):
                 part, start = slice(start, start + view.rows), start + view.rows
-                if self.floor or self.anchored:
-                    floors = Floors(view, self.policy, self.floor, self.anchored)
+                if self.floor or self.even_share or self.anchored:
+                    floors = Floors(view, self.policy, self.floor, self.even_share, self.anchored)
                     by_slot = partial(floors.mixed, by_slot)
                     if serve:
                         floors.replace(positions, self.rng)
@@ -245,7 +248,9 @@ class Chooser:
         gives it one, and then among many candidates far fewer runs will do.
         """
         size, arms = self.policy.samples_needed or 1, self._most_available()
-        floored = not isinstance(self.floor, Mapping) and self.floor * arms >= 0.01
+        floored = self.even_share or (
+            not isinstance(self.floor, Mapping) and self.floor * arms >= 0.01
+        )
         draws, least = (2**15, 16) if floored and arms > 10 else (2**20, 64)
         return min(max(min(draws // (arms * size), 2**16 // size), least), 1000)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any, cast, overload
 
+from bayesarms.agents._arms import read_arms
 from bayesarms.agents._base import BaseAgent
 from bayesarms.agents._decision import Decision
 from bayesarms.agents._summary import Summary
@@ -25,6 +26,8 @@ from bayesarms.core.types import (
     Tokens,
     Transformer,
 )
+from bayesarms.features import ArmFeatures
+from bayesarms.learners.auto import AutoLearner
 from bayesarms.models import SeparateModel, SharedModel
 
 
@@ -103,7 +106,7 @@ class WithContexts(BaseAgent[Token]):
                 for slates. A dict or Series by token is matched with the latest pull.
             sample_weight: How many times each was seen.
             arm: Their arm: one token, or a list, array or Series with one per row. By default,
-                this thread's latest `pull` or `select_for_update`; async code must name the arm.
+                the latest `pull` or `select_for_update` of this thread or asyncio task.
             period: As for `Agent.update`. It is refused unless the learners read no features.
             slot: For a log, where the arms stood, as for `Agent.update`.
             candidates: A table that describes the arms, if they were candidates: one for all rows,
@@ -222,12 +225,12 @@ class ContextualAgent(WithContexts[Token]):
     """Chooses by context, with one model for each arm.
 
     Args:
-        arms: The arms, each with a learner.
-        policy: How to choose, such as `ThompsonSampling()`.
+        arms: Tokens or `Arm` objects. An arm with no learner gets an `AutoLearner`.
+        policy: How to choose. By default `ThompsonUCB()`, with 2% of the traffic split evenly.
         random_seed: Seeds the agent's random stream. Without one, each process gets its own.
         transformer: A fitted scikit-learn transformer of X, applied once per call.
         min_probability: The least probability that each available arm has, under any policy;
-            or a dict of them by token, such as `{"control": 0.4}`.
+            or a dict of them by token, such as `{"control": 0.4}`. It replaces that 2%.
         positions: How to allow for slots that are not seen: each slot's chance of being seen;
             `"learn"`, to find those; or `"cascade"`, if no slot after the first click is seen.
 
@@ -247,15 +250,15 @@ class ContextualAgent(WithContexts[Token]):
 
     def __init__(
         self,
-        arms: Iterable[Arm[Token]],
-        policy: Policy,
+        arms: Iterable[Arm[Token] | Token],
+        policy: Policy | None = None,
         random_seed: Seed = None,
         *,
         transformer: Transformer | None = None,
-        min_probability: Floor = 0.0,
+        min_probability: Floor | None = None,
         positions: SlotChances | None = None,
     ) -> None:
-        model = SeparateModel(arms, transformer)
+        model = SeparateModel(read_arms(arms), transformer)
         super().__init__(model, True, policy, random_seed, min_probability, positions)
         readers = (each.reads_features for each in model.learners())
         if not (any(readers) or any(arm.reads_contexts for arm in self.arms)):
@@ -284,15 +287,15 @@ class SharedModelAgent(WithContexts[Token]):
     """Chooses by context, with one model for all arms, so that each arm learns from the others.
 
     Args:
-        arms: The arms, with no learners. There may be none, if requests bring `candidates`.
-        policy: How to choose, such as `ThompsonSampling()`.
-        arm_featurizer: `ArmFeatures`, or a function of (X, tokens) that returns the features of
-            row i of X with token i. If it has a parameter `candidates`, it gets their columns
-            there: a dict from each name to an array with a value for each row.
-        learner: The one model: a regressor, or a learner of your own.
+        arms: Tokens, or arms with no learners. Leave them out if requests bring `candidates`.
+        policy: How to choose. By default `ThompsonUCB()`, with 2% of the traffic split evenly.
+        arm_featurizer: By default `ArmFeatures()`. Or a function of (X, tokens) that returns the
+            features of row i of X with token i. If it has a parameter `candidates`, it gets their
+            columns: a dict from each name to an array with a value for each row.
+        learner: The one model: by default an `AutoLearner`.
         random_seed: Seeds the agent's random stream. Without one, each process gets its own.
         min_probability: The least probability that each available arm has, under any policy;
-            or a dict of them by token, such as `{"control": 0.4}`.
+            or a dict of them by token, such as `{"control": 0.4}`. It replaces that 2%.
         positions: How to allow for slots that are not seen: each slot's chance of being seen;
             `"learn"`, to find those; or `"cascade"`, if no slot after the first click is seen.
 
@@ -314,16 +317,18 @@ class SharedModelAgent(WithContexts[Token]):
 
     def __init__(
         self,
-        arms: Iterable[Arm[Token]],
-        policy: Policy,
-        arm_featurizer: Callable[[Any, list[Token]], Any],
-        learner: Learner,
+        arms: Iterable[Arm[Token] | Token] = (),
+        policy: Policy | None = None,
+        arm_featurizer: Callable[[Any, list[Token]], Any] | None = None,
+        learner: Learner | None = None,
         random_seed: Seed = None,
         *,
-        min_probability: Floor = 0.0,
+        min_probability: Floor | None = None,
         positions: SlotChances | None = None,
     ) -> None:
-        model = SharedModel(arms, arm_featurizer, learner)
+        arm_featurizer = ArmFeatures() if arm_featurizer is None else arm_featurizer
+        learner = AutoLearner() if learner is None else learner
+        model = SharedModel(read_arms(arms), arm_featurizer, learner)
         super().__init__(model, True, policy, random_seed, min_probability, positions)
 
     @property
@@ -336,11 +341,11 @@ class SharedModelAgent(WithContexts[Token]):
         """The featurizer that the agent was given."""
         return cast(SharedModel, self._engine.model).arm_featurizer
 
-    def add_arm(self, arm: Arm[Token], features: Numbers | None = None) -> None:
+    def add_arm(self, arm: Arm[Token] | Token, features: Numbers | None = None) -> None:
         """Add an arm. It is scored from its features at once.
 
         Args:
-            arm: The arm, with no learner.
+            arm: Its token, or an arm with no learner.
             features: Its row of the table of `ArmFeatures`, if that has none. A dict, Series,
                 namedtuple or one-row frame is matched by name.
 

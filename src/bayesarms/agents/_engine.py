@@ -1,13 +1,14 @@
 """An agent's state, and the two routes through it: a request in, and feedback back."""
 
-import threading
 from collections.abc import Mapping
 from copy import copy, deepcopy
 from typing import Any, Generic, Self
 
 import numpy as np
 
+from bayesarms.agents._arms import Removed
 from bayesarms.agents._choosing import Chooser
+from bayesarms.agents._credit import Credit
 from bayesarms.agents._decision import Decision, decisions
 from bayesarms.agents._summary import Summary, summarise
 from bayesarms.core import (
@@ -43,10 +44,6 @@ MOST_ROWS = 100_000_000
 ONE_ROW = NoContexts(1)
 
 
-class _ThisThread(threading.local):
-    latest: Pull | None = None
-
-
 class Engine(Generic[Token]):
     """What agents, serving, simulation and evaluation all work through. Callers hold `lock`.
 
@@ -54,6 +51,8 @@ class Engine(Generic[Token]):
     """
 
     floor: Floor
+    even_share = 0.0
+    """The share of the traffic that is split evenly, unless a floor or a policy was given."""
     positions = Positions()
     uses_offsets = False
     """Whether it has chosen or learned with offsets."""
@@ -63,7 +62,8 @@ class Engine(Generic[Token]):
 
     def __init__(self, model: Model, contextual: bool, policy: Policy) -> None:
         self.model, self.contextual, self.policy = model, contextual, policy
-        self.floor, self.thread = 0.0, _ThisThread()
+        self.floor, self.credit = 0.0, Credit()
+        self.removed: dict[Any, Removed] = {}
 
     @property
     def lock(self) -> Any:
@@ -131,14 +131,14 @@ class Engine(Generic[Token]):
         return Request(contexts, offered, read_available(offered, available, contexts.rows), top_k)
 
     def chooser(self, request: Request, rng: np.random.Generator) -> Chooser:
-        return Chooser(self.policy, self.model, self.floor, rng, request)
+        return Chooser(self.policy, self.model, self.floor, rng, request, self.even_share)
 
     def pull(self, request: Request) -> Pull:
-        """Choose, and remember the choice for this thread's next `update`."""
+        """Choose, and remember the choice for the next `update`."""
         slates, probabilities = choose_to_learn(self.chooser(request, self.rng))
         self.bind(request.contexts, request.candidates, request.candidates.offsets)
         pull = Pull(request.candidates, slates, request.top_k is not None, probabilities)
-        self.thread.latest = pull
+        self.credit.remember(pull)
         return pull
 
     def decide(self, request: Request) -> list[Decision[Token]]:
@@ -200,7 +200,7 @@ class Engine(Generic[Token]):
     def fresh(self) -> "Engine[Token]":
         engine: Engine[Token] = Engine(self.model.fresh(), self.contextual, deepcopy(self.policy))
         engine.seed(self.rng.spawn(1)[0])
-        engine.floor, engine.seeded = self.floor, self.seeded
+        engine.floor, engine.even_share, engine.seeded = self.floor, self.even_share, self.seeded
         engine.positions, engine.uses_offsets = Positions(self.positions.setting), self.uses_offsets
         return engine
 
@@ -230,24 +230,24 @@ class Engine(Generic[Token]):
         chooser = self.chooser(request, np.random.default_rng(0))
         return chooser.probabilities_of(arms[first])[inverse]
 
-    def _state(self) -> dict[str, Any]:
-        return {**vars(self), "thread": self.thread.latest}
-
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = memo[id(self)] = object.__new__(type(self))
         with self.lock:
-            twin.__setstate__(deepcopy(self._state(), memo))
+            twin.__setstate__(deepcopy(vars(self), memo))
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickle reads this after the lock is released, so it gets copies made under the lock."""
         with self.lock:
             frozen = FrozenCopy(self.model.learners())
-            return {**self._state(), "model": copy(self.model), "frozen": frozen}
+            return vars(self) | {
+                "model": copy(self.model),
+                "removed": {**self.removed},
+                "frozen": frozen,
+            }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, thread=_ThisThread(), _forks=-1)  # as if forked
-        self.thread.latest = state["thread"]
+        vars(self).update(state, _forks=-1)  # as if forked
         if frozen := vars(self).pop("frozen", None):
             frozen.restore()
 

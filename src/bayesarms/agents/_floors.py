@@ -28,9 +28,16 @@ class Floors:
     """`first` is each candidate's chance of heading a random slate: (candidates, 1 or rows)."""
 
     def __init__(
-        self, view: CandidateView[Any], policy: Policy, floor: Floor, anchored: bool
+        self,
+        view: CandidateView[Any],
+        policy: Policy,
+        floor: Floor,
+        even_share: float,
+        anchored: bool,
     ) -> None:
-        first = _given(view, policy, floor, 1 - ANCHOR * anchored)
+        first = np.full((len(view), 1), even_share / len(view))
+        if floor:
+            first = _given(view, policy, floor, 1 - ANCHOR * anchored)
         if anchored:
             leads = np.arange(len(view))[:, None] == view.quantiles(0.025).argmax(axis=0)
             first = first + leads * ANCHOR * (1 - first.sum(axis=0))

@@ -24,7 +24,7 @@ from bayesarms.inputs import (
 class Unnamed(Enum):
     """The default of `arm=`. None cannot be, since it is a token like any other."""
 
-    LATEST = "this thread's latest pull"
+    LATEST = "the latest pull"
 
     def __repr__(self) -> str:
         return "..."
@@ -48,7 +48,8 @@ def learn_outcomes(
     """Carry out `update`. `details` are the fields of `Details`."""
     with engine.model.guard.lock:
         arms, contexts = engine.model.candidates, engine.read(X)
-        pull = engine.thread.latest if arm is LATEST else None
+        latest = engine.credit.latest()
+        pull = latest if arm is LATEST else None
         for argument in (weights, *details):
             if argument is not None:
                 break
@@ -57,12 +58,16 @@ def learn_outcomes(
                 if pull is None or pull.selected:
                     _check_complete(engine, feedback)
                 engine.learn(feedback)
+                if latest:
+                    latest.updated, latest.ambiguous = True, False
                 return
         given = Details(*details)
         if pull is not None:
             feedback = _pulled_feedback(engine, pull, X, contexts, y, weights, given)
         elif arm is LATEST and as_array(y).size:
-            raise ValueError("This thread has not pulled yet: call pull() first, or pass arm=")
+            raise ValueError(
+                "This thread or task has not pulled yet: call pull() first, or pass arm="
+            )
         else:
             offered = _offered(engine, given, arm, contexts.rows)
             feedback = read_named(offered, X, contexts, [] if arm is LATEST else arm, y, weights)
@@ -70,6 +75,8 @@ def learn_outcomes(
         if pull is None or pull.selected:
             _check_complete(engine, feedback, given.slot is not None)
         engine.learn(feedback, from_log=given.slot is not None)
+        if latest:
+            latest.updated, latest.ambiguous = True, False
 
 
 def learn_counts(
@@ -109,6 +116,12 @@ def _pulled_feedback(
     given: Details,
 ) -> Feedback:
     """The candidates and offsets are those of the pull, unless the call gives others."""
+    if pull.ambiguous:
+        raise ValueError(
+            f"The latest two pulls each made {len(pull.slates):,} choices, and neither has been "
+            "updated, so these outcomes might be of either. Pass arm= with the tokens that the "
+            "pull returned"
+        )
     if given.slot is not None and pull.ranked:
         raise ValueError("The latest pull gives the slots. For a log, pass arm= too")
     feedback = read_pulled(pull, X, contexts, y, weights)

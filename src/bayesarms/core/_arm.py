@@ -21,8 +21,8 @@ class Arm(Generic[Token]):
         action_token: Any hashable. `pull` returns it.
         reward_function: Maps draws of the mean outcome, of shape (size, rows), to what they are
             worth, element by element. If it has a parameter named `X`, it also gets the contexts.
-        learner: Learns this arm's outcomes, and stays a live view of them. The arms of a
-            `SharedModelAgent` have none.
+        learner: Learns this arm's outcomes, and stays a live view of them. By default the agent
+            gives it an `AutoLearner`. The arms of a `SharedModelAgent` have none.
 
     Raises:
         TypeError: If the token is not hashable, the function not callable, or the learner lacks

@@ -43,6 +43,10 @@ class Pull:
     """Those of the choices. They are kept only if the policy weights outcomes by them."""
     selected: bool = False
     """Whether the user named the arm, with `select_for_update`."""
+    updated: bool = False
+    """Whether there has been an update since."""
+    ambiguous: bool = False
+    """Whether it and the pull before it are batches of one shape, with no update since either."""
 
     def tokens(self) -> list[Any]:
         """A token for each row, or a list of them if the rows are ranked."""

@@ -6,6 +6,7 @@ from bayesarms.learners._copying import (
     FrozenCopy,
     check_mergeable,
     merge_learners,
+    same_prior,
     without_evidence,
 )
 from bayesarms.learners._counting import BetaBernoulli, DirichletCategorical, GammaPoisson
@@ -53,6 +54,7 @@ __all__ = [
     "gather",
     "merge_learners",
     "resume_stream",
+    "same_prior",
     "seat_of",
     "stackable",
     "stackable_of",

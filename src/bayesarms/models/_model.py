@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from bayesarms.core import Arm, CandidateSet, Columns, Contexts, Feedback, Guard, Undo, unknown_arm
-from bayesarms.core.types import Floats, Ints, Selection, Transformer
+from bayesarms.core.types import Floats, Ints, RewardFunction, Selection, Transformer
 from bayesarms.learners import Stack, Stackable, seat_of
 from bayesarms.models._priors import FittedPrior
 from bayesarms.posteriors import Marginals
@@ -134,6 +134,17 @@ class Model(Source):
         self.remove(arm.action_token)
         return None
 
+    def new_arm(self, token: Any, reward_function: RewardFunction | None = None) -> Arm[Any]:
+        """An arm with no evidence that is like the others, unless they differ."""
+        functions = {arm.reward_function for arm in self.arms.values()}
+        if reward_function is None and None not in functions and len(functions) > 1:
+            raise ValueError(
+                f"Each arm has a reward function of its own, so {token!r} needs one too: pass "
+                "Arm(token, reward_function)"
+            )
+        shared = functions.pop() if len(functions) == 1 else None
+        return Arm(token, reward_function or shared, self._new_learner(token))
+
     def labels(self) -> Iterator[Any]:
         """Every object that it uses as a name: tokens, classes of outcome and columns."""
         yield from self.arms
@@ -255,10 +266,11 @@ class Model(Source):
         return self.outcomes(contexts, candidates, distinct), own
 
     def _check_new(self, arm: Arm[Any]) -> None:
-        if not isinstance(arm, Arm):
-            raise TypeError(f"arms must be Arm objects, got {arm!r}")
         if arm.action_token in self.arms:
             raise ValueError(f"There is already an arm {arm.action_token!r}")
+
+    def _new_learner(self, token: Any) -> Any:
+        return None
 
     def _arms_changed(self) -> None:
         self._candidates = None

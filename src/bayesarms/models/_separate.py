@@ -29,6 +29,7 @@ from bayesarms.learners import (
     check_outcomes,
     gather,
     merge_learners,
+    same_prior,
     seat_of,
     stackable_of,
     teach,
@@ -101,7 +102,8 @@ class SeparateModel(Model):
         self._owners: dict[int, Any] = {}  # the token of each learner, by its id
         self._sizes: Counter[Key] = Counter()
         for arm in arms:
-            self.add(arm)
+            bare = arm.learner is None
+            self.add(Arm(arm.action_token, arm.reward_function, AutoLearner()) if bare else arm)
 
     @property
     def independent(self) -> bool:
@@ -117,10 +119,9 @@ class SeparateModel(Model):
     def add(self, arm: Arm[Any], features: Any = None) -> None:
         self._check_new(arm)
         token = arm.action_token
+        arm = self.new_arm(token, arm.reward_function) if arm.learner is None else arm
         if features is not None:
             raise ValueError("features are for the arms of a SharedModelAgent")
-        if arm.learner is None:
-            raise ValueError(f"Arm {token!r} has no learner: pass one, such as BetaBernoulli()")
         if id(arm.learner) in self._owners:
             raise ValueError(
                 f"Arms {self._owners[id(arm.learner)]!r} and {token!r} have the same learner "
@@ -279,6 +280,16 @@ class SeparateModel(Model):
                 "Pass only tokens, or use a SharedModelAgent, whose one model can score any item"
             )
         return {"numbers": self.candidates.find(candidates.tokens, "candidates")}
+
+    def _new_learner(self, token: Any) -> Any:
+        if not (learners := self.learners()):
+            return AutoLearner()
+        if not all(same_prior(learners[0], other) for other in learners[1:]):
+            raise ValueError(
+                f"The arms have different learners or priors, so it is not clear what {token!r} "
+                "should have. Pass Arm(token, learner=...)"
+            )
+        return without_evidence(learners[0])
 
     def _check_fit(self, learner: Stackable, alike: int) -> Columns | None:
         """Refuse a learner that is made for other features, and say what is then known of them."""

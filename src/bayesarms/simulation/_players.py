@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from bayesarms.agents import Agent, BaseAgent, Chooser, choose_to_learn, engine_of, learn
+from bayesarms.agents import Agent, BaseAgent, choose_to_learn, engine_of, learn
 from bayesarms.core import (
     CHOOSING,
     CandidateSet,
@@ -68,7 +68,8 @@ class Stacked:
         self.policy, self.source = deepcopy(agent.policy), _Runs(agent, runs)
         self.run = self.source.every_run
         self.request = Request(Contexts(None, self.run, runs, None), self.source.candidates)
-        self.chooser = Chooser(self.policy, self.source, agent.min_probability, rng, self.request)
+        self.chooser = engine_of(agent).chooser(self.request, rng)
+        self.chooser.policy, self.chooser.source = self.policy, self.source
 
     def choose(self, X: Any) -> tuple[Ints, Any]:
         slates, probabilities = choose_to_learn(self.chooser)
@@ -168,13 +169,15 @@ class Single:
 
     def choose(self, X: Any) -> tuple[Ints, Any]:
         self.agent.pull(X := self._contexts(X, self.rows), **self.offer)
-        latest = self.engine.thread.latest
+        latest = self.engine.credit.latest()
         assert latest is not None
         self.candidates = latest.candidates
         return latest.slates if latest.ranked else latest.slates[:, 0], (latest, X)
 
     def learn(self, receipt: Any, y: Floats, trials: int) -> None:
-        self.engine.thread.latest, X = receipt  # a late reward goes to the pull that earned it
+        pull, X = receipt
+        self.engine.credit.remember(pull)  # a late reward goes to the pull that earned it
+        pull.ambiguous = False
         outcomes, weights = (y, None) if trials == 1 else _as_counts(y, trials)
         if self.engine.contextual:
             self.agent.update(

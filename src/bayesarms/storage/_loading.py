@@ -1,6 +1,7 @@
 """Build an agent again from what `_saving` wrote."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from copy import deepcopy
 from functools import partial
 from os import PathLike
@@ -13,11 +14,12 @@ from bayesarms.agents import (
     Agent,
     BaseAgent,
     ContextualAgent,
+    Removed,
     SharedModelAgent,
     engine_of,
     with_model,
 )
-from bayesarms.core import Arm, Columns
+from bayesarms.core import Arm, Columns, checks
 from bayesarms.features import ArmFeatures, HashedFeatures
 from bayesarms.models import FittedPrior, Model, SeparateModel, SharedModel, read_positions
 from bayesarms.storage import _file
@@ -103,6 +105,10 @@ class _Loader:
             agent.rng = self.reader.value(header["stream"])
             engine.floor = self.reader.value(header["min_probability"])
             engine.check_floor(engine.floor)
+        share = engine_of(self.like).even_share if self.follow else header.get("even_share", 0)
+        engine.even_share = checks.fraction("even_share", share)
+        if "removed" in header:
+            engine.removed = dict(self.removed(header["removed"]))
         return self.as_subclass(agent)
 
     def as_subclass(self, agent: BaseAgent[Any]) -> BaseAgent[Any]:
@@ -118,6 +124,22 @@ class _Loader:
         read_attributes(saved, self.reader, agent, "the agent")
         vars(agent).update(own)
         return agent
+
+    def removed(self, saved: dict[str, Any]) -> Iterator[tuple[Any, Removed]]:
+        """The removed arms that can be resumed, which is all but those whose code is missing."""
+        learners = [read_part(part, self.reader, None, "a learner") for part in saved["learners"]]
+        read_evidence(saved["evidence"], learners, self.reader)
+        arms = (
+            self.like_arms | {t: r.arm for t, r in engine_of(self.like).removed.items()}
+            if self.like
+            else {}
+        )
+        each = zip(saved["tokens"], saved["priced"], saved["decay"], learners, strict=True)
+        for name, priced, decay, learner in each:
+            with suppress(NotLentError, KeyError):
+                token = self.reader.value(name)
+                function = arms[token].reward_function if priced else None
+                yield token, Removed(Arm(token, function, learner), checks.fraction("decay", decay))
 
     def separate(self, no_context: bool) -> Model:
         header, reader = self.header, self.reader

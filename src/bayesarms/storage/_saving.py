@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesarms.agents import BaseAgent, engine_of, write_agent
+from bayesarms.agents import BaseAgent, Removed, engine_of, write_agent
 from bayesarms.features import FunctionFeaturizer, HashedFeatures
 from bayesarms.models import SeparateModel, SharedModel
 from bayesarms.policies import ThompsonSampling
@@ -48,6 +48,10 @@ def dump(agent: BaseAgent[Any], choices: bool = True) -> bytes:
             header["slot_counts"] = writer.value(positions.counts._asdict())
         if builtin_class(agent) is None:
             header["subclass"] = {"own": type(agent).__name__, **write_attributes(agent, writer)}
+        if choices and engine.even_share:
+            header["even_share"] = engine.even_share
+        if engine.removed:
+            header["removed"] = _removed(engine.removed, writer)
         if engine.uses_offsets:
             header["uses_offsets"] = True
         header |= _MODEL_WRITERS[type(model)](model, writer)
@@ -60,6 +64,23 @@ def _tokens(tokens: Any, writer: Writer) -> list[Any]:
     if len(set(names)) < len(names):
         raise TypeError("These tokens cannot be saved: two of them have the same repr")
     return written
+
+
+def _removed(removed: dict[Any, Removed], writer: Writer) -> dict[str, Any]:
+    """The built-in learners of the removed arms. A user's code must not be needed to load them."""
+    kept = [
+        each
+        for each in removed.values()
+        if type(each.arm.learner) is builtin_class(each.arm.learner)
+    ]
+    learners = [each.arm.learner for each in kept]
+    return {
+        "tokens": _tokens([each.arm.action_token for each in kept], writer),
+        "priced": [each.arm.reward_function is not None for each in kept],
+        "decay": [each.decay for each in kept],
+        "learners": [write_part(learner, writer, stacked=True) for learner in learners],
+        "evidence": write_evidence(learners, writer),
+    }
 
 
 def _separate(model: SeparateModel, writer: Writer) -> dict[str, Any]:
