@@ -39,6 +39,7 @@ def same_prior(first: Stackable, second: Stackable) -> bool:
     """A user's learner keeps its settings among its evidence, so only its class is compared."""
     if not (isinstance(first, StackedLearner) and type(first) is type(second)):
         return first.stack_key() == second.stack_key()
+    kind: type = type(first)
     pairs = ((getattr(first, name), getattr(second, name)) for name in _prior_names(kind))
     return all(mine is theirs or np.array_equal(mine, theirs) for mine, theirs in pairs)
 
