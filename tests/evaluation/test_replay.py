@@ -95,8 +95,7 @@ def test_the_agent_is_told_each_rows_slot():
     ]
     assert replay(agents[0], **log, batch=500, runs=1).slots[0].snipw.value > 0.8
     assert "Slot 1: In a cascade" in str(evaluate(agents[1], **log))
-    with pytest.raises(ValueError, match="slot 0 alone"):
-        replay(agents[1], **log)
+    assert "Slot 1: In a cascade" in str(replay(agents[1], **log, batch=500, runs=1))
 
 
 def test_a_tiny_probability_leaves_too_little_to_learn_and_that_is_said():

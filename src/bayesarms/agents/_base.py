@@ -278,6 +278,7 @@ class BaseAgent(Generic[Token]):
         with first, second, Undo() as undo:
             positions = mine.positions.merged(theirs.positions)
             mine.model.merge(undo, theirs.model)
+            mine.add_digests(theirs.digests)
             mine.positions, mine.uses_offsets = positions, mine.uses_offsets or theirs.uses_offsets
 
     def save(self, path: str | PathLike[str]) -> None:

@@ -1,6 +1,6 @@
 """An agent's state, and the two routes through it: a request in, and feedback back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy, deepcopy
 from typing import Any, Generic, Self
 
@@ -10,6 +10,7 @@ from bayesarms.agents._arms import Removed
 from bayesarms.agents._choosing import Chooser
 from bayesarms.agents._credit import Credit
 from bayesarms.agents._decision import Decision, decisions
+from bayesarms.agents._digests import MOST_DIGESTS
 from bayesarms.agents._summary import Summary, summarise
 from bayesarms.core import (
     CHOOSING,
@@ -56,6 +57,10 @@ class Engine(Generic[Token]):
     positions = Positions()
     uses_offsets = False
     """Whether it has chosen or learned with offsets."""
+    digests: tuple[int, ...] = ()
+    """Of the latest large logs that it learned, so that it is never evaluated on them."""
+    period_resolution: str | None = None
+    """Whether its periods have been labelled by days or by times of day."""
     seeded: bool
     _rng: np.random.Generator
     _forks: int
@@ -189,6 +194,9 @@ class Engine(Generic[Token]):
         learn(self.policy, model, feedback)
         self.positions = positions
         self.bind(feedback.contexts, feedback.candidates, feedback.offsets)
+
+    def add_digests(self, digests: Sequence[int]) -> None:
+        self.digests = (*self.digests, *digests)[-MOST_DIGESTS:]
 
     def bind(self, contexts: Contexts, candidates: CandidateSet, offsets: Floats | None) -> None:
         """Record, after a call has succeeded, what later calls must agree with."""

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesarms.agents._digests import batch_digests
 from bayesarms.agents._engine import Engine
 from bayesarms.core import CandidateSet, Contexts, Feedback, Pull
 from bayesarms.inputs import (
     as_array,
+    periods,
     read_candidates,
     read_counts,
     read_named,
@@ -74,9 +76,12 @@ def learn_outcomes(
         _add_details(feedback, given, y=y, X=X, arm=arm)
         if pull is None or pull.selected:
             _check_complete(engine, feedback, given.slot is not None)
-        engine.learn(feedback, from_log=given.slot is not None)
+        _learn(engine, feedback, given.period, from_log=given.slot is not None)
         if latest:
             latest.updated, latest.ambiguous = True, False
+        if pull is None:
+            tokens = feedback.candidates.tokens
+            engine.add_digests(batch_digests(tokens, feedback.arms, feedback.outcomes))
 
 
 def learn_counts(
@@ -94,7 +99,19 @@ def learn_counts(
                 "Counts do not say which slots came after a click, as positions='cascade' "
                 "needs. Count only the views down to each first click, and pass slot=0"
             )
-        engine.learn(feedback, from_log=True)
+        _learn(engine, feedback, given.period, from_log=True)
+
+
+def _learn(engine: Engine[Any], feedback: Feedback, period: Any, from_log: bool) -> None:
+    before = engine.period_resolution
+    now = None if feedback.periods is None else periods.resolution(period, feedback.periods)
+    if before and now and before != now:
+        raise ValueError(
+            f"period has {now}, but earlier calls gave {before}, so one day would be several "
+            "periods. Label every call alike, as with timestamp.date()"
+        )
+    engine.learn(feedback, from_log)
+    engine.period_resolution = now or before
 
 
 def _offered(engine: Engine[Any], given: Details, arm: Any, rows: int) -> CandidateSet:

@@ -12,6 +12,10 @@ from bayesarms.core._contexts import Contexts
 from bayesarms.core.types import ALL, Bools, Floats, Ints
 
 
+class ChosenWithOffsets(list[Any]):
+    """A log's column of arms, if they were chosen with offsets that the log does not hold."""
+
+
 class Request(NamedTuple):
     """A checked request: one choice, or one slate, for each row of the contexts."""
 

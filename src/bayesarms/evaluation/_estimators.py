@@ -1,6 +1,7 @@
 """From a weighted log to estimates, their intervals, and reasons to doubt them."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,8 +22,8 @@ SIDES = np.array([-1, 1])
 """Arrays of two numbers are about an interval's lower end and its upper end."""
 
 
-class Fears(NamedTuple):
-    """What one slot's rows may hide."""
+class WorstCaseBounds(NamedTuple):
+    """Limits on what one slot's rows may have failed to show."""
 
     limits: tuple[float, float]
     """The extreme rewards."""
@@ -38,12 +39,12 @@ class Terms(NamedTuple):
     """One estimator on one slot's rows: the mean of `values`, and how far it might be off."""
 
     values: Floats
-    extra: Floats
-    """How far one more row would move it, with the heaviest weight seen and an extreme reward."""
-    feared: Floats
-    """The same with the heaviest weight that there might have been."""
-    slack: Floats
-    """How far the missing choices would, with an extreme reward."""
+    one_more_row: Floats
+    """How far one more row would move the mean, with the heaviest weight and an extreme reward."""
+    worst_row: Floats
+    """As `one_more_row`, but with the heaviest weight that was possible rather than seen."""
+    missing: Floats
+    """How far the choices that the log lacks would move the mean, with an extreme reward."""
 
 
 class Weighted:
@@ -53,10 +54,10 @@ class Weighted:
     """
 
     def __init__(
-        self, weight: Floats, y: Floats, robust: Floats, fears: Fears, level: float
+        self, weight: Floats, y: Floats, robust: Floats, worst: WorstCaseBounds, level: float
     ) -> None:
         self.weight, self.y, self.level = weight, y, level
-        (self.low, self.high), self.unseen, self.heaviest, self.noise = fears
+        (self.low, self.high), self.unseen, self.heaviest, self.noise = worst
         self.z = float(ndtri((1 + level) / 2))
         # True weights average 1. Whatever they fall short by, past chance, the log has not seen.
         self.mass, self.mass_error = float(weight.mean()), float(weight.std()) / math.sqrt(len(y))
@@ -72,11 +73,11 @@ class Weighted:
         value = float(values.mean())
         origin = value if centred else 0.0
         reach = np.maximum(SIDES * (np.array([self.low, self.high]) - origin), 0)
-        extra, feared = (
+        seen, possible = (
             np.maximum(reach * scale * heaviest + SIDES * (origin - value), 0) / len(values)
             for heaviest in (self.weight.max(), self.heaviest)
         )
-        return Terms(values, extra, feared, self.missing * reach)
+        return Terms(values, seen, possible, self.missing * reach)
 
     def doubts(self) -> list[str]:
         weight, y, value, reasons = self.weight, self.y, self.value, []
@@ -117,7 +118,7 @@ class Weighted:
 
 
 def evaluation(parts: list[Weighted], slates: Slates, reasons: list[str]) -> Evaluation:
-    """The total of these slots."""
+    """The estimates of a slate's reward, from those of its slots."""
     bounds = _bounds(parts, slates)
     ipw, snipw, dr = (
         _estimate(terms, parts, slates, bounds)
@@ -140,30 +141,53 @@ def _bounds(parts: list[Weighted], slates: Slates) -> Floats:
     return np.asarray(values + SIDES * parts[0].z * np.sqrt(variances))
 
 
-def _estimate(
-    terms: tuple[Terms, ...], parts: list[Weighted], slates: Slates, bounds: Floats
-) -> Estimate:
-    """The mean of the terms, with a normal interval that fears what the log has not shown.
+def _interval(
+    terms: Sequence[Terms], parts: list[Weighted], slates: Slates, bounds: Floats
+) -> list[float]:
+    """The mean of the terms, with a normal interval that allows for what the log has not shown.
 
     Each end is worked out as if the log had one more row, with the heaviest weight and the most
     extreme reward on that side, and as if all the missing choices earned that reward. A weight
     heavier than any seen moves an end no further than the `bounds`.
     """
-    z, low, high, shares = parts[0].z, parts[0].low, parts[0].high, slates.shares
+    shares = slates.shares
     value, variance = slates.total([own.values for own in terms])
+    errors = np.sqrt([part.noise for part in parts]).reshape(-1, len(shares)) @ shares
+    row = (shares[:, None, None] * [(own.one_more_row, own.worst_row) for own in terms]).max(axis=0)
+    missing = shares @ [own.missing for own in terms]
+    usual, worst = parts[0].z * np.sqrt(variance + row**2 + errors @ errors) + row + missing
+    margin = np.maximum(usual, np.minimum(worst, SIDES * (bounds - value)))
+    return [value, *(value + SIDES * margin).tolist()]
+
+
+def _estimate(
+    terms: Sequence[Terms], parts: list[Weighted], slates: Slates, bounds: Floats
+) -> Estimate:
+    """`_interval`, kept within what rewards can be."""
+    low, high = parts[0].low, parts[0].high
+    value, lower, upper = _interval(terms, parts, slates, bounds)
     if math.isnan(value):
         return Estimate(value, low * slates.length, high * slates.length)
-    noise = (shares @ np.sqrt([part.noise for part in parts])) ** 2
-    extra = (shares[:, None, None] * [(own.extra, own.feared) for own in terms]).max(axis=0)
-    slack = shares @ [own.slack for own in terms]
-    usual, feared = z * np.sqrt(variance + extra**2 + noise) + extra + slack
-    margin = np.maximum(usual, np.minimum(feared, SIDES * (bounds - value)))
-    lower, upper = (value + SIDES * margin).tolist()
     if low >= 0:
         lower = max(lower, min(value, 0.0))
     if (low, high) == (0, 1):
         upper = min(upper, max(value, slates.length))
     return Estimate(value, lower, upper)
+
+
+def gain(target: list[Weighted], baseline: list[Weighted], slates: Slates) -> Estimate:
+    """The doubly robust difference. It is paired by row, so noise that the two share cancels."""
+    terms = [
+        Terms(
+            ours.dr.values - theirs.dr.values,
+            np.maximum(ours.dr.one_more_row, theirs.dr.one_more_row[::-1]),
+            np.maximum(ours.dr.worst_row, theirs.dr.worst_row[::-1]),
+            ours.dr.missing + theirs.dr.missing[::-1],
+        )
+        for ours, theirs in zip(target, baseline, strict=True)
+    ]
+    bounds = _bounds(target, slates) - _bounds(baseline, slates)[::-1]
+    return Estimate(*_interval(terms, target + baseline, slates, bounds))
 
 
 def reward_range(y: Floats) -> tuple[float, float]:

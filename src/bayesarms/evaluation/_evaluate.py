@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,11 @@ import numpy as np
 from bayesarms.agents import BaseAgent
 from bayesarms.core import checks, display
 from bayesarms.core.types import Available, Candidates, Numbers, Offsets, Table, Tokens
-from bayesarms.evaluation._logged import read_log
+from bayesarms.evaluation._estimators import gain
+from bayesarms.evaluation._logged import Logged, read_log
 from bayesarms.evaluation._models import Regressor
 from bayesarms.evaluation._result import Evaluation
-from bayesarms.evaluation._targets import read_target
+from bayesarms.evaluation._targets import TableTarget, Target, read_target
 from bayesarms.evaluation._weighing import Weighing
 
 
@@ -30,12 +32,13 @@ def evaluate(
     slot: Numbers | None = None,
     top_k: int | None = None,
     reward_model: Regressor | None = None,
+    baseline: Any = None,
     level: float = 0.95,
 ) -> Evaluation:
     """Estimate what a policy would earn per decision, from the log of another.
 
     Args:
-        target: An agent, which is left untouched and must not have learned from this log. Or
+        target: An agent, which is left untouched. Or
             action probabilities, of shape (rows, arms) or one row for all; a frame's columns or a
             mapping's keys name the arms. With `slot`, also of shape (rows or 1, slots, arms).
         arm: The arm served in each row. One that the target lacks gets no weight.
@@ -52,6 +55,7 @@ def evaluate(
         top_k: The length of the target's slates. By default they end at the log's last slot.
         reward_model: A scikit-learn regressor of reward on X, cloned for each arm and
             cross-fitted. By default a ridge regression, or without X each arm's mean.
+        baseline: An arm to serve to everyone, or another target. The result then has `gain`.
         level: The confidence level of the intervals.
 
     Returns:
@@ -60,7 +64,8 @@ def evaluate(
 
     Raises:
         ValueError: If the log is empty, its columns do not line up, a probability is not in
-            (0, 1], or none of its arms is the target's.
+            (0, 1], or none of its arms is the target's. Also if the agent has learned from this
+            log, or needs offsets that are not given.
 
     >>> log = {"arm": ["A", "B"] * 500, "reward": [0, 1, 0, 0] * 250, "probability": 0.5}
     >>> result = evaluate({"A": 0.2, "B": 0.8}, **log)
@@ -77,7 +82,29 @@ def evaluate(
             stacklevel=2,
         )
     policy.check_order(log, target, reward=reward, arm=arm, probability=probability, slot=slot)
-    weighing = Weighing(log, policy, reward_model)
-    with display.progress("Evaluating", len(log.y)) as advance:
-        weighing.weigh(np.arange(len(log.y)), advance)
-    return weighing.evaluation(level)
+    weighings = [Weighing(log, policy, reward_model)]
+    if baseline is not None:
+        other = _read_baseline(baseline, log, arms)
+        weighings.append(Weighing(log, other, reward_model, policy))
+    with display.progress("Evaluating", len(log.y) * len(weighings)) as advance:
+        for weighing in weighings:
+            weighing.weigh(np.arange(len(log.y)), advance)
+    result, *others = (weighing.evaluation(level) for weighing in weighings)
+    if not others:
+        return result
+    ours, theirs = (list(weighing.parts.values()) for weighing in weighings)
+    reasons = (*result.reasons, *(f"Baseline: {reason}" for reason in others[0].reasons))
+    return replace(result, reasons=reasons, gain=gain(ours, theirs, weighings[0].slates))
+
+
+def _read_baseline(baseline: Any, log: Logged, arms: Any) -> Target:
+    if isinstance(baseline, BaseAgent):
+        return read_target(baseline, log, None)
+    if isinstance(baseline, Hashable):
+        if baseline not in log.arms:
+            raise ValueError(f"baseline is {baseline!r}, which is not among the log's arms")
+        baseline = {baseline: 1.0}
+    named = hasattr(baseline, "keys") or hasattr(baseline, "columns")
+    policy = TableTarget(baseline, log, None if named else arms)
+    policy.check_order(log, baseline)
+    return policy

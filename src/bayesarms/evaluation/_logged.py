@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from bayesarms.core import checks, group_rows
+from bayesarms.core import ChosenWithOffsets, checks, group_rows
 from bayesarms.core.types import LARGEST, Floats, Ints
 from bayesarms.inputs import (
     as_array,
@@ -31,6 +31,7 @@ class Logged(NamedTuple):
     slots: Ints
     top_k: int | None
     X: Any
+    needs_offset: bool  # whether it was served with offsets that it does not hold
     # What the target may choose from, which only it can read:
     available: Any
     candidates: Any
@@ -53,7 +54,8 @@ def read_log(
         checks.same_length(len(y), "reward", X=count_rows(X))
     X = sparse.csr_array(X) if sparse.issparse(X) else X
     slots, top_k = _read_slots(slot, top_k, len(y))
-    return Logged(arms, y, np.minimum(propensity, 1), slots, top_k, X, *choices)
+    needs_offset = isinstance(arm, ChosenWithOffsets)
+    return Logged(arms, y, np.minimum(propensity, 1), slots, top_k, X, needs_offset, *choices)
 
 
 class Slates:
@@ -82,6 +84,13 @@ class Slates:
         for rows, own in zip(self.rows.values(), terms, strict=True):
             sums[self.ids[rows]] += own
         return float(sums.mean()), float(sums.var()) / len(sums)
+
+    def product_above(self, factors: Floats) -> Floats:
+        """For each row, the product of the factors of the rows above it in its slate."""
+        result = np.ones(len(factors))
+        for rows in list(self.rows.values())[1:]:
+            result[rows] = result[rows - 1] * factors[rows - 1]
+        return result
 
     def single_clicks(self, y: Floats) -> bool:
         """Whether no slate has two rewards, though slots that were independent would give many."""

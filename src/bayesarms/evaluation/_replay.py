@@ -9,11 +9,22 @@ from scipy.special import ndtri, stdtrit
 
 from bayesarms.agents import BaseAgent
 from bayesarms.core import checks, display
-from bayesarms.core.types import Available, Candidates, Ints, Numbers, Offsets, Table, Tokens
+from bayesarms.core.types import (
+    Available,
+    Candidates,
+    Floats,
+    Ints,
+    Numbers,
+    Offsets,
+    Periods,
+    Table,
+    Tokens,
+)
 from bayesarms.evaluation._logged import read_log
 from bayesarms.evaluation._result import Replay
 from bayesarms.evaluation._targets import AgentTarget
-from bayesarms.evaluation._weighing import CASCADE, Weighing
+from bayesarms.evaluation._weighing import Weighing
+from bayesarms.inputs import as_array, is_column, periods
 
 LEAST_DECISIONS = 100
 
@@ -30,6 +41,7 @@ def replay(
     offset: Offsets | None = None,
     slot: Numbers | None = None,
     top_k: int | None = None,
+    period: Periods | None = None,
     batch: int = 100,
     runs: int = 5,
     level: float = 0.95,
@@ -51,8 +63,9 @@ def replay(
         offset: What it adds to every candidate's prediction, likewise.
         slot: For slates, where each row's arm stood, likewise.
         top_k: The length of its slates, likewise.
+        period: When each row was served, as for `update`.
         batch: How many rows of the log pass between its updates.
-        runs: How many copies to run. All but one take the rows in a random order, and only show
+        runs: How many copies to run. All but one shuffle each period's rows, and only show
             how much runs differ by luck. With 1 it is quicker, and the intervals leave that out.
         level: The confidence level of the intervals.
 
@@ -62,7 +75,7 @@ def replay(
     Raises:
         TypeError: If `agent` is not one.
         ValueError: As `evaluate` does; if the log is sorted by slot; if the agent refuses an
-            outcome; or if it has `positions="cascade"` and the log has a slot after the first.
+            outcome; or if it has `positions="cascade"` and a slate's rows are not together.
 
     >>> from bayesarms import Agent, Arm, BetaBernoulli, ThompsonSampling
     >>> agent = Agent([Arm(t, learner=BetaBernoulli()) for t in "AB"], ThompsonSampling(), 0)
@@ -77,18 +90,27 @@ def replay(
     log = read_log(arm, reward, probability, slot, top_k, *setting)
     rows, agent = len(log.y), deepcopy(agent)
     policy = AgentTarget(agent, log, batches=-(-rows // batch))
-    policy.check_order(log, reward=reward, arm=arm, probability=probability, slot=slot)
-    if policy.cascade and log.slots.any():
-        raise ValueError(f"{CASCADE} Replay the rows of slot 0 alone")
+    policy.check_order(
+        log, reward=reward, arm=arm, probability=probability, slot=slot, period=period
+    )
+    if is_column(period):
+        checks.same_length(rows, "reward", period=len(as_array(period)))
+    times = None if period is None else periods.read(period, np.arange(rows))
     if rows > (log.top_k or 1) and log.slots[0] < log.slots[-1] and np.diff(log.slots).min() >= 0:
         raise ValueError("The log is sorted by slot. Sort it by request, oldest first")
     # A stream apart from the seed's own, which may also have made the log.
     policy.rng, weighing, values = agent.rng.spawn(1)[0], Weighing(log, policy, None), []
+    if policy.cascade and log.slots.any() and weighing.slates.ids is None:
+        raise ValueError("A cascade needs each slate's rows together. Sort by request, then slot")
+    stretch = np.zeros(rows) if times is None else np.cumsum(np.diff(times, prepend=0) != 0)
+    stretch = stretch * (stretch[-1] < rows / batch)  # timestamps leave nothing to shuffle within
     with display.progress("Replaying", runs * rows) as advance:
         for left in reversed(range(runs)):
             order = policy.rng.permutation(rows) if left else np.arange(rows)
+            order = order[np.argsort(stretch[order], kind="stable")]
             policy.use(deepcopy(agent))
-            learned = _run(policy, weighing, np.split(order, range(batch, rows, batch)), advance)
+            batches = np.split(order, range(batch, rows, batch))
+            learned = _run(policy, weighing, batches, times, advance)
             values.append([weighing.robust[own].mean() for own in weighing.slates.rows.values()])
     luck = np.zeros(len(values[0]))
     if runs > 1:  # a variance from so few runs is widened as by Student's t
@@ -101,13 +123,17 @@ def replay(
             f"needed: it gets the share of the rows that is their least probability, "
             f"{log.propensity.min():.2g}.",
         )
-    return Replay(**fields, decisions=decisions, learned=learned)
+    return Replay(**fields, decisions=decisions, learned=learned[weighing.seen[learned]])
 
 
 def _run(
-    policy: AgentTarget, weighing: Weighing, batches: list[Ints], advance: Callable[[int], None]
+    policy: AgentTarget,
+    weighing: Weighing,
+    batches: list[Ints],
+    times: Floats | None,
+    advance: Callable[[int], None],
 ) -> Ints:
-    """Weigh each batch, and then learn some of its rows. Returns all that were learned.
+    """Weigh each batch, and then learn some of its rows. Returns those kept, seen or not.
 
     A row is kept in proportion to its weight, so those kept are distributed as the agent's own
     traffic would be, and come at the same rate whatever it chooses.
@@ -117,6 +143,7 @@ def _run(
     for rows in batches:
         weighing.weigh(rows, advance)
         learned.append(kept := rows[policy.rng.random(len(rows)) < share * weighing.weight[rows]])
+        kept = kept[weighing.seen[kept]]
         own = weighing.weight[kept] * log.propensity[kept]
-        policy.learn(log, kept, weighing.indices[kept], own)
+        policy.learn(log, kept, weighing.indices[kept], own, times)
     return np.concatenate(learned)

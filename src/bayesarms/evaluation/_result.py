@@ -20,6 +20,7 @@ class Evaluation:
         level: The intervals' level.
         slots: For slates, each slot's own evaluation, by its number. The estimates above are then
             their total, and the effective sample size their least.
+        gain: With a `baseline`, the target's mean reward less the baseline's. Otherwise None.
 
     >>> from bayesarms.evaluation import evaluate
     >>> result = evaluate({"A": 1.0}, arm=["A", "B"], reward=[1, 0], probability=0.5)
@@ -34,6 +35,7 @@ class Evaluation:
     reasons: tuple[str, ...]
     level: float
     slots: dict[int, "Evaluation"] = field(default_factory=dict, hash=False, kw_only=True)
+    gain: Estimate | None = field(default=None, kw_only=True)
 
     @property
     def reliable(self) -> bool:
@@ -54,6 +56,7 @@ class Evaluation:
             named |= {f"dr, slot {slot}": own.dr for slot, own in self.slots.items()}
         elif self.slots:
             named = {f"{name}, slot {min(self.slots)}": e for name, e in named.items()}
+        named |= {"gain over baseline": self.gain} if self.gain else {}
         rows = [[name, *display.interval_as_text(*astuple(e))] for name, e in named.items()]
         return ["estimator", "value", "lower", "upper"], rows
 
@@ -70,7 +73,7 @@ class Replay(Evaluation):
 
     Attributes:
         decisions: How many decisions the run stands for. The estimates are its mean over them.
-        learned: The numbers of the log's rows that it learned, in order. They read as its own log.
+        learned: The numbers of the log's rows that it learned, in order.
 
     >>> from bayesarms import Agent, Arm, BetaBernoulli, ThompsonSampling
     >>> from bayesarms.evaluation import replay

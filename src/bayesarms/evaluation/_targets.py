@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bayesarms.agents import BaseAgent, engine_of
+from bayesarms.agents import BaseAgent, engine_of, has_learned
 from bayesarms.core import CandidateSet, Feedback, checks, group_rows
 from bayesarms.core.types import Floats, Ints, Matrix
 from bayesarms.evaluation._logged import ROUNDING, Logged, Slates
@@ -40,7 +40,7 @@ class Target(ABC):
     tokens: list[Any]
 
     lists: CandidateSet | None = None
-    """If rows have different candidates: those, which the columns of probabilities follow."""
+    """Each row's candidates, if they differ. The columns of probabilities then follow them."""
 
     cascade = False
     """Whether it takes visitors to stop at their first click."""
@@ -91,13 +91,13 @@ class Target(ABC):
         return indices
 
     def count(self, rows: Ints, used: Floats) -> Ints | int:
-        """How many arms it chose among at these rows. `used` is 0 for any that it never takes."""
+        """How many arms were on offer at these rows. `used` is 0 for arms never chosen."""
         if self.lists is None:
             return int(np.count_nonzero(used))
         return np.diff(np.asarray(self.lists.spans)[rows])[:, 0]
 
     def doubts(self, slates: Slates) -> list[str]:
-        """Why its slots may not add up to a slate."""
+        """Reasons why the target's slots may not add up to a slate."""
         return []
 
     def check_order(self, log: Logged, table: Any = None, **columns: Any) -> None:
@@ -131,8 +131,15 @@ class AgentTarget(Target):
         engine, rows, X = self.engine, len(log.y), log.X
         if X is None and engine.contextual:
             raise ValueError(f"A {type(agent).__name__} needs the log's contexts: pass X")
+        if log.offset is None and (log.needs_offset or engine.uses_offsets):
+            raise ValueError(
+                "This agent or log was served with offsets, so its choices depend on them. Pass "
+                "every candidate's as offset=, or offset=0 to do without. A DurableAgent logs "
+                "them with log_candidates=True"
+            )
         self.rng = np.random.default_rng(0)
-        choices = log.top_k, log.available, log.candidates, log.offset
+        offset = None if np.isscalar(log.offset) and log.offset == 0 else log.offset
+        choices = log.top_k, log.available, log.candidates, offset
         with engine.lock:
             self.request = engine.request(X if engine.contextual else rows, *choices)
             contexts, offered = self.request.contexts, self.request.candidates
@@ -156,7 +163,7 @@ class AgentTarget(Target):
                 self.replicates = int(np.clip(affordable // rows, least, 200))
 
     def use(self, agent: BaseAgent[Any]) -> None:
-        """Ask this agent from now on. It must have the arms of the one before."""
+        """Switches to another agent, which must have the same arms."""
         self.engine = engine_of(agent)
         self.arms = self.engine.model.candidates
         self.fixed: Floats | None = None
@@ -173,13 +180,16 @@ class AgentTarget(Target):
             return super().count(rows, used)
         return np.asarray(np.count_nonzero(mask[rows], axis=1))
 
-    def learn(self, log: Logged, rows: Ints, arms: Ints, probabilities: Floats) -> None:
+    def learn(
+        self, log: Logged, rows: Ints, arms: Ints, probabilities: Floats, periods: Floats | None
+    ) -> None:
         """Teach the agent these rows, as if it had chosen their arms with these probabilities."""
         offered, contexts = self.request.candidates, self.request.contexts.take(rows)
         arms = offered.at_rows(rows).find([self.tokens[arm] for arm in arms.tolist()], "arm")
         feedback = Feedback(offered, arms, contexts, log.y[rows], np.ones(len(rows)), rows)
         feedback.probabilities, feedback.offsets = probabilities, offered.offsets_of(rows, arms)
-        feedback.slots = None if log.top_k is None else log.slots[rows]
+        feedback.slots = None if log.top_k is None or self.cascade else log.slots[rows]
+        feedback.periods = None if periods is None else periods[rows]
         with self.engine.lock:
             self.engine.learn(feedback)
         self.fixed = None
@@ -276,7 +286,13 @@ def read_target(target: Any, log: Logged, arms: Any) -> Target:
     if isinstance(target, BaseAgent):
         if arms is not None:
             raise ValueError("arms names the columns of a matrix; an agent knows its own")
-        return AgentTarget(target, log)
+        policy = AgentTarget(target, log)
+        if has_learned(policy.engine.digests, policy.tokens, policy.indices(log.arms), log.y):
+            raise ValueError(
+                "The agent has learned from this log, so it would be credited with luck that it "
+                "has memorised. Evaluate it on other rows, or use replay(agent.fresh(), ...)"
+            )
+        return policy
     if log.available is not None:
         raise ValueError("available is for an agent; in a matrix, give unavailable arms 0")
     return TableTarget(target, log, arms)

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesarms.core import group_rows
 from bayesarms.core.types import LARGEST, Floats, Ints
-from bayesarms.evaluation._estimators import Fears, Weighted, evaluation, reward_range
+from bayesarms.evaluation._estimators import Weighted, WorstCaseBounds, evaluation, reward_range
 from bayesarms.evaluation._logged import ROUNDING, Logged, Slates
 from bayesarms.evaluation._models import Models
 from bayesarms.evaluation._result import Evaluation
@@ -28,27 +28,42 @@ class Weighing:
     Each slot has reward models of its own, and no row is predicted by one that was fitted to it.
     """
 
-    def __init__(self, log: Logged, target: Target, reward_model: Any) -> None:
+    def __init__(
+        self, log: Logged, target: Target, reward_model: Any, reader: Target | None = None
+    ) -> None:
+        """`reader` is the target that turns contexts into numbers, if not this one."""
+        features = (reader or target).features
         self.log, self.target, self.slates = log, target, Slates(log.slots)
         self.indices, self.limits = target.indices(log.arms), reward_range(log.y)
         self.columns = target.columns(self.indices)
         # Where each row has its own candidates, one model serves them all.
         own = (np.zeros_like(self.indices), 1) if target.lists else (self.indices, target.width)
         self.models = Models(own[0], log.y, own[1])
-        fit = self.models.choose(reward_model, log.X, target.features)
+        fit = self.models.choose(reward_model, log.X, features)
         self.folds, self.predictors = np.empty(len(log.y), np.int32), list[Any]()
         for rows in self.slates.rows.values():
             folds = np.array_split(np.random.default_rng(0).permutation(rows), FOLDS)
             for i, fold in enumerate(folds):
                 self.folds[fold] = len(self.predictors)
                 self.predictors.append(fit(np.concatenate(folds[:i] + folds[i + 1 :])))
+        # In a cascade, the rows down to a slate's first click are the ones that were seen.
+        self.seen, self.attraction = np.ones(len(log.y), bool), None
+        if target.cascade and self.slates.ids is not None:
+            self.seen = self.slates.product_above(1.0 * (log.y == 0)) > 0
+            if target.lists is None and not log.y[~self.seen].any():
+                clicks = Models(self.indices, 1.0 * (log.y != 0), target.width)
+                seen = np.random.default_rng(0).permutation(np.flatnonzero(self.seen))
+                self.attraction = clicks.choose(
+                    None, log.X if reward_model is None else None, features
+                )(seen)
+        self.passing = np.ones(len(log.y))  # the chance to pass the target's item, over the log's
         self.weight, self.robust, self.errors = np.empty((3, len(log.y)))
         self.support = np.empty(len(log.y), np.int32)  # how many arms the target might choose
         # By slot and column: the sum of the target's probabilities, and the greatest of them.
         self.chosen, self.peaks = np.zeros((2, len(self.slates.rows), target.width))
 
     def weigh(self, rows: Ints, advance: Callable[[int], Any]) -> None:
-        """Weigh these rows by the target as it now is, and report how many are done."""
+        """Weighs these rows by the target's current probabilities, and reports progress."""
         for fold, at in group_rows(self.folds[rows]):
             for part in self.target.chunks(rows[at]):
                 self._weigh(part, fold)
@@ -57,12 +72,13 @@ class Weighing:
     def evaluation(self, level: float, noise: Floats | float = 0.0) -> Evaluation:
         """`noise` is any variance of each slot's estimates that the rows do not show."""
         noises = np.broadcast_to(noise, len(self.chosen))
-        parts = {
-            slot: self._weighted(rows, at, noises[at], level)
+        y = self.log.y * (1 if self.attraction is None else self.slates.product_above(self.passing))
+        self.parts = parts = {
+            slot: self._weighted(rows, y[rows], at, noises[at], level)
             for at, (slot, rows) in enumerate(self.slates.rows.items())
         }
-        slots, below = {}, [CASCADE] * self.target.cascade
-        if not below and self.slates.single_clicks(self.log.y):
+        slots, below = {}, [CASCADE] * (self.target.cascade and self.attraction is None)
+        if not self.target.cascade and self.slates.single_clicks(self.log.y):
             below = [f"No slate has two clicks, as if visitors stop at their first. {CASCADE}"]
         for slot, part in parts.items():
             reasons = part.doubts() + (below if slot else [])
@@ -82,13 +98,18 @@ class Weighing:
         self.weight[rows] = weight = (at >= 0) * _pick(probabilities, at) / log.propensity[rows]
         self.errors[rows] = errors = log.y[rows] - _pick(predicted, at)
         self.robust[rows] = np.vecdot(probabilities, predicted) + weight * errors
+        if self.attraction is not None:
+            passing = 1 - self.attraction(rows).clip(0, 0.99)
+            logged = np.where(at >= 0, _pick(passing, at), passing.mean(axis=1))
+            self.passing[rows] = np.vecdot(probabilities, passing) / logged
         self.support[rows], slot = np.count_nonzero(probabilities, axis=1), fold // FOLDS
         self.chosen[slot] += probabilities.mean(axis=0) * len(rows)
         self.peaks[slot] = np.maximum(self.peaks[slot], probabilities.max(axis=0))
 
-    def _weighted(self, rows: Ints, slot: int, noise: float, level: float) -> Weighted:
+    def _weighted(self, rows: Ints, y: Floats, slot: int, noise: float, level: float) -> Weighted:
         unseen, shares = {}, self.chosen[slot] / len(rows)
-        weight, robust = self.weight[rows], self.robust[rows]
+        weight = self.weight[rows]
+        robust = self.robust[rows] + weight * (y - self.log.y[rows])
         if self.target.lists is None:  # an item that comes and goes need never be shown
             absent = np.setdiff1d(np.flatnonzero(shares), self.indices[rows]).tolist()
             unseen = {self.target.tokens[index]: float(shares[index]) for index in absent}
@@ -97,11 +118,11 @@ class Weighing:
         elif weight.any():  # the one model knows the level of the log's items, not the target's
             filled = self.support[rows] > 0
             robust += (filled - weight) * np.average(self.errors[rows], weights=weight)
-        fears = Fears(self.limits, unseen, self._heaviest(rows, self.peaks[slot]), noise)
-        return Weighted(weight, self.log.y[rows], robust, fears, level)
+        worst = WorstCaseBounds(self.limits, unseen, self._heaviest(rows, self.peaks[slot]), noise)
+        return Weighted(weight, y, robust, worst, level)
 
     def _heaviest(self, rows: Ints, peaks: Floats) -> float:
-        """The weight of a row, had the target been at its surest of that row's arm.
+        """The largest weight possible: an arm's highest target probability over its logged one.
 
         There is no limit if some arms had no chance. An even split shows that best: its weights
         average the share of the arms that had one.

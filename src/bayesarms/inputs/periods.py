@@ -52,8 +52,8 @@ def distinct(name: str, values: Any, rows: Ints) -> tuple[Any, Ints]:
         return found, places
     labels = read_tokens(name, found)
     times: list[Any] = [_as_time(label) for label in labels]
-    if None in times:
-        keys = _written_dates(name, labels) or _ranks(labels)
+    if (keys := _written_dates(name, labels)) or None in times:
+        keys = keys or _ranks(labels)
     elif any(map(_is_day, labels)):  # beside whole days, a time stands for its day
         keys = [time.toordinal() for time in times]
         pairs = zip(labels, times, strict=True)
@@ -105,7 +105,7 @@ def number(label: Any) -> float:
     """
     if isinstance(label, timedelta | np.timedelta64):
         return float(np.timedelta64(label) / np.timedelta64(1, "s"))
-    if time := _as_time(label) or (_is_dotted(label) and _written_date(label, day_first=True)):
+    if time := _as_time(label):
         return time.timestamp()
     if isinstance(label, Real | Decimal | np.bool_):
         return checks.number("period", label)
@@ -126,6 +126,8 @@ def _as_time(label: Any) -> datetime | None:
     label = getattr(label, "start_time", label)
     if isinstance(label, np.datetime64):
         label = label.astype("datetime64[us]")
+    if _is_dotted(label):
+        return _written_date(label, day_first=True)
     if isinstance(label, date | str | np.datetime64):
         with suppress(ValueError):
             time = datetime.fromisoformat(str(label))
@@ -152,15 +154,16 @@ def _written_date(label: Any, day_first: bool) -> datetime | None:
         with suppress(ValueError, TypeError):
             fields: Any = map(int, [match[3] or f"20{match[4]}", month, day, *clock])
             return datetime(*fields).replace(tzinfo=UTC)
-    return _as_time(label)
+    return None
 
 
 def _written_dates(name: str, labels: list[Any]) -> list[float]:
     """The times of labels such as 30.01.2026 or 1/30/2026, or nothing if they are not all dates."""
     readings = []
     for day_first in (True, False):
-        if all(times := [_written_date(label, day_first) for label in labels]):
-            readings.append([time.timestamp() for time in times if time])
+        if all(_written_date(label, day_first) for label in labels):
+            times = filter(None, (_written_date(label, day_first) for label in labels))
+            readings.append([time.timestamp() for time in times])
     if len({tuple(np.argsort(reading)) for reading in readings}) > 1:
         raise ValueError(
             f"{name} has dates such as {labels[0]!r}, whose order depends on whether the day or "

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesarms.core import ChosenWithOffsets
 from bayesarms.core.types import ALL, Floats, Ints
 from bayesarms.inputs import as_array, is_column
 from bayesarms.serving.codec import Codec, read_offered, read_seen_slots
@@ -73,7 +74,9 @@ def read_log(
     """A row for this slot of each decision, or for each of its slots in turn, if it was seen."""
     arm, reward, probability, contexts, ids, times, slots, top_k = [], [], [], [], [], [], [], 1
     offered: list[str | None] = []
+    unlogged = False
     for rows in batches:
+        unlogged |= any(row.offsets and not row.offered for row in rows)
         top_k = max(top_k, *(row.probabilities.count(",") + 1 for row in rows))
         for row, slate, probabilities, outcomes in zip(
             rows, *read_seen_slots(rows, reader), strict=True
@@ -90,6 +93,7 @@ def read_log(
     X = codec.read(contexts) if contexts and contexts[0] is not None else None
     if isinstance(X, list) and is_column(X[0]):
         X = as_array(X)
+    arm = ChosenWithOffsets(arm) if unlogged else arm
     log = Log(arm, as_array(reward), np.array(probability), X, ids, np.array(times))
     candidates, offset = read_offered(offered, reader)
     log = replace(log, candidates=candidates, offset=offset)

@@ -101,6 +101,8 @@ class _Loader:
         saved = (self.reader.value(header.get(name)) for name in ("positions", "slot_counts"))
         engine.positions = read_positions(*saved)
         engine.uses_offsets = header.get("uses_offsets") is True
+        engine.add_digests([*map(int, self.reader.value(header.get("digests", [])))])
+        engine.period_resolution = header.get("period_resolution")
         if not self.follow:
             agent.rng = self.reader.value(header["stream"])
             engine.floor = self.reader.value(header["min_probability"])

@@ -54,6 +54,10 @@ def dump(agent: BaseAgent[Any], choices: bool = True) -> bytes:
             header["removed"] = _removed(engine.removed, writer)
         if engine.uses_offsets:
             header["uses_offsets"] = True
+        if engine.digests:
+            header["digests"] = writer.value(np.array(engine.digests, np.uint64))
+        if engine.period_resolution:
+            header["period_resolution"] = engine.period_resolution
         header |= _MODEL_WRITERS[type(model)](model, writer)
     return _file.pack(header, arrays)
 

@@ -1,0 +1,60 @@
+"""The many ways to write a time."""
+
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from bayesarms import Agent, Arm, BetaBernoulli, ThompsonSampling, load
+from bayesarms.inputs import periods
+
+DAY = [date(2026, 1, 30), "2026-01-30", pd.Period("2026-01-30"), np.datetime64("2026-01-30")]
+DAY += ["30.01.2026"]
+NINE = pd.Timestamp("2026-01-30 09:00")
+
+
+def places(labels):
+    return periods.distinct("period", labels, np.arange(len(labels)))[1].tolist()
+
+
+def test_one_day_is_one_period_however_it_is_written():
+    midnight = pd.Timestamp("2026-01-30")
+    assert {periods.number(day) for day in [*DAY, midnight]} == {midnight.timestamp()}
+    for day in DAY:
+        assert places([NINE, day, "2026-01-29"]) == [1, 1, 0]
+    assert places([NINE, "2026-01-30T10:00+01:00", "2026-01-30 08:00"]) == [1, 1, 0]
+
+
+@pytest.mark.parametrize("day", DAY)
+def test_an_agent_refuses_days_beside_times_of_day(day, tmp_path):
+    for first, second in [(day, NINE), ([NINE], [day])]:
+        agent = Agent([Arm("A", learner=BetaBernoulli())], ThompsonSampling())
+        agent.update([1], arm="A", period=first)
+        agent.save(tmp_path / "agent")
+        agent = load(tmp_path / "agent")
+        with pytest.raises(ValueError, match="several periods"):
+            agent.update([1], arm="A", period=second)
+        assert agent.summary().observations.tolist() == [1]
+
+
+@pytest.mark.parametrize("holder", [list, pd.Series, pl.Series])
+@pytest.mark.parametrize(
+    "layout", ["%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%y", "%d-%m-%Y %H:%M"]
+)
+def test_dates_with_the_year_last_go_in_time_order(holder, layout):
+    days = pd.to_datetime(["2026-02-01", "2026-01-30", "2026-01-31", "2025-12-31"])
+    assert places(holder(days.strftime(layout).tolist())) == [3, 1, 2, 0]
+
+
+def test_dates_whose_order_is_ambiguous_are_refused():
+    assert places(["02/03/2026", "01/03/2026"]) == [1, 0]
+    with pytest.raises(ValueError, match="day or the month"):
+        places(["01/02/2026", "02/01/2026"])
+
+
+def test_names_are_told_apart_from_times_and_numbers():
+    labels = ["Monday", (2026, 1), "01/02/2026", -5, date(1900, 1, 1), "01.02.2026"]
+    numbers = np.array([periods.number(label) for label in labels])
+    assert periods.is_hashed(numbers).tolist() == [True] * 3 + [False] * 3
