@@ -91,9 +91,12 @@ def test_near_numbers_are_more_alike_than_far_ones_in_any_unit(value, near, far)
     assert overlap(first, first) < 2
 
 
-def test_a_whole_number_shares_a_feature_with_its_label():
-    assert overlap(row({"x": 1234}), row({"x": "1234"}, token="cap")) > 0.1
-    assert overlap(row({"x": 1234}), row({"x": "1235"}, token="cap")) == pytest.approx(0)
+def test_a_number_equals_its_numeral_and_shares_a_feature_with_its_category():
+    assert row({"x": 1234}) == row({"x": "1234"}) != row({"x": "01234"})
+    category = HashedFeatures(26)(pd.DataFrame({"x": pd.Categorical([1234])}), ["cap"])
+    category = dict(zip(category.indices, category.data, strict=True))
+    assert overlap(row({"x": 1234}), category) > 0.1
+    assert overlap(row({"x": 1235}), category) == pytest.approx(0)
 
 
 def test_a_date_counts_by_its_hour_and_weekday():
@@ -267,7 +270,7 @@ def test_other_hashes_do_not_merge():
         ([{"city": "York"}], ITEMS, "age"),
         ([["York", 3]], ITEMS, "2 columns, but 4"),
         ([{**USERS[0], "age": np.inf}], ITEMS, "'age'.*inf"),
-        ([{**USERS[0], "city": ["York"]}], ITEMS, "'city'.*lists"),
+        ([{**USERS[0], "city": [["York"]]}], ITEMS, "'city'.*lists"),
         (USERS, {object(): ITEMS["hat"]}, "another process"),
     ],
 )
@@ -305,7 +308,7 @@ def test_memory_does_not_grow_with_the_items_seen():
 
     tracemalloc.start()
     try:
-        before, after = serve(range(50)), serve(range(50, 100))  # a cache fills at first
+        before, after = serve(range(100)), serve(range(100, 150))  # caches fill at first
     finally:
         tracemalloc.stop()
     assert after - before < 5000 * 8

@@ -39,7 +39,8 @@ def original():
 
 
 def test_the_same_values_reach_the_same_weights():
-    agent, expected = ba.load(PATH), original()
+    agent = ba.load(PATH)
+    expected = teach(agent.fresh())
     assert repr(agent.arm_featurizer) == "HashedFeatures(bits=10, interactions=True)"
     assert_allclose(agent.learner.coef_, expected.learner.coef_, atol=1e-6)
     assert_allclose(teach(agent).learner.coef_, teach(expected).learner.coef_, atol=1e-6)

@@ -205,9 +205,10 @@ class AgentTarget(Target):
         contexts = self.request.contexts.features
         if contexts.constant:
             return super().features(X)
-        if contexts.matrix is None:
-            with suppress(ValueError):  # contexts that only the user's own code can read
+        if not hasattr(contexts.matrix, "shape"):
+            with suppress(ValueError):  # contexts that are not all numbers
                 return as_matrix(contexts.raw, "X")
+            return None
         return contexts.matrix
 
 

@@ -5,18 +5,27 @@ from bayesarms.features._crossed import CrossedFeaturizer
 from bayesarms.features._encoding import Encoding, Family
 from bayesarms.features._featurizer import Featurizer
 from bayesarms.features._function import FunctionFeaturizer
-from bayesarms.features._raw import ArmRows, Design
+from bayesarms.features._growth import Growth, Sightings, find_novelties
+from bayesarms.features._migrations import upgrade_featurizer
+from bayesarms.features._raw import ArmRows, Sharing
+from bayesarms.features._stored import from_arrays, to_arrays
 
 __all__ = [
     "ArmFeatures",
     "ArmRows",
     "CrossedFeaturizer",
-    "Design",
     "Encoding",
     "Family",
     "Featurizer",
     "FunctionFeaturizer",
+    "Growth",
     "HashedFeatures",
+    "Sharing",
+    "Sightings",
     "attach",
+    "find_novelties",
+    "from_arrays",
     "make_featurizer",
+    "to_arrays",
+    "upgrade_featurizer",
 ]

@@ -1,13 +1,17 @@
-"""Features of one column at a time: scaled numbers, curves, calendar cycles and categories."""
+"""Features of one column at a time: numbers, curves, calendar cycles, categories and embeddings."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bayesarms.core.types import Bools, Floats, Ints
-from bayesarms.inputs import DATE, GAP, LABEL, MIX, kinds_of, seconds_of
+from bayesarms.core.types import LARGEST, Bools, Floats, Ints
+from bayesarms.features._embeddings import MOST_KEPT, fill_gaps, find_blocks, fit_reduction
+from bayesarms.inputs import cells
+from bayesarms.inputs.cells import DATE, EMBEDDING, GAP, LABEL, MISSING, NUMBER, TAGS, Cells
 
 KNOTS = 65
 """How many quantiles describe a column of numbers."""
@@ -21,10 +25,28 @@ MOST_CURVES, CURVES_IN_ALL = 5, 64
 MOST_LEVELS, RAREST_LEVEL = 128, 1 / 400
 """How many categories get a feature of their own, and how frequent each must be."""
 
+MOST_AXES, AXES_IN_ALL = 48, 192
+"""How many principal components are kept of one embedding, and of all of them."""
+
 DAY = 86_400
 _PERIODS = np.array([1, 1 / 2, 1 / 3, 7, 7 / 2, 7 / 3, 365.2425]) * DAY
 _STEPS = np.array([1, 1, 1, DAY, DAY, DAY, DAY])
 """The cycles of a date. Those of a week move a day at a time, so they span the seven weekdays."""
+
+
+class Categories(NamedTuple):
+    """The categories, tags and gaps of a table, with an entry for each."""
+
+    rows: Ints
+    columns: Ints
+    labels: Floats
+
+    def where(self, kept: Bools) -> "Categories":
+        return Categories(self.rows[kept], self.columns[kept], self.labels[kept])
+
+    @property
+    def keys(self) -> NDArray[np.uint64]:
+        return keys_of(self.columns, self.labels)
 
 
 class ColumnFeatures(NamedTuple):
@@ -36,57 +58,112 @@ class ColumnFeatures(NamedTuple):
     """Buckets for the categories that have no feature of their own, rare gaps among them."""
     place: Floats
     """Coordinates in which the distance between two rows is meaningful."""
+    embeddings: dict[int, Floats]
+    """Each embedding in full, less its mean."""
+    rare: Categories
+    """The categories that have no feature of their own."""
 
 
 @dataclass(frozen=True, eq=False)
 class ColumnEncoding:
-    """The quantiles and frequent categories of each column. Features do not depend on its unit."""
+    """What the first rows showed of each column. Features do not depend on a column's unit."""
 
     kinds: Floats
     knots: Floats
     """For each column of numbers or dates: its quantiles, of shape (such columns, KNOTS)."""
     level_columns: Floats
     level_cells: Floats
+    numerals: Floats = field(default_factory=lambda: np.empty(0))
+    """The columns of whole numbers that came as text, which are categories as well."""
+    blocks: dict[int, Floats] = field(default_factory=dict)
+    """The numeric columns that together are one embedding, under the bitwise NOT of the first."""
+    reductions: dict[int, Floats] = field(default_factory=dict)
+    """The mean and the principal axes of each block, and of each column of embeddings."""
 
     @classmethod
-    def fit(cls, cells: Floats, weight: Floats) -> "ColumnEncoding":
-        cell_kinds = kinds_of(cells)
-        kinds, levels = cell_kinds.min(axis=0), (np.arange(KNOTS) + 0.5) / KNOTS
-        knots = []
-        for column in np.flatnonzero(kinds <= DATE):
-            values = np.sort(cells[cell_kinds[:, column] <= DATE, column])
-            quantiles = values[(levels * len(values)).astype(int)]
-            if quantiles[0] == quantiles[-1]:  # a rare flag is not a constant
-                quantiles[[0, -1]] = values[[0, -1]]
-            knots.append(quantiles)
-        found = []
-        for column in np.flatnonzero((cell_kinds >= LABEL).any(axis=0) & (kinds != GAP)):
-            rows = cell_kinds[:, column] >= LABEL
-            labels, index = np.unique(cells[rows, column], return_inverse=True)
-            frequency = np.bincount(index, weight[rows]) / weight.sum()
-            found += [(-f, column, label) for f, label in zip(frequency, labels, strict=True)]
-        kept = np.reshape(sorted(found)[:MOST_LEVELS], (-1, 3))
-        kept = kept[-kept[:, 0] >= RAREST_LEVEL]
-        return cls(kinds.astype(float), np.reshape(knots, (-1, KNOTS)), kept[:, 1], kept[:, 2])
+    def fit(cls, table: Cells, weight: Floats, is_item: Bools) -> "ColumnEncoding":
+        values, kinds = table.values, _column_kinds(table)
+        sides = (np.flatnonzero((kinds == NUMBER) & (is_item == side)) for side in (False, True))
+        blocks = {~int(b[0]): b for columns in sides for b in find_blocks(values, columns)}
+        listed, reductions = np.flatnonzero(kinds == EMBEDDING).tolist(), {}
+        axes = min(MOST_AXES, 1 + AXES_IN_ALL // max(len(listed) + len(blocks), 1))
+        for column in listed:
+            lengths = embedding_lengths(table, column)
+            length = np.bincount(lengths[lengths > 0]).argmax()
+            rows = table.details[column][lengths == length, :length]
+            reductions[column] = fit_reduction(rows, axes, standardise=False)[0]
+        for key, block in blocks.items():
+            reductions[key], alone = fit_reduction(fill_gaps(values[:, block]), axes, True)
+            kinds[np.setdiff1d(block, block[alone][:MOST_KEPT])] = EMBEDDING
+        knots = [_quantiles(values[:, i], kinds[i]) for i in np.flatnonzero(kinds <= DATE)]
+        numerals = [i for i in sorted(table.details) if kinds[i] == NUMBER and _are_codes(table, i)]
+        draft = cls(
+            kinds.astype(float),
+            np.reshape(knots, (-1, KNOTS)),
+            np.empty(0),
+            np.empty(0),
+            np.array(numerals, float),
+            {key: block.astype(float) for key, block in blocks.items()},
+            reductions,
+        )
+        found = draft._categories(table)
+        _, first, index = np.unique(found.keys, return_index=True, return_inverse=True)
+        frequency = np.bincount(index, weight[found.rows]) / weight.sum()
+        order = np.lexsort([found.labels[first], found.columns[first], -frequency])[:MOST_LEVELS]
+        kept = first[order[frequency[order] >= RAREST_LEVEL]]
+        return replace(
+            draft, level_columns=1.0 * found.columns[kept], level_cells=found.labels[kept]
+        )
 
     @cached_property
     def linear_columns(self) -> Ints:
-        """The column that each linear feature comes from."""
+        """The column that each linear feature comes from. For a block, that is its first."""
         cycles = np.repeat(self._dates, 2 * len(_PERIODS))
-        return np.concatenate([self._ordered, cycles, self._levelled])
+        axes = [np.full(r.shape[1] - 1, column_of(key)) for key, r in self.reductions.items()]
+        return np.concatenate([self.ordered, cycles, self.level_columns.astype(np.intp), *axes])
 
     @cached_property
     def curve_columns(self) -> Ints:
-        return np.repeat(self._ordered[self._curved], len(self._frequencies))
+        return np.repeat(self.ordered[self._curved], len(self._frequencies))
 
     @cached_property
     def buckets(self) -> int:
-        return 32 if (self.kinds >= LABEL).any() else 8
+        return 32 if self.categorical.any() or (self.kinds == GAP).any() else 8
 
-    def __call__(self, cells: Floats) -> ColumnFeatures:
-        known = kinds_of(cells) <= DATE
+    @cached_property
+    def categorical(self) -> Bools:
+        return np.asarray((self.kinds == LABEL) | np.isin(range(len(self.kinds)), self.numerals))
+
+    @cached_property
+    def ordered(self) -> Ints:
+        """The columns of numbers or dates that have features of their own."""
+        return np.flatnonzero(self.kinds <= DATE)
+
+    @cached_property
+    def blank(self) -> Bools:
+        """Which columns were empty, or held one number."""
+        blank = np.zeros(len(self.kinds), dtype=bool)
+        blank[self.ordered] = self.knots[:, 0] == self.knots[:, -1]
+        return np.asarray(blank | (self.kinds == GAP))
+
+    @cached_property
+    def limits(self) -> tuple[Ints, Floats, Floats]:
+        """The columns outside blocks, and the least and greatest numbers that their knots suit."""
+        low, high = np.full((2, len(self.kinds)), np.inf)
+        margin = (self.knots[:, -1] - self.knots[:, 0]) / 4
+        low[self.ordered], high[self.ordered] = (
+            self.knots[:, 0] - margin,
+            self.knots[:, -1] + margin,
+        )
+        read = self.kinds != EMBEDDING
+        read[[key for key in self.reductions if key >= 0]] = True
+        return np.flatnonzero(read), low[read], high[read]
+
+    def __call__(self, table: Cells) -> ColumnFeatures:
+        values = table.values[:, self.ordered]
+        known = cells.kinds_of(values) == self.kinds[self.ordered]
         mean, deviation = self._moments
-        values = np.where(known[:, self._ordered], cells[:, self._ordered], mean)
+        values = np.where(known, values, mean)
         # A column that was constant has no scale. It still shows which way it has moved.
         scaled = np.sign(values - mean)
         np.divide(values - mean, deviation, out=scaled, where=deviation > 0)
@@ -94,48 +171,90 @@ class ColumnEncoding:
         for i, (knots, positions) in enumerate(self._positions):
             position[:, i] = np.interp(values[:, i], knots, positions)
         waves = np.cos(np.pi * position[:, self._curved, None] * self._frequencies)
-        levels = cells[:, self._levelled] == self.level_cells
-        others = [self._cycles(cells, known), levels]
+        levels, rare = indicators(self._categories(table), self._level_keys, len(table))
+        embeddings = {key: self._centred(table, key) for key in self.reductions}
+        components = [rows @ self.reductions[key][:, 1:] for key, rows in embeddings.items()]
+        others = [self._cycles(table), levels, *(c.clip(-FARTHEST, FARTHEST) for c in components)]
         return ColumnFeatures(
             linear=np.hstack([scaled.clip(-FARTHEST, FARTHEST), *others]),
-            curves=(waves / self._frequencies).reshape(len(cells), -1),
-            hashed=self._hash(cells, ~known | (self.kinds == GAP), levels),
+            curves=(waves / self._frequencies).reshape(len(table), -1),
+            hashed=self._hash(rare, len(table)),
             place=np.hstack([position * self._stretch, *others]),
+            embeddings=embeddings,
+            rare=rare,
         )
 
-    def _cycles(self, cells: Floats, known: Bools) -> Floats:
-        if not len(self._dates):
-            return cells[:, :0]
-        seconds = seconds_of(cells[:, self._dates, None])
-        angles = (seconds // _STEPS * _STEPS) % _PERIODS * (2 * np.pi / _PERIODS)
-        waves = np.concatenate([np.cos(angles), np.sin(angles)], axis=2)
-        return np.asarray(waves * known[:, self._dates, None] / 2).reshape(len(cells), -1)
+    def unknown_embeddings(self, table: Cells) -> Iterator[tuple[int, Ints, Floats]]:
+        """Those that have no axes here. Each gives its key, its rows and its numbers."""
+        for key, reduction in self.reductions.items():
+            if reduction.shape[1] == 1:  # it was constant or empty
+                centred = self._centred(table, key)
+                yield key, (rows := np.flatnonzero(centred.any(axis=1))), centred[rows]
+        for column, details in table.details.items():
+            lengths = embedding_lengths(table, column)
+            for length in {*lengths.tolist()} - {0, len(self.reductions.get(column, ()))}:
+                yield column, (rows := np.flatnonzero(lengths == length)), details[rows, :length]
 
-    def _hash(self, cells: Floats, categorical: Bools, levels: Bools) -> Floats:
-        """Two buckets for each category that is no level, so that few collide in both."""
-        hashed = np.zeros((len(cells), self.buckets))
-        if categorical.any():
-            rows, level = np.nonzero(levels)
-            categorical[rows, self._levelled[level]] = False
-            rows, columns = np.nonzero(categorical)
-            bits = cells[rows, columns].view(np.uint64) + columns.astype(np.uint64) * MIX
+    def _centred(self, table: Cells, key: int) -> Floats:
+        """An embedding less its mean, or 0 where it is missing or has another length."""
+        mean = self.reductions[key][:, 0]
+        if key in self.blocks:
+            values = table.values[:, self.blocks[key].astype(np.intp)]
+            return np.where(values <= LARGEST, values - mean, 0)
+        centred = np.zeros((len(table), len(mean)))
+        if (rows := embedding_lengths(table, key) == len(mean)).any():
+            centred[rows] = table.details[key][rows, : len(mean)] - mean
+        return centred
+
+    def _categories(self, table: Cells) -> Categories:
+        """In a column that is not categorical, any value of another kind is a gap."""
+        read, categorical = self._read
+        codes, kinds = table.values[:, read], self.kinds[read]
+        found = cells.kinds_of(codes)
+        # A block's first column stands for it. Only release 1.1 left a column's kind as GAP.
+        usual = (found == kinds) | ((found == NUMBER) & (kinds == EMBEDDING))
+        codes = np.where(kinds == GAP, table.codes[:, read], np.where(usual, np.nan, MISSING))
+        if len(categorical):
+            labels = cells.as_labels(table.codes[:, read[categorical]])
+            codes[:, categorical] = np.where(labels > MISSING, np.nan, labels)
+        rows, columns = np.nonzero(~np.isnan(codes))
+        parts = [(rows, read[columns], codes[rows, columns])]
+        parts += [tags_of(table, column) for column in table.details if self.categorical[column]]
+        return Categories(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _cycles(self, table: Cells) -> Floats:
+        if not len(self._dates):
+            return table.codes[:, :0]
+        dates = table.values[:, self._dates, None]
+        angles = (cells.seconds_of(dates) // _STEPS * _STEPS) % _PERIODS * (2 * np.pi / _PERIODS)
+        waves = np.concatenate([np.cos(angles), np.sin(angles)], axis=2)
+        return np.asarray(waves * (cells.kinds_of(dates) == DATE) / 2).reshape(len(table), -1)
+
+    def _hash(self, rare: Categories, rows: int) -> Floats:
+        """Two buckets for each category, so that few collide in both."""
+        hashed = np.zeros((rows, self.buckets))
+        if len(rare.rows):
+            bits = rare.keys
             for _ in range(2):
-                bits = (bits ^ bits >> np.uint64(32)) * MIX
+                bits = cells.scramble(bits)
                 bucket, sign = divmod((bits >> np.uint64(48)).astype(int) % (2 * self.buckets), 2)
-                np.add.at(hashed, (rows, bucket), (2 * sign - 1) * 0.5**0.5)
+                np.add.at(hashed, (rare.rows, bucket), (2 * sign - 1) * 0.5**0.5)
         return hashed
 
     @cached_property
-    def _ordered(self) -> Ints:
-        return np.flatnonzero(self.kinds <= DATE)
+    def _read(self) -> tuple[Ints, Ints]:
+        """The columns that may hold a category or a gap, and which of them are categorical."""
+        read = self.kinds != EMBEDDING
+        read[[column_of(key) for key in self.reductions]] = True
+        return np.flatnonzero(read), np.flatnonzero(self.categorical[read])
+
+    @cached_property
+    def _level_keys(self) -> NDArray[np.uint64]:
+        return keys_of(self.level_columns, self.level_cells)
 
     @cached_property
     def _dates(self) -> Ints:
         return np.flatnonzero(self.kinds == DATE)
-
-    @cached_property
-    def _levelled(self) -> Ints:
-        return self.level_columns.astype(np.intp)
 
     @cached_property
     def _moments(self) -> tuple[Floats, Floats]:
@@ -145,18 +264,9 @@ class ColumnEncoding:
 
     @cached_property
     def _positions(self) -> list[tuple[Floats, Floats]]:
-        """Each column's distinct knots, and where they lie in [0, 1].
-
-        That is halfway between their ranks and their values. Ranks spread out a skewed column,
-        and values keep its tail apart.
-        """
-        tables = []
-        for quantiles in self.knots:
-            knots, counts = np.unique(quantiles, return_counts=True)
-            both = np.array([counts.cumsum() - counts / 2, knots])
-            both -= both[:, :1]
-            tables.append((knots, (both / both[:, -1:]).mean(axis=0) if both.any() else both[0]))
-        return tables
+        """Each column's distinct knots, and where they lie."""
+        tables = (np.unique(quantiles, return_counts=True) for quantiles in self.knots)
+        return [(knots, positions_of(knots, counts)) for knots, counts in tables]
 
     @cached_property
     def _stretch(self) -> Floats:
@@ -171,3 +281,79 @@ class ColumnEncoding:
     @cached_property
     def _frequencies(self) -> Floats:
         return np.arange(1.0, 1 + min(MOST_CURVES, CURVES_IN_ALL // max(len(self._curved), 1)))
+
+
+def positions_of(knots: Floats, counts: NDArray[Any]) -> Floats:
+    """Where sorted numbers lie in [0, 1]: halfway between their ranks and their values.
+
+    Ranks spread out a skewed column, and values keep its tail apart.
+    """
+    both = np.array([counts.cumsum() - counts / 2, knots])
+    both -= both[:, :1]
+    return np.asarray((both / both[:, -1:]).mean(axis=0) if both.any() else both[0])
+
+
+def column_of(key: int) -> int:
+    """The column of an embedding's key. A block's is its first."""
+    return max(key, ~key)
+
+
+def keys_of(columns: NDArray[Any], labels: Floats) -> NDArray[np.uint64]:
+    """One integer for each pair of a column and a label."""
+    return labels.view(np.uint64) + columns.astype(np.int64).view(np.uint64) * cells.MIX
+
+
+def indicators(found: Categories, keys: NDArray[np.uint64], rows: int) -> tuple[Floats, Categories]:
+    """For each row, 1 for each of these keys that it has; and the categories that have no key."""
+    result = np.zeros((rows, len(keys)))
+    if not (len(keys) and len(found.rows)):
+        return result, found
+    order, given = keys.argsort(), found.keys
+    index = order[keys.searchsorted(given, sorter=order) % len(keys)]
+    known = keys[index] == given
+    result[found.rows[known], index[known]] = 1
+    return result, found.where(~known)
+
+
+def tags_of(table: Cells, column: int) -> Categories:
+    listed = cells.kinds_of(table.codes[:, column, None]) == TAGS
+    rows, places = np.nonzero(listed & (table.details[column] != MISSING))
+    return Categories(rows, np.full(len(rows), column), table.details[column][rows, places])
+
+
+def embedding_lengths(table: Cells, column: int) -> Ints:
+    """For each row; 0 where the cell is no embedding."""
+    listed = cells.kinds_of(table.codes[:, column]) == EMBEDDING
+    details = table.details.get(column, table.codes[:, :0])
+    return np.asarray(listed * np.count_nonzero(details != MISSING, axis=1))
+
+
+def _column_kinds(table: Cells) -> Ints:
+    """The kind of most of each column's distinct values. An empty column counts as numbers."""
+    ordered = np.sort(table.values, axis=0)
+    kinds = cells.kinds_of(ordered)
+    kinds[1:][ordered[1:] == ordered[:-1]] = GAP
+    kinds[kinds == TAGS] = LABEL
+    choices = np.array([NUMBER, DATE, EMBEDDING, LABEL])
+    return np.asarray(choices[np.argmax([(kinds == k).sum(axis=0) for k in choices], axis=0)])
+
+
+def _are_codes(table: Cells, column: int) -> bool:
+    """Whether a column's numbers are whole, and mostly came as text."""
+    numeric = cells.kinds_of(table.values[:, column]) == NUMBER
+    values, codes = table.values[numeric, column], table.codes[numeric, column]
+    return bool(2 * (values != codes).sum() > len(values) and (values % 1 == 0).all())
+
+
+def _quantiles(column: Floats, kind: int) -> Floats:
+    """A value that only one row has is averaged with its neighbours, so that it is not kept."""
+    values = np.sort(column[cells.kinds_of(column) == kind])
+    if not len(values):
+        return np.full(KNOTS, -LARGEST)  # so that every number is new
+    at = ((np.arange(KNOTS) + 0.5) / KNOTS * len(values)).astype(int)
+    below, knots, above = (values.take(at + step, mode="clip") for step in (-1, 0, 1))
+    knots = np.where((below < knots) & (knots < above), (below + knots + above) / 3, knots)
+    if knots[0] == knots[-1]:  # a rare flag is not a constant
+        for end, rare in ((0, values[values < knots[1]]), (-1, values[values > knots[1]])):
+            knots[end] = rare.mean() if len(rare) else knots[end]
+    return np.sort(knots)

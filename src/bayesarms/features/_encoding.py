@@ -1,20 +1,29 @@
-"""From a matrix of cells to the features of a regression, in groups that each get a variance."""
+"""From a table to the features of a regression, in groups that each get a variance."""
 
-from dataclasses import dataclass, fields, replace
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
-from hashlib import blake2b
+from itertools import product
 
 import numpy as np
+from scipy import sparse
+from scipy.linalg import block_diag
 
-from bayesarms.core.types import Bools, Floats, Ints
-from bayesarms.features._columns import ColumnEncoding, ColumnFeatures
+from bayesarms.core.types import Bools, Floats, Ints, Matrix
+from bayesarms.features._columns import ColumnEncoding, ColumnFeatures, column_of
+from bayesarms.features._embeddings import directions
+from bayesarms.features._growth import RANGE, Growth, find_novelties
+from bayesarms.inputs.cells import Cells
 
 LANDMARKS, COMPONENTS = 256, 128
-"""The kernel is measured against this many rows, and kept to this many principal components."""
+"""The kernel is measured against this many points, and kept to this many principal components."""
 
-MOST_PRODUCTS = 400
-"""How many products of a context's feature and an item's there may be."""
+NEIGHBOURS = 4
+"""A landmark is the average of this many rows that are alike, so that it is nobody's own."""
+
+MOST_PRODUCTS, MOST_ADDED_PRODUCTS = 400, 256
+"""How many products of a context's feature and an item's there may be, at first and later."""
 
 
 class Family(IntEnum):
@@ -27,14 +36,17 @@ class Family(IntEnum):
     ITEM_CURVES = 4
     KERNEL = 5
     PRODUCTS = 6
+    SIMILARITY = 7
+    ADDED = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
     """Features: 1, each column's own, a Matérn-3/2 kernel of whole rows, and products.
 
-    A row is a context's columns and then, in a model that all arms share, an item's. Every
-    feature but the first is centred, and each family has a mean square of 1 in all.
+    A row is a context's columns and then, in a model that all arms share, an item's. The
+    features that were fitted to the first rows are centred, but for the 1, and each family of them
+    has a mean square of 1 in all. Those of `growth` come after them.
     """
 
     columns: ColumnEncoding
@@ -51,16 +63,17 @@ class Encoding:
     linear_mean: Floats
     mean: Floats
     scale: Floats
+    growth: Growth = field(default_factory=Growth)
 
     @classmethod
-    def fit(cls, cells: Floats, weight: Floats, items: int, interactions: bool) -> "Encoding":
+    def fit(cls, table: Cells, weight: Floats, items: int, interactions: bool) -> "Encoding":
         """Fit to distinct rows, of which the last `items` columns describe an item."""
-        columns = ColumnEncoding.fit(cells, weight)
-        parts, is_item = columns(cells), np.arange(cells.shape[1])[::-1] < items
+        is_item = np.arange(table.width)[::-1] < items
+        columns = ColumnEncoding.fit(table, weight, is_item)
+        parts = columns(table)
         of_item = is_item[columns.linear_columns]
         in_kernel = np.ones_like(of_item) if interactions else ~of_item
-        rows = np.random.default_rng(0).permutation(len(cells))[:LANDMARKS]
-        landmarks = parts.place[rows] * in_kernel
+        landmarks = _landmarks(parts.place * in_kernel)
         distances = _distances(landmarks, landmarks)
         apart = distances[distances > 1e-5]
         length = np.array(np.median(apart) if len(apart) else 1.0)
@@ -82,20 +95,6 @@ class Encoding:
         squares = np.bincount(family, ((features - mean) ** 2).mean(axis=0))
         return replace(raw, mean=mean, scale=np.where(squares > 1e-9, squares, 1)[family] ** -0.5)
 
-    @classmethod
-    def from_arrays(cls, arrays: dict[str, Floats]) -> "Encoding":
-        columns = ColumnEncoding(*(arrays[field.name] for field in fields(ColumnEncoding)))
-        return cls(columns, *(arrays[field.name] for field in fields(cls)[1:]))
-
-    def to_arrays(self) -> dict[str, Floats]:
-        own = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
-        return own | {f.name: getattr(self.columns, f.name) for f in fields(self.columns)}
-
-    @cached_property
-    def fingerprint(self) -> Floats:
-        content = b"".join(array.tobytes() for array in self.to_arrays().values())
-        return np.array(float(int.from_bytes(blake2b(content, digest_size=6).digest())))
-
     @property
     def constant(self) -> bool:
         """Whether it has seen one row only, as with no context. Its one feature is then 1."""
@@ -105,8 +104,17 @@ class Encoding:
     def families(self) -> Ints:
         """The family of each group: a column's linear features, a column's curves, or others."""
         shift = (Family.ITEM - Family.CONTEXT) * self.is_item.astype(int)
-        others = [Family.CONSTANT, Family.CONTEXT, Family.KERNEL, Family.PRODUCTS]
-        return np.concatenate([others, Family.CONTEXT + shift, Family.CONTEXT_CURVES + shift])
+        first = [Family.CONSTANT, Family.CONTEXT, Family.KERNEL, Family.PRODUCTS]
+        last = [Family.SIMILARITY] * len(self._alike) + [Family.ADDED] * 3 * len(self.growth.names)
+        groups = [first, Family.CONTEXT + shift, Family.CONTEXT_CURVES + shift, last]
+        return np.concatenate(groups).astype(np.intp)
+
+    @cached_property
+    def group_names(self) -> list[Hashable]:
+        """They stay the same as the encoding changes. An addition has three groups: its linear
+        features, its curves, and its products."""
+        added = [(*name, part) for name in self.growth.names for part in range(3)]
+        return [*range(4 + 2 * len(self.is_item)), *self._alike, *added]
 
     @cached_property
     def groups(self) -> Ints:
@@ -116,16 +124,50 @@ class Encoding:
         products = self.context_axes.shape[1] * self.item_axes.shape[1]
         others = np.repeat(range(4), [1, self.columns.buckets, self.components.shape[1], products])
         curves = len(self.is_item) + self.columns.curve_columns
-        return np.concatenate([others, 4 + self.columns.linear_columns, 4 + curves])
+        alike = 4 + 2 * len(self.is_item) + np.arange(len(self._alike))
+        added = 4 + 2 * len(self.is_item) + len(alike) + self._added[2]
+        return np.concatenate([others, 4 + self.columns.linear_columns, 4 + curves, alike, added])
 
-    def features_of(self, column: int) -> Bools:
-        """Which features come from this column alone."""
-        return np.isin(self.groups, [4 + column, 4 + len(self.is_item) + column])
+    @cached_property
+    def columns_of_groups(self) -> Ints:
+        """The column that each group comes from, or -1 if it mixes several."""
+        own = np.tile(np.arange(len(self.is_item)), 2)
+        added = [[column_of(int(column))] * 2 + [-1] for column, _ in self.growth.names]
+        return np.concatenate([[-1] * 4, own, [-1] * len(self._alike), *added]).astype(np.intp)
 
-    def __call__(self, cells: Floats) -> Floats:
+    @cached_property
+    def roles(self) -> Ints:
+        """`families`, with each later group in the family that it would have had from the start."""
+        columns, roles = self.columns_of_groups, self.families.copy()
+        added = roles == Family.ADDED
+        linear = np.where(self.is_item[columns[added]], Family.ITEM, Family.CONTEXT)
+        roles[added] = linear + np.arange(added.sum()) % 3
+        roles[(columns < 0) & (self.families > Family.PRODUCTS)] = Family.PRODUCTS
+        return roles
+
+    @property
+    def flags(self) -> Ints:
+        """For each addition, the feature that is 1 wherever it applies."""
+        return len(self.scale) + self.growth.starts[:-1]
+
+    def __call__(self, table: Cells, parts: ColumnFeatures | None = None) -> Floats:
         if self.constant:
-            return np.ones((len(cells), 1))
-        return (self._assemble(self.columns(cells)) - self.mean) * self.scale
+            return np.ones((len(table), 1))
+        parts = parts or self.columns(table)
+        features = (self._assemble(parts) - self.mean) * self.scale
+        if not self.growth.names:
+            return features
+        added = self.growth(table, find_novelties(self.columns, table, parts.rare, self.growth))
+        axes = (parts.linear - self.linear_mean) @ self._scaled_axes
+        factors = np.hstack([np.ones((len(table), 1)), axes, added])
+        return np.hstack([features, factors[:, self._added[0]] * factors[:, self._added[1]]])
+
+    def in_terms_of(self, old: "Encoding") -> Matrix:
+        """The sparse matrix that turns features into these, from the same with another growth."""
+        blocks = np.eye(1 + self._scaled_axes.shape[1]), self.growth.in_terms_of(old.growth)
+        factors = block_diag(*blocks)
+        first, second = (factors[np.ix_(old._added[i], self._added[i])] for i in (0, 1))
+        return sparse.block_diag([sparse.eye_array(len(self.scale)), first * second], "csr")
 
     def _assemble(self, parts: ColumnFeatures) -> Floats:
         ones = np.ones((len(parts.linear), 1))
@@ -135,7 +177,55 @@ class Encoding:
         centred = parts.linear - self.linear_mean
         products = (centred @ self.context_axes)[:, :, None] * (centred @ self.item_axes)[:, None]
         nonlinear = [kernel @ self.components, products.reshape(len(ones), -1)]
-        return np.hstack([ones, parts.hashed, *nonlinear, parts.linear, parts.curves])
+        alike = (
+            np.vecdot(*(directions(parts.embeddings[k]) for k in pair)) for pair in self._alike
+        )
+        return np.column_stack([ones, parts.hashed, *nonlinear, parts.linear, parts.curves, *alike])
+
+    @cached_property
+    def _alike(self) -> list[tuple[int, int]]:
+        """A context's embedding and an item's of one length may share a space: use their cosine."""
+        lengths = {key: len(each) for key, each in self.columns.reductions.items()}
+        sides = ([k for k in lengths if self.is_item[column_of(k)] == side] for side in (0, 1))
+        pairs = product(*sides) if self.item_axes.size else ()
+        return [(context, item) for context, item in pairs if lengths[context] == lengths[item]]
+
+    @cached_property
+    def _scaled_axes(self) -> Floats:
+        """The context's axes and then the item's, leading ones first, in the features' scale."""
+        linear = len(self.scale) - len(self._alike) - len(self.columns.curve_columns)
+        scale = self.scale[linear - len(self.linear_mean) : linear, None]
+        return np.hstack([self.context_axes[:, ::-1], self.item_axes[:, ::-1]]) * scale
+
+    @cached_property
+    def _added(self) -> tuple[Ints, Ints, Ints]:
+        """Each added feature is a product of two of [1, axes, `growth`]. Returns those two, and
+        its group among the additions'. If products are too many, the plainest are kept."""
+        counts, growth = (self.context_axes.shape[1], self.item_axes.shape[1]), self.growth
+        owner = np.repeat(np.arange(len(growth.names)), np.diff(growth.starts))
+        place, first = np.arange(len(owner)) - growth.starts[owner], 1 + sum(counts)
+        curved = (growth.additions[owner, 1] == RANGE) & (place > 1)
+        columns = [column_of(int(column)) for column in growth.additions[owner, 0]]
+        side = np.concatenate([[-1], np.repeat([0, 1], counts), self.is_item[columns]])
+        rank = np.concatenate([[0], *map(np.arange, counts), 2 + place * (1 + curved) // 2])
+        left, right = np.nonzero(np.outer(side == 0, side == 1) & bool(self.item_axes.size))
+        order = np.argsort(rank[left] + rank[right], kind="stable")
+        kept = order[np.maximum(left, right)[order] >= first][:MOST_ADDED_PRODUCTS]
+        crossed = owner[np.maximum(left, right)[kept] - first]
+        return (
+            np.append(first + np.arange(len(owner)), left[kept]),
+            np.append(0 * owner, right[kept]),
+            np.append(3 * owner + curved, 3 * crossed + 2),
+        )
+
+
+def _landmarks(place: Floats) -> Floats:
+    chosen = place[np.random.default_rng(0).permutation(len(place))[:LANDMARKS]]
+    if len(place) <= 2 * NEIGHBOURS:
+        return chosen
+    # Rounding breaks ties alike in any unit.
+    nearest = np.argsort(_distances(chosen, place).round(5), axis=1, kind="stable")
+    return np.asarray(place[nearest[:, :NEIGHBOURS]].mean(axis=1))
 
 
 def _distances(a: Floats, b: Floats) -> Floats:

@@ -145,6 +145,9 @@ class Featurizer(ABC):
     def check_room(self, learner: SharedLearner, arms: int) -> None:  # noqa: B027
         """Refuse so many arms, if the learner would have no room for their weights."""
 
+    def check_merge(self, learner: SharedLearner, other: Self, theirs: SharedLearner) -> None:  # noqa: B027
+        """Refuse to add the other learner's evidence to this one's, if the sum would be wrong."""
+
     def pairs_to_keep(
         self, learner: SharedLearner, contexts: Contexts, candidates: CandidateSet, arms: Ints
     ) -> Any:
@@ -211,15 +214,22 @@ class Featurizer(ABC):
     def redescribed(self, other: "Featurizer") -> list[Any]:
         """The tokens that both catalogues have, with different features."""
         both = (token for token in other.catalogue if token in self.catalogue)
-        return [t for t in both if not np.array_equal(self.catalogue[t], other.catalogue[t])]
+        rows = ((t, self.catalogue[t], other.catalogue[t]) for t in both)
+        return [
+            t for t, a, b in rows if not np.array_equal(a[: self.item_width], b[: other.item_width])
+        ]
 
-    def _encode(self, candidates: CandidateSet, name: str) -> Floats:
+    def _encode(self, candidates: CandidateSet, name: str) -> Any:
         """The candidates' features as this featurizer reads them. Errors call them `name`."""
         return np.asarray(as_matrix(candidates.features, name, Columns(0, candidates.names)))
 
-    def _encode_arms(self, arms: CandidateSet, name: str) -> Floats:
+    def _encode_arms(self, arms: CandidateSet, name: str) -> Any:
         """`_encode`, for rows that are to join the catalogue."""
         return self._encode(arms, name)
+
+    def _join(self, rows: list[Floats]) -> Any:
+        """Rows of the catalogue, in the form that `_encode` gives."""
+        return np.array(rows).reshape(len(rows), self.item_width)
 
     def _table(self, candidates: CandidateSet, numbers: Ints) -> Any:
         """The features that candidates came with, or else those in the catalogue."""
@@ -231,7 +241,7 @@ class Featurizer(ABC):
                     "candidates has columns, which ArmFeatures with arms and no table would "
                     "ignore. Pass only tokens, give it a table, or make the agent with no arms"
                 )
-            return np.empty((len(tokens), 0))
+            return self._join([np.empty(0)] * len(tokens))
         if candidates.features is not None:
             return self._encode(candidates, "candidates")
         if missing := [token for token in tokens if token not in self.catalogue]:
@@ -239,7 +249,7 @@ class Featurizer(ABC):
                 f"The candidates {missing!r:.80} have no features: they are in no table. Pass "
                 "candidates as a frame, or as a dict from each token to its features"
             )
-        return np.array([self.catalogue[t] for t in tokens]).reshape(len(tokens), self.item_width)
+        return self._join([self.catalogue[token] for token in tokens])
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy gets its own catalogue and numbers."""

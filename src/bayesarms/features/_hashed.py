@@ -1,21 +1,25 @@
 """The featurizer that hashes raw columns, and their crosses, to a fixed number of weights."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from bayesarms.core import CandidateSet, Columns, Contexts, Feedback, display
-from bayesarms.core.types import ALL, Floats, Ints, Selection, Transformer
-from bayesarms.features._featurizer import FEW_ROWS, Featurizer, SharedLearner
-from bayesarms.features._hashing import hash_pairs, join_sides, with_tokens
-from bayesarms.features._raw import read_item_cells
+from bayesarms.core.types import ALL, Ints, Selection, Transformer
+from bayesarms.features._featurizer import FEW_ROWS, SharedLearner
+from bayesarms.features._hashing import find_terms, hash_pairs
+from bayesarms.features._raw import CellFeaturizer
 from bayesarms.inputs import cells, labels, read_cells, read_table, take_rows
+from bayesarms.inputs.cells import Cells
 from bayesarms.posteriors import BLOCK, MOST_RANK, Gaussian, Indexed, Marginals
 
 
-class HashedFeaturizer(Featurizer):
+class HashedFeaturizer(CellFeaturizer):
     """An item, whether or not it is an arm, is its token and a row of cells."""
+
+    coarse = False
+    """Whether it reads cells as release 1.1 did, because its weights come from that release."""
 
     def __init__(self, interactions: bool, bits: int) -> None:
         super().__init__(interactions, identity=False)
@@ -25,10 +29,6 @@ class HashedFeaturizer(Featurizer):
     def settings(self) -> dict[str, Any]:
         return super().settings | {"bits": self.bits}
 
-    @property
-    def needs_features(self) -> bool:
-        return not self.catalogue and self.item_columns is not None
-
     def read_contexts(self, X: Any, transformer: Transformer | None) -> Contexts:
         """The contexts, whose matrix holds their cells."""
         contexts = read_table(X, known := self.columns)
@@ -36,15 +36,15 @@ class HashedFeaturizer(Featurizer):
             return contexts
         names = contexts.columns.names if contexts.columns else None
         table = read_cells(contexts.raw, names)
-        if known and known.width != table.shape[1]:
-            raise ValueError(f"X has {table.shape[1]} columns, but {known.width} are expected")
+        if known and known.width != table.width:
+            raise ValueError(f"X has {table.width} columns, but {known.width} are expected")
         if known and not known.names and names and not labels.is_default(names):
             raise ValueError(
                 "X has named columns, but the rows before had no names, and HashedFeatures "
                 "hashes a value with its column's name. Name the columns every time, or never"
             )
         raw = X if names and isinstance(X, list | tuple) else contexts.raw  # records keep names
-        columns = contexts.columns or Columns(table.shape[1])
+        columns = contexts.columns or Columns(table.width)
         return Contexts(raw, table, contexts.rows, columns, take_rows)
 
     def pairs(
@@ -84,39 +84,32 @@ class HashedFeaturizer(Featurizer):
     def check_room(self, learner: SharedLearner, arms: int) -> None:
         learner.check_columns(self._weights, 1)
 
-    def add(self, token: Any, features: Any = None) -> None:
-        """All the arms have features, or none has and any columns come with the candidates."""
-        if features is None and not self.catalogue:
-            self.numbers.setdefault(token, len(self.numbers))
-        elif self.numbers and not self.catalogue:
-            raise ValueError("The other arms have no features: pass HashedFeatures(table=...)")
-        else:
-            super().add(token, features)
-
-    def hash(self, contexts: Contexts, items: Floats, every: bool = False) -> Indexed:
-        """Row i of the contexts with item i or with `every` item, as `with_tokens` gives them."""
-        if items.shape[1] != 1 + self.item_width:
+    def check_merge(self, learner: SharedLearner, other: Self, theirs: SharedLearner) -> None:
+        if theirs.learned_columns() and self.coarse != other.coarse:
             raise ValueError(
-                f"The items before had the columns {self.item_names or self.item_width}, and these "
-                "have none. Pass candidates as a frame, or as a dict from each token to its columns"
+                "One of these agents comes from release 1.1, which hashed numbers otherwise. Start "
+                "the other from its fresh()"
             )
+        if learner.diagonal and learner.learned_columns() and theirs.learned_columns():
+            raise ValueError(
+                "Hashed agents that learned apart cannot be merged, since a diagonal covariance "
+                "would count their shared effects twice. Pass both logs to one agent's update, or "
+                "use SharedModelAgent() with its defaults, which merges"
+            )
+
+    def hash(self, contexts: Contexts, items: Cells, every: bool = False) -> Indexed:
+        """The features of row i of the contexts with item i, or with `every` item."""
+        self._check_items(items)
         X, names = contexts.matrix, contexts.columns.names if contexts.columns else None
-        pairs = join_sides(X[:, None] if every else X, items)
-        sides = names or tuple(range(X.shape[1])), self.item_names or tuple(range(self.item_width))
-        return hash_pairs(pairs, *sides, self.bits, self.interactions)
-
-    def _encode(self, candidates: CandidateSet, name: str) -> Floats:
-        return read_item_cells(candidates, name)
-
-    def _table(self, candidates: CandidateSet, numbers: Ints) -> Any:
-        if candidates.features is None and not self.catalogue:
-            return with_tokens(candidates.tokens, np.empty((len(numbers), 0)))
-        return with_tokens(candidates.tokens, super()._table(candidates, numbers))
+        sides = names or tuple(range(X.width)), self.item_names or tuple(range(self.item_width))
+        terms = find_terms(X, self.coarse), find_terms(items, self.coarse)
+        return hash_pairs(*terms, sides, self.bits, self.interactions, every)
 
     def _blocks(self, feedback: Feedback) -> list[Ints]:
-        """A log's rows in random blocks of bounded size, the same whatever order they came in."""
+        """A log's rows, sorted and then dealt into blocks, so that each block is like the whole."""
         contexts, items, arms = feedback.contexts, feedback.candidates.table, feedback.arms
-        size = 1 + BLOCK // ((1 + contexts.matrix.shape[1]) * (1 + items.shape[1]))
+        first = self.hash(contexts.take(np.arange(100)), items[arms[:100]]).data.shape[1]
+        size = 1 + BLOCK // max((1 + contexts.matrix.width) * (1 + items.width), first // 8)
         parts, keys = np.array_split(np.arange(len(arms)), -(-len(arms) // size)), []
         for rows in parts:
             indices, data, _ = self.hash(contexts.take(rows), items[arms[rows]])
@@ -124,6 +117,5 @@ class HashedFeaturizer(Featurizer):
             keys.append(entries.sum(axis=1, where=data != 0))
         others = ("outcomes", "weights", "importance", "exposures", "offsets")
         columns = [np.concatenate(keys), *(getattr(feedback, name) for name in others)]
-        order = np.lexsort([column for column in columns if column is not None])
-        np.random.default_rng(0).shuffle(order)
-        return np.array_split(order, len(parts))
+        order = np.lexsort([column for column in columns[::-1] if column is not None])
+        return [order[start :: len(parts)] for start in range(len(parts))]

@@ -1,4 +1,4 @@
-"""The featurizer that hands contexts and items on as cells, for a learner to encode itself."""
+"""The featurizers that read contexts and items as cells: their base, and `AutoLearner`'s."""
 
 import math
 from dataclasses import dataclass
@@ -9,12 +9,14 @@ import numpy as np
 from bayesarms.core import CandidateSet, Contexts
 from bayesarms.core.types import ALL, Floats, Ints, Selection, Transformer
 from bayesarms.features._featurizer import Featurizer, SharedLearner, check_all_arms
-from bayesarms.inputs import check_kinds, read_cells, read_table, read_transformed
+from bayesarms.features._hashing import token_labels
+from bayesarms.inputs import read_cells, read_table, read_transformed
+from bayesarms.inputs.cells import MISSING, Cells
 from bayesarms.posteriors import Marginals
 
 
-class Design(NamedTuple):
-    """How a shared model's `ArmFeatures` tells arms apart. By default arms share no model."""
+class Sharing(NamedTuple):
+    """What the arms of an `AutoLearner` share. By default each has a learner of its own."""
 
     shared: bool = False
     items: int = 0
@@ -24,7 +26,7 @@ class Design(NamedTuple):
 
     def own(self, features: int) -> int:
         """On how many of the first features an arm has weights of its own."""
-        return features if self.interactions and not self.items else 1
+        return features if self.interactions and self.identity and not self.items else 1
 
 
 @dataclass(frozen=True)
@@ -34,24 +36,70 @@ class ArmRows:
     An update pairs each row with the arm at its position. A pull pairs it with them all.
     """
 
-    cells: Floats
+    cells: Cells
     numbers: Ints
-    items: Floats
-    design: Design
-    names: tuple[object, ...]
-    """The names of the contexts' columns and then the items', for error messages."""
+    items: Cells
+    """A column of tokens, and then the arms' features."""
+    sharing: Sharing
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.cells.shape
+        return self.cells.codes.shape
 
     def __getitem__(self, rows: Selection) -> "ArmRows":
-        parts = self.cells[rows], self.numbers[rows], self.items[rows]
-        return ArmRows(*parts, self.design, self.names)
+        return ArmRows(self.cells[rows], self.numbers[rows], self.items[rows], self.sharing)
 
 
-class RawFeaturizer(Featurizer):
-    """For `AutoLearner`. Columns may hold text, dates and gaps."""
+class CellFeaturizer(Featurizer):
+    """Columns may hold text, dates, tags, embeddings and gaps. An item need have only a token.
+
+    A candidate's row of `table` is its token and its cells. The catalogue has packed rows.
+    """
+
+    @property
+    def needs_features(self) -> bool:
+        return not self.catalogue and self.item_columns is not None
+
+    def add(self, token: Any, features: Any = None) -> None:
+        """All the arms have features, or none has and any columns come with the candidates."""
+        if self.identity or self.catalogue or (features is not None and not self.numbers):
+            super().add(token, features)
+        elif features is None:
+            self.numbers.setdefault(token, len(self.numbers))
+        else:
+            raise ValueError("The other arms have no features: give the featurizer a table")
+
+    def _encode(self, candidates: CandidateSet, name: str) -> Cells:
+        return read_cells(candidates.features, candidates.names, name)
+
+    def _encode_arms(self, arms: CandidateSet, name: str) -> list[Floats]:
+        return self._encode(arms, name).pack()
+
+    def _join(self, rows: list[Floats]) -> Cells:
+        return Cells.unpack(rows, self.item_width)
+
+    def _table(self, candidates: CandidateSet, numbers: Ints) -> Cells:
+        if self.identity:  # which stands in for the token
+            check_all_arms(candidates, numbers)
+        labels = (
+            np.full(len(numbers), MISSING) if self.identity else token_labels(candidates.tokens)
+        )
+        tokens = Cells(labels[:, None])
+        if candidates.features is None and not (self.catalogue or self.identity):
+            return tokens
+        return tokens.beside(super()._table(candidates, numbers))
+
+    def _check_items(self, items: Cells) -> None:
+        if items.width != 1 + self.item_width:
+            raise ValueError(
+                f"The items before had the columns {self.item_names or self.item_width!r:.200}, "
+                "and these have none. Pass candidates as a frame, or as a dict from each token to "
+                "its features"
+            )
+
+
+class RawFeaturizer(CellFeaturizer):
+    """Hands the cells on to an `AutoLearner`, which encodes them itself."""
 
     most_held = math.inf
 
@@ -63,15 +111,13 @@ class RawFeaturizer(Featurizer):
     def pairs(
         self, learner: SharedLearner, contexts: Contexts, candidates: CandidateSet, arms: Ints
     ) -> Contexts:
+        self._check_items(candidates.table)
         columns = contexts.features.columns
-        names = columns.names if columns else None
-        cells = read_cells(contexts.features.raw, names)
         rows = ArmRows(
-            cells,
+            read_cells(contexts.features.raw, columns.names if columns else None),
             candidates.numbers[arms] * self.identity,
             candidates.table[arms],
-            Design(True, self.item_width, self.interactions, self.identity),
-            (*(names or range(cells.shape[1])), *(self.item_names or ())),
+            Sharing(True, self.item_width, self.interactions, self.identity),
         )
         return Contexts(rows, None, contexts.rows, columns)
 
@@ -91,28 +137,5 @@ class RawFeaturizer(Featurizer):
         return arms
 
     def check_room(self, learner: SharedLearner, arms: int) -> None:
-        if self.features and self.interactions and not self.item_columns:
+        if self.features and self.interactions and self.identity and not self.item_columns:
             learner.check_columns(self.features, arms)
-
-    def _encode(self, candidates: CandidateSet, name: str) -> Floats:
-        return read_item_cells(candidates, name)
-
-    def _encode_arms(self, arms: CandidateSet, name: str) -> Floats:
-        rows, kinds = self._encode(arms, name), None
-        if self.catalogue:
-            kinds = check_kinds(np.array([*self.catalogue.values()]), None, arms.names, "table")
-        check_kinds(rows, kinds, arms.names, name)
-        return rows
-
-    def _table(self, candidates: CandidateSet, numbers: Ints) -> Any:
-        if self.identity:
-            check_all_arms(candidates, numbers)
-        return super()._table(candidates, numbers)
-
-
-def read_item_cells(items: CandidateSet, name: str) -> Floats:
-    """The cells of some items. Rows that come from a stored catalogue are cells already."""
-    values = items.features
-    if name != "candidates" and values.dtype == float and np.isfinite(values).all():
-        return np.asarray(values)
-    return read_cells(values, items.names, name)

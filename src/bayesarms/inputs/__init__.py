@@ -19,7 +19,7 @@ from bayesarms.inputs._candidates import (
     read_list,
     read_shown,
 )
-from bayesarms.inputs._cells import check_kinds, read_cells, read_table
+from bayesarms.inputs._cells import read_cells, read_table
 from bayesarms.inputs._contexts import (
     as_matrix,
     check_transformer,
@@ -39,20 +39,14 @@ from bayesarms.inputs._feedback import (
 from bayesarms.inputs._frames import as_frame, count_rows, take_rows, token_frame
 from bayesarms.inputs._joining import join_tables
 from bayesarms.inputs._requests import read_candidates, read_offsets, read_shown_offsets
-from bayesarms.inputs.cells import DATE, GAP, LABEL, MIX, kinds_of, seconds_of
 
 __all__ = [
-    "DATE",
-    "GAP",
-    "LABEL",
-    "MIX",
     "as_array",
     "as_column",
     "as_floats",
     "as_frame",
     "as_matrix",
     "cells",
-    "check_kinds",
     "check_transformer",
     "count_rows",
     "in_column_order",
@@ -60,7 +54,6 @@ __all__ = [
     "is_column",
     "is_missing",
     "join_tables",
-    "kinds_of",
     "labels",
     "match_columns",
     "periods",
@@ -84,7 +77,6 @@ __all__ = [
     "read_tokens",
     "read_transformed",
     "read_weights",
-    "seconds_of",
     "slate_outcomes",
     "take_rows",
     "token_frame",

@@ -11,6 +11,9 @@ from bayesarms.core import checks
 from bayesarms.core.types import LARGEST, Floats, Ints
 from bayesarms.inputs._frames import as_frame, frame_values, is_pandas
 
+EXACT = 2.0**53
+"""Integers below this size are exact as floats."""
+
 
 def as_array(values: Any) -> NDArray[Any]:
     """A numeric array if the values are all numbers, and otherwise an array of the objects."""
@@ -31,6 +34,26 @@ def as_array(values: Any) -> NDArray[Any]:
     if isinstance(values, list | tuple) and result.ndim > 1:  # one row may be an array of times
         values = [as_array(row) if hasattr(row, "dtype") else row for row in values]
     return np.asarray(values, dtype=object)
+
+
+def as_table(rows: Any) -> NDArray[Any]:
+    """Rows as an array in which a cell may hold a list, and large integers stay exact."""
+    values = as_array(rows)
+    if values.ndim == 2 and not is_rounded(values):
+        return values
+    listed = all(isinstance(row, list | tuple | np.ndarray) for row in rows)
+    if (
+        listed
+        and len({*map(len, rows)}) == 1
+        and (values.ndim < 3 or type(rows[0]) in (list, tuple))
+    ):
+        return np.array([np.fromiter(row, object) for row in rows])
+    return values
+
+
+def is_rounded(values: NDArray[Any]) -> bool:
+    """Whether these numbers include one so large that a float may not hold it exactly."""
+    return values.dtype != object and bool((np.abs(values) >= EXACT).any())
 
 
 def as_column(name: str, values: Any) -> NDArray[Any]:

@@ -12,8 +12,15 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from bayesarms.core import CandidateSet, Columns
-from bayesarms.inputs import labels
-from bayesarms.inputs._arrays import as_array, is_column, is_missing, read_tokens
+from bayesarms.inputs import cells, labels
+from bayesarms.inputs._arrays import (
+    as_array,
+    as_table,
+    is_column,
+    is_missing,
+    is_rounded,
+    read_tokens,
+)
 from bayesarms.inputs._contexts import match_columns, table_values
 from bayesarms.inputs._frames import as_frame
 
@@ -65,12 +72,14 @@ def read_list(table: Any, arms: Collection[Any]) -> CandidateSet:
 def read_catalogue(table: Any, arms: Collection[Any]) -> CandidateSet:
     """The `table` of a featurizer. It may also be a list with a row for each arm."""
     if isinstance(table, Mapping):
-        items = _from_mapping(table, "table")
+        items = _from_mapping(
+            {token: cells.as_objects(row) for token, row in table.items()}, "table"
+        )
     elif as_frame(table) is not None:
         items = _from_table(table, arms, "table")
     else:
         rows, columns = match_columns(table, None, "table", as_lists=True)
-        items = _from_table(rows if sparse.issparse(rows) else as_array(rows), arms, "table")
+        items = _from_table(rows if sparse.issparse(rows) else as_table(rows), arms, "table")
         items.names = columns.names if columns else None
         for name, values in zip(items.names or (), items.features.T, strict=False):
             if holds_tokens(values.tolist, items.tokens, arms):
@@ -85,9 +94,12 @@ def read_features(token: Any, features: Any, columns: Columns | None) -> Candida
     """The `features` of `add_arm`, in the order of the table's columns if there is a table."""
     if type(features) is list and len(features) == 1 and labels.read_record(features[0]):
         (features,) = features
+    features = cells.as_objects(features)
     if columns is None:
         return _from_mapping({token: features}, "features")
-    row = as_array(labels.by_column("features", features, columns.names, extra=True))
+    features = labels.by_column("features", features, columns.names, extra=True)
+    row = as_table([features]) if type(features) is list else as_array(features)
+    row = row if row.size == columns.width else as_array(features)
     if row.size != columns.width:
         raise ValueError(f"features has {row.size} numbers, but table has {columns.width} columns")
     return CandidateSet([token], _owned(row).reshape(1, -1), columns.names)
@@ -124,7 +136,8 @@ def holds_tokens(read: Any, tokens: list[Any], arms: Collection[Any]) -> bool:
     """Whether a column, which `read()` gives, lists every arm and differs from `tokens`."""
     if not 0 < len(arms) <= len(tokens):
         return False
-    column = read()
+    if any(map(is_column, column := read())):
+        return False
     return bool(column != tokens and len(set(column)) == len(tokens) and set(column) >= set(arms))
 
 
@@ -153,14 +166,10 @@ def _from_mapping(table: Mapping[Any, Any], name: str = "candidates") -> Candida
             "frame, or a dict from each token to its features"
         )
     if names and {*map(type, rows)} == {dict} and _same_keys(rows):
-        rows = list(map(itemgetter(*names), rows))
+        rows = list(map(itemgetter(*names), rows)) if names[1:] else [[r[names[0]]] for r in rows]
     elif names or not {*map(type, rows)} <= {list, tuple, np.ndarray}:
         rows = [labels.by_column(f"Row {t!r} of {name}", row, names) for t, row in table.items()]
-    values = as_array(rows)
-    if names and values.size != len(rows) * len(names):
-        columns = zip(names, zip(*rows, strict=True) if names[1:] else [rows], strict=True)
-        column = next((column for column, cells in columns if any(map(is_column, cells))), None)
-        raise ValueError(f"Column {column!r} of {name} holds lists. Give each part a column")
+    values = as_table(rows) if names or type(rows[0]) in (list, tuple) else as_array(rows)
     if values.ndim == 1 and any(isinstance(row, list | tuple | np.ndarray) for row in values):
         sizes = [np.size(row) for row in rows]
         odd = next(i for i, size in enumerate(sizes) if size != sizes[0] or i == len(sizes) - 1)
@@ -200,11 +209,11 @@ def _from_table(table: Any, arms: Collection[Any], name: str = "candidates") -> 
 
 
 def _owned(values: NDArray[Any]) -> NDArray[Any]:
-    return values.astype(object if values.dtype == object else float)
+    return values.astype(object if values.dtype == object or is_rounded(values) else float)
 
 
 def _label(value: Any) -> Any:
-    if isinstance(value, str) or value != value:
+    if isinstance(value, str) or is_missing(value):
         return value
     return str(int(value)) if isinstance(value, float | int) and value % 1 == 0 else str(value)
 

@@ -1,8 +1,12 @@
-"""Read a table as the user has it into a matrix of cells."""
+"""Read a table as the user has it into `Cells`."""
 
+import re
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from numbers import Real
+from functools import lru_cache
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -11,29 +15,31 @@ from scipy import sparse
 from bayesarms.core import Columns, Contexts
 from bayesarms.core.types import CELLS, LARGEST, Floats
 from bayesarms.inputs import cells
-from bayesarms.inputs._arrays import as_array, is_missing
+from bayesarms.inputs._arrays import EXACT, as_array, as_table, is_missing
 from bayesarms.inputs._contexts import match_columns, table_values
 from bayesarms.inputs._frames import count_rows, take_rows
+from bayesarms.inputs.cells import MISSING, Cells
 
-MOST_COLUMNS = 1_000
+MOST_COLUMNS, LONGEST_EMBEDDING, MOST_TAGS = 5_000, 4_096, 256
 
-_KINDS = ("numbers", "dates", "text or categories")
 _NUMBERS: Any = (Real, Decimal, np.bool_)
 _PLAIN = {float, int, bool}
 _EPOCH = datetime(1970, 1, 1)
+_NUMERAL = re.compile(r"\s*[-+]?(\d{1,15}(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*", re.ASCII)
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+Reading = tuple[float, Any]
+"""A cell's code, and its details."""
 
 
 def read_table(X: Any, expected: Columns | None) -> Contexts:
     """Match X to the columns seen before. Records become rows, and values stay as they are."""
     one = X[0] if type(X) is list and len(X) == 1 and type(X[0]) is dict else {}
-    if expected and tuple(one) == expected.names and str in map(type, one.values()):
-        # The usual request has no names to match, and no numeric array to try for.
+    if expected and tuple(one) == expected.names:  # the usual request has no names to match
         return Contexts(np.fromiter(one.values(), object, len(one))[None], None, 1, expected)
     X, columns = match_columns(X, expected, as_lists=True)
     if isinstance(X, list | tuple) or (hasattr(X, "__array__") and not hasattr(X, "shape")):
-        X = as_array(X)
-        if columns and X.ndim != 2 and {*map(len, X)} == {columns.width}:  # a field holds a list
-            X = np.array([np.fromiter(row, object) for row in X])
+        X = as_table(X)
     rows = count_rows(X)
     columns = columns or expected or (Columns(X.shape[1]) if len(X.shape) == 2 else None)
     return Contexts(
@@ -41,108 +47,155 @@ def read_table(X: Any, expected: Columns | None) -> Contexts:
     )
 
 
-def read_cells(X: Any, names: Any = None, name: str = "X") -> Floats:
+def read_cells(X: Any, names: Any = None, name: str = "X") -> Cells:
     """The cells of a frame, an array or a list of rows. Errors call the columns by `names`."""
-    small = type(X) is np.ndarray and X.dtype == object and X.ndim == 2 and X.size <= MOST_COLUMNS
-    if small and {*map(type, texts := X.ravel().tolist())} == {str}:  # a request that is all text
-        return np.fromiter(map(cells.label_cell, texts), float).reshape(X.shape)
     if not count_rows(X):
-        return np.empty((0, 0))
+        return Cells(np.empty((0, 0)))
     shape: Any = getattr(X, "shape", ())
     if len(shape) == 2:
-        _check_width(shape[1], name)
+        if shape[1] > MOST_COLUMNS:
+            raise ValueError(
+                f"AutoLearner and HashedFeatures take at most {MOST_COLUMNS:,} columns, but {name} "
+                f"has {shape[1]:,}, from {_called(names, 0)} to {_called(names, shape[1] - 1)}. "
+                "Pass categories as they are, not one-hot encoded; for wide sparse features, use "
+                "BayesianGLM or NormalRegressor with covariance='diagonal'"
+            )
         if shape[0] > CELLS and not sparse.issparse(X):  # a cell as an object is 5 times as large
-            rows, table = getattr(X, "iloc", X), np.empty(shape)
+            rows, codes, parts = getattr(X, "iloc", X), np.empty(shape), []
             for i in range(0, shape[0], CELLS):
-                table[i : i + CELLS] = read_cells(rows[i : i + CELLS], names, name)
-            return table
+                part = read_cells(rows[i : i + CELLS], names, name)
+                codes[i : i + CELLS] = part.codes
+                parts.append(Cells(np.empty((len(part), 0)), part.details))
+            return Cells(codes, Cells.stack(parts).details)
     values, categorical = table_values(X)
     if values.ndim != 2 or not values.size:
         raise ValueError(
             f"{name} must have shape (rows, features), got shape {values.shape}. Reshape your "
             "data: [x] is one row, and x.reshape(-1, 1) is one feature"
         )
-    _check_width(values.shape[1], name)
-    if values.dtype != object and not categorical and float(np.abs(values).max()) <= LARGEST:
-        return values.astype(float)
-    result = np.empty(values.shape)
+    if values.dtype != object and not categorical and (codes := _plain(values)) is not None:
+        return Cells(codes)
+    columns, details = [], {}
     for i, column in enumerate(values.T.tolist()):
         try:
-            result[:, i] = _read_column(column, i in categorical)
+            codes, found = _read_column(column, _read_label if i in categorical else _read_cell)
         except (TypeError, ValueError, OverflowError) as error:
             raise ValueError(f"Column {_called(names, i)} of {name} {error}") from None
-    return result
+        columns.append(codes)
+        if found is not None:
+            details[i] = found
+    return Cells(np.array(columns).T, details)
 
 
-def _check_width(columns: int, name: str = "X") -> None:
-    if columns > MOST_COLUMNS:
-        raise ValueError(
-            f"AutoLearner and HashedFeatures take at most {MOST_COLUMNS:,} columns, but {name} has "
-            f"{columns:,}. Pass categories as they are, not one-hot encoded; for wide sparse "
-            "features, use BayesianGLM or NormalRegressor with covariance='diagonal'"
-        )
+def _plain(values: Any) -> Any:
+    """The codes of an array of numbers and NaN, or None if some are too large for a float."""
+    codes = np.array(values, dtype=float)
+    if np.abs(codes).max() < EXACT:
+        return codes
+    return None if (np.abs(codes) >= EXACT).any() else np.where(np.isnan(codes), MISSING, codes)
 
 
-def check_kinds(table: Floats, known: Floats | None, names: Any, name: str = "X") -> Floats:
-    """The kind of each column, which must be one throughout and any that is `known` from before."""
-    if known is not None and len(known) != table.shape[1]:
-        raise ValueError(f"{name} has {table.shape[1]} features, but {len(known)} are expected")
-    if len(table) > CELLS:
-        for start in range(0, len(table), CELLS):
-            known = check_kinds(table[start : start + CELLS], known, names, name)
-        return np.asarray(known)
-    found = cells.kinds_of(table)
-    kinds = found.min(axis=0)
-    if known is not None:
-        kinds = np.where(known == cells.GAP, kinds, known.astype(np.intp))
-    if (wrong := (found != kinds) & (found != cells.GAP)).any():
-        row, column = np.argwhere(wrong)[0].tolist()
-        usual, other = _KINDS[kinds[column]], _KINDS[found[row, column]]
-        raise ValueError(
-            f"Column {_called(names, column)} of {name} has held {usual}, but now has {other}. "
-            "Give it one type throughout, with None or NaN for gaps"
-        )
-    return np.asarray(kinds, dtype=float)
+def _read_column(values: list[Any], read: Callable[[Any], Reading]) -> tuple[Any, Floats | None]:
+    """A column's codes, and its details if it has any."""
+    if len(values) == 1:
+        code, found = read(values[0])
+        return (code,), np.array([found]) if len(found) else None
+    kinds = {*map(type, values)}
+    if read is _read_cell and kinds <= _PLAIN and (codes := _plain(values)) is not None:
+        return codes, None
+    if read is _read_cell and kinds == {str}:
+        read = {text: _read_text(text) for text in {*values}}.__getitem__
+    codes, details = zip(*map(read, values), strict=True)
+    if not any(lengths := [*map(len, details)]):
+        return codes, None
+    padded = np.full((len(values), max(lengths)), MISSING)
+    padded[np.arange(max(lengths)) < np.c_[lengths]] = np.concatenate(details)
+    return codes, padded
 
 
-def _read_column(values: list[Any], categorical: bool) -> Any:
-    if not categorical and set(map(type, values)) <= _PLAIN and len(values) > 8:
-        numbers = np.array(values, dtype=float)
-        if not (np.abs(numbers) > LARGEST).any():
-            return np.where(np.isnan(numbers), cells.MISSING, numbers)
-    try:
-        distinct = dict.fromkeys(values)
-    except TypeError:
-        raise TypeError("holds lists or dicts. Give each part a column of its own") from None
-    codes = {value: _read_cell(value, categorical) for value in distinct}
-    return [codes[value] for value in values]
-
-
-def _read_cell(value: Any, categorical: bool) -> float:
+def _read_cell(value: Any) -> Reading:
     if isinstance(value, str):
-        return cells.label_cell(value)
+        return _read_text(value)
+    if type(value) in _PLAIN and abs(value) < EXACT:
+        return float(value), ()
+    if isinstance(value, cells.Cell):
+        return value.code, value.details
+    if isinstance(value, list | tuple | set | frozenset) or len(getattr(value, "shape", ())):
+        return _read_list(value)
     if isinstance(value, np.datetime64 | np.timedelta64):
         value = value.astype(f"{value.dtype.kind}8[us]").item()
     if is_missing(value):
-        return cells.MISSING
+        return MISSING, ()
     if isinstance(value, _NUMBERS):
-        if categorical:
-            return cells.label_cell(str(int(value) if value % 1 == 0 else float(value)))
         if not abs(float(value) if isinstance(value, np.floating) else value) <= LARGEST:
             raise ValueError(f"holds {value!r:.40}. Numbers may be up to 1e+50; use NaN for gaps")
-        return float(value)
-    if categorical:
-        return cells.label_cell(str(value))
+        if isinstance(value, Integral) and abs(int(value)) >= EXACT:  # an id, which must not round
+            return cells.label_cell(str(value)), (float(value),)
+        return float(value), ()
     if isinstance(value, date):
         clock = value.time() if isinstance(value, datetime) else time()
-        return cells.date_cell((datetime.combine(value, clock) - _EPOCH).total_seconds())
+        return cells.date_cell((datetime.combine(value, clock) - _EPOCH).total_seconds()), ()
     if isinstance(value, timedelta):
-        return value.total_seconds()
+        return value.total_seconds(), ()
     if isinstance(value, time):
-        return 3600.0 * value.hour + 60 * value.minute + value.second
-    if isinstance(value, complex) or " at 0x" in str(value):
+        return 3600.0 * value.hour + 60 * value.minute + value.second, ()
+    if isinstance(value, complex | dict) or " at 0x" in str(value):
         raise TypeError(f"holds {value!r:.60}, which is not a real number, a date or a label")
-    return cells.label_cell(str(value))
+    return cells.label_cell(str(value)), ()
+
+
+@lru_cache(4096)
+def _read_text(text: str) -> Reading:
+    """A label, with the number or the date that it spells."""
+    if _NUMERAL.fullmatch(text) and abs(float(text)) < EXACT:
+        return cells.label_cell(text), (float(text),)
+    if _ISO_DATE.match(text):
+        with suppress(ValueError):
+            return cells.label_cell(text), _read_cell(datetime.fromisoformat(text))[:1]
+    return cells.label_cell(text), ()
+
+
+def _read_label(value: Any) -> Reading:
+    """A tag, or a value of a categorical column. It is never taken for a number."""
+    if isinstance(value, list | dict | np.ndarray):
+        raise TypeError(f"holds {value!r:.60} inside a list, which may hold tags or numbers")
+    if is_missing(value):
+        return MISSING, ()
+    if isinstance(value, _NUMBERS):
+        value = int(value) if value % 1 == 0 else float(value)
+    return cells.label_cell(str(value)), ()
+
+
+def _read_list(value: Any) -> Reading:
+    """An embedding, or else tags. Integers are tags unless they look like counts or bytes."""
+    if len(value) > LONGEST_EMBEDDING:
+        raise ValueError(
+            f"holds a list of {len(value):,} values. An embedding may have {LONGEST_EMBEDDING:,}"
+        )
+    items = as_array([*value] if isinstance(value, set | frozenset) else value)
+    if items.ndim != 1:
+        raise TypeError("holds lists inside a list, which may hold tags or numbers")
+    if items.dtype == object and {*map(type, items)} <= {float, int, type(None)}:
+        items = items.astype(float) if float in map(type, items) else items
+    if items.size and items.dtype != object and (items.dtype.kind in "bf" or _are_counts(items)):
+        items = items.astype(float)
+        if not np.abs(items).max() <= LARGEST:
+            if (np.abs(items) > LARGEST).any():
+                raise ValueError("holds an embedding with a number beyond 1e+50")
+            if np.isnan(items).all():
+                return MISSING, ()
+            items = np.nan_to_num(items)
+        return cells.hashed_cell(items.tobytes(), cells.EMBEDDING), items
+    tags = np.array(sorted({_read_label(item)[0] for item in items.tolist()} - {MISSING}))
+    if len(tags) > MOST_TAGS:
+        raise ValueError(f"holds a list of {len(tags):,} tags, and the limit is {MOST_TAGS}")
+    return cells.hashed_cell(tags.tobytes(), cells.TAGS), tags
+
+
+def _are_counts(items: Any) -> bool:
+    return bool(
+        items.min() < 0 or (items == 0).sum() > 1 or (len(items) > 64 and items.max() < 256)
+    )
 
 
 def _called(names: Any, column: int) -> str:

@@ -12,7 +12,7 @@ from scipy.linalg.blas import ddot
 from bayesarms.core import Columns, Contexts, checks
 from bayesarms.core.types import LARGEST, Matrix, Transformer
 from bayesarms.inputs import labels
-from bayesarms.inputs._arrays import as_array, as_floats
+from bayesarms.inputs._arrays import as_array, as_floats, is_rounded
 from bayesarms.inputs._frames import as_frame, count_rows, is_pandas, take_rows
 
 
@@ -119,14 +119,18 @@ def table_values(X: Any) -> tuple[NDArray[Any], set[int]]:
         dtypes = X.dtypes.tolist()
         plain = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
         categorical = {i for i, dtype in enumerate(dtypes) if hasattr(dtype, "categories")}
-        return X.to_numpy(dtype=float if plain else object), categorical
+        if plain and not is_rounded(values := X.to_numpy(dtype=float)):
+            return values, categorical
+        return (X.astype(object) if plain else X).to_numpy(dtype=object), categorical
     if (frame := as_frame(X)) is not None:
-        if all(dtype.is_float() or dtype.is_integer() for dtype in frame.schema.values()):
-            return frame.to_numpy(), set()
-        columns = np.empty(frame.shape, dtype=object)
-        for i, row in enumerate(frame.rows()):
-            columns[i] = np.fromiter(row, object)
-        return columns, set()
+        dtypes = frame.schema.dtypes()
+        plain = all(dtype.is_float() or dtype.is_integer() for dtype in dtypes)
+        if plain and not is_rounded(values := frame.to_numpy()):
+            return values, set()
+        values = np.empty(frame.shape, dtype=object)
+        for i, column in enumerate(frame.iter_columns()):
+            values[:, i] = np.fromiter(column.to_list(), object)
+        return values, {i for i, dtype in enumerate(dtypes) if dtype in (nw.Categorical, nw.Enum)}
     if isinstance(X, np.ndarray) and X.dtype.kind in "mM":
         return X.astype(f"{X.dtype.kind}8[us]").astype(object), set()
     return as_array(X), set()

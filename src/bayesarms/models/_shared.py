@@ -241,6 +241,7 @@ class SharedModel(Model):
                 "The other agent's arms or features differ, if only in their order: start it from "
                 "fresh(), and give candidates' columns in one order"
             )
+        mine.check_merge(self, theirs, other)
         widen = isinstance(mine, CrossedFeaturizer)  # each arm that is added brings more weights
         check_mergeable(*learners, columns, widen)
         if seat_of(other._stackable).learned():

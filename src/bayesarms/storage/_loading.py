@@ -20,7 +20,7 @@ from bayesarms.agents import (
     with_model,
 )
 from bayesarms.core import Arm, Columns, checks
-from bayesarms.features import ArmFeatures, HashedFeatures
+from bayesarms.features import ArmFeatures, HashedFeatures, upgrade_featurizer
 from bayesarms.models import FittedPrior, Model, SeparateModel, SharedModel, read_positions
 from bayesarms.storage import _file
 from bayesarms.storage._evidence import read_columns, read_evidence
@@ -169,11 +169,16 @@ class _Loader:
         table, names, numbered = (value(saved[key]) for key in ("table", "names", "slots"))
         if not np.isfinite(table).all():
             raise ValueError("its table of features holds NaN or inf")
-        catalogue = dict(zip(value(saved["catalogue"]), table, strict=True))
+        rows = list(table)
+        if "details" in saved:  # the rest of each packed row
+            details = np.split(value(saved["details"]), value(saved["ends"]))[:-1]
+            rows = [np.append(*parts) for parts in zip(rows, details, strict=True)]
+        catalogue = dict(zip(value(saved["catalogue"]), rows, strict=True))
         given = self.arm_featurizer()
         model = SharedModel([], given, learner)
         featurizer = model.featurizer
         featurizer.interactions, featurizer.identity = saved["interactions"], saved["identity"]
+        upgrade_featurizer(featurizer, saved)
         if table.shape[1]:
             featurizer.item_columns = Columns(table.shape[1], names and tuple(names))
         if catalogue:

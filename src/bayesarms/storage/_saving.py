@@ -111,7 +111,8 @@ def _shared(model: SharedModel, writer: Writer) -> dict[str, Any]:
         second = "bits" if isinstance(given, HashedFeatures) else "identity"
         options = {name: writer.value(getattr(given, name)) for name in ("interactions", second)}
     catalogue, names = featurizer.catalogue, featurizer.item_names
-    table = np.reshape(list(catalogue.values()), (len(catalogue), featurizer.item_width))
+    rows, width = catalogue.values(), featurizer.item_width
+    table = np.reshape([row[:width] for row in rows], (len(rows), width))
     return {
         "learners": [
             write_part(model.learner, writer, stacked=model.learner is model.learners()[0])
@@ -121,6 +122,9 @@ def _shared(model: SharedModel, writer: Writer) -> dict[str, Any]:
         "layout": {
             "catalogue": _tokens(catalogue, writer),
             "table": writer.value(table),
+            "details": writer.value(np.concatenate([[], *(row[width:] for row in rows)])),
+            "ends": writer.value(np.cumsum([len(row) - width for row in rows], dtype=int)),
+            "coarse": getattr(featurizer, "coarse", False),
             "names": names and _tokens(names, writer),
             "slots": _tokens(featurizer.numbers, writer),
             "tallies": writer.value(model.arm_tallies),

@@ -210,8 +210,6 @@ def test_a_shared_model_says_which_group_matters_and_rates_new_items_by_it(group
     new = agent.summary(PROBES[:1].assign(age=49))
     assert new.mean[-1] == pytest.approx(0 if group == "identity" else 0.5, abs=0.25)
     assert (new.upper[-1] - new.lower[-1] > 1) == (group == "identity")
-    with pytest.raises(ValueError, match=r"'size'.*held numbers"):
-        agent.add_arm(Arm("odd"), {"size": "large"})
     with pytest.raises(ValueError, match="only through that agent"):
         agent.learner.predict(PROBES)
 

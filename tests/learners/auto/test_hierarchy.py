@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from bayesarms.features import Encoding
+from bayesarms.inputs.cells import Cells
 from bayesarms.learners.auto import hierarchy
 from bayesarms.learners.auto._relevance import Relevance, refit
 from tests.support import ridge
@@ -93,7 +94,7 @@ def test_a_refit_finds_the_spread_of_the_arms_and_each_ones_noise():
     arms, noise = np.repeat(np.arange(count), 50), np.append(9.0, np.ones(count - 1))
     y = rng.normal(0, 0.2, count)[arms] + rng.normal(0, noise[arms] ** 0.5)
     ones = np.ones((len(y), 1))
-    encoding = Encoding.fit(ones[:1], ones[0], 0, True)
+    encoding = Encoding.fit(Cells(ones[:1]), ones[0], 0, True)
     variances = np.full((2, len(encoding.families)), 0.2)
     fit = Relevance(y.mean(), y.var(), variances, 0.5, 0, 0, np.zeros(count), np.full(count, 50.0))
     for _ in range(3):

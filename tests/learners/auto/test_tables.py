@@ -73,14 +73,13 @@ def test_the_scale_of_a_column_and_the_unit_of_the_outcome_change_nothing(fitted
     ("bad", "cause"),
     [
         (X.drop(columns="device"), "lacks the columns.*'device'"),
-        (X.assign(age="old"), "'age'.*held numbers, but now has text"),
-        (X.assign(device=3), "'device'.*held text or categories, but now has numbers"),
-        (X.assign(seen="2025-01-01"), "'seen'.*held dates"),
         (X.assign(income=np.inf), "'income'.*inf"),
-        (X.assign(email=[[1]] * 60), "'email'.*lists"),
+        (X.assign(email=[[[1]]] * 60), "'email'.*lists"),
+        (X.assign(email=[np.ones(4097)] * 60), "'email'.*4,096"),
+        (X.assign(email=[[f"tag {i}" for i in range(257)]] * 60), "'email'.*256"),
         (X.assign(email=object()), "'email'.*not a real number"),
         (X.to_numpy()[:, :3], "3 features, but 7"),
-        (np.zeros((60, 1001)), "at most 1,000 columns"),
+        (np.zeros((60, 5001)), "at most 5,000 columns"),
     ],
 )
 def test_a_bad_column_is_named_and_changes_nothing(fitted, bad, cause):
@@ -91,12 +90,20 @@ def test_a_bad_column_is_named_and_changes_nothing(fitted, bad, cause):
     assert_allclose(fitted.predict(X), before)
 
 
-def test_a_column_takes_its_kind_from_its_first_value():
-    learner = AutoLearner().fit([[None]], [1]).partial_fit([["a"]], [2])
-    with pytest.raises(ValueError, match="held text"):
-        learner.predict([[1]])
-    with pytest.raises(ValueError, match="Column 0"):
-        AutoLearner().fit([["a"], [1]], [1, 2])
+@pytest.mark.parametrize("stray", ["n/a", None, START, ["a", "b"], [0.5, 1.5]])
+@pytest.mark.parametrize("spell", [float, str])
+def test_a_stray_among_numbers_or_numerals_is_a_gap(stray, spell):
+    learner = AutoLearner().fit([[stray]], [0.0])
+    learner.partial_fit([[spell(age + 0.5)] for age in X.age], Y)
+    expected = AutoLearner().fit([[None]], [0.0]).partial_fit(X[["age"]].to_numpy() + 0.5, Y)
+    assert_allclose(learner.predict([[20], ["70"]]), expected.predict([[20], [70]]), 1e-6)
+
+
+def test_each_time_keeps_its_own_zone():
+    zones = ["America/New_York", "UTC", "Asia/Tokyo"]
+    rows = [{"at": pd.Timestamp("2025-01-06 12:00Z").tz_convert(zone)} for zone in zones]
+    learner = AutoLearner().fit(rows * 50, [0, 1, 2] * 50)
+    assert_allclose(learner.predict(rows), [0, 1, 2], atol=0.01)
 
 
 EFFECTS = {
@@ -114,6 +121,16 @@ EFFECTS = {
     "the evening": (
         lambda n: START + pd.to_timedelta(RNG.integers(10**4, size=n), "h"),
         lambda x: x.dt.hour > 16,
+    ),
+    "a tag": (
+        lambda n: [RNG.choice(list("abcdefgh"), RNG.integers(6)).tolist() for _ in range(n)],
+        lambda x: x.map(lambda tags: "a" in tags),
+    ),
+    "a store's code": (lambda n: RNG.integers(30, size=n).astype(str), lambda x: x.astype(int) % 2),
+    "a large id": (lambda n: 2**60 + RNG.integers(6, size=n), lambda x: x % 2),
+    "an embedding": (
+        lambda n: [*np.outer(RNG.choice([-1, 1], n), np.ones(384)) + RNG.normal(size=(n, 384))],
+        lambda x: x.map(np.mean) > 0,
     ),
     "a duration": (
         lambda n: pd.to_timedelta(RNG.random(n), "h"),
@@ -162,11 +179,11 @@ def test_it_keeps_no_text_and_then_no_rows(fitted):
     assert b"example.org" not in pickle.dumps(fitted)
     assert np.isin(Y, fitted.get_state()["shared"]["held"]).all()
     learner, sizes = AutoLearner(), []
-    for rows in (1000, 4000):
+    for rows in (1000, 1000, 4000):
         learner.partial_fit(customers(rows), RNG.random(rows))
         sizes.append(len(pickle.dumps(learner.get_state())))
     assert not learner.get_state()["shared"]["held"].size
-    assert sizes[0] == sizes[1]
+    assert sizes[2] < 1.1 * sizes[1]  # the dates have not moved on, so little is added
 
 
 @pytest.mark.filterwarnings("error")

@@ -7,17 +7,12 @@ import numpy as np
 
 from bayesarms.core import Columns, Contexts
 from bayesarms.core.types import Bools, Floats, Ints, Seed
-from bayesarms.features import Design, Family
+from bayesarms.features import Family, Sharing
 from bayesarms.inputs import cells, read_table
 from bayesarms.learners._base import StackedLearner
 from bayesarms.learners._estimator import RegressorMixin
 from bayesarms.learners._stack import Evidence, Key, seat_of
-from bayesarms.learners.auto._posterior import (
-    MOST_EXTRA_FEATURES,
-    Adaptive,
-    check_room,
-    evidence_shapes,
-)
+from bayesarms.learners.auto._posterior import Adaptive, check_room, evidence_shapes, most_features
 from bayesarms.learners.auto._relevance import explained
 from bayesarms.learners.auto._state import SharedState
 
@@ -65,9 +60,9 @@ class AutoLearner(RegressorMixin, StackedLearner):
         """
         with seat_of(self).locked():
             posterior, state = self._fitted()
-            family = state.encoding.families[state.encoding.groups]
+            family = state.encoding.roles[state.encoding.groups]
             kernel = family == Family.KERNEL
-            paired = bool(state.design.items and state.design.interactions)
+            paired = bool(state.sharing.items and state.sharing.interactions)
             sets = [
                 family == Family.CONSTANT,
                 np.isin(family, [Family.CONTEXT, Family.CONTEXT_CURVES]) | (kernel & (not paired)),
@@ -77,7 +72,7 @@ class AutoLearner(RegressorMixin, StackedLearner):
             ]
             shared, own = _explained(posterior, state, sets).tolist()
         return {
-            "identity": own[0] * state.design.identity,
+            "identity": own[0] * state.sharing.identity,
             "context": shared[1],
             "item": shared[2],
             "interactions": shared[3] + own[1],
@@ -92,7 +87,8 @@ class AutoLearner(RegressorMixin, StackedLearner):
         """
         with seat_of(self).locked():
             posterior, state = self._fitted()
-            sets = [state.encoding.features_of(column) for column in range(len(state.kinds))]
+            columns = state.encoding.columns_of_groups[state.encoding.groups]
+            sets = [columns == column for column in range(len(state.encoding.is_item))]
             return np.asarray(_explained(posterior, state, sets).sum(axis=0))
 
     @property
@@ -107,7 +103,7 @@ class AutoLearner(RegressorMixin, StackedLearner):
         """How many columns the contexts have."""
         with seat_of(self).locked():
             state = self._fitted()[1]
-            return len(state.kinds) - state.design.items
+            return len(state.encoding.is_item) - state.sharing.items
 
     def stack_key(self) -> Key:
         return ("AutoLearner",)
@@ -117,12 +113,13 @@ class AutoLearner(RegressorMixin, StackedLearner):
 
     def shapes_of(self, evidence: Evidence) -> dict[str, tuple[int, ...]]:
         state = SharedState.from_arrays(evidence.shared or {})
-        state.encoding(cells.example_of(state.kinds))  # raises if its arrays do not agree
+        gaps = np.full((1, len(state.encoding.is_item)), cells.MISSING)
+        state.encoding(cells.Cells(gaps))  # raises if its arrays do not agree
         return evidence_shapes(state, arm_count=evidence.arrays["fit"].shape[1])
 
     def check_columns(self, columns: Columns, learners: int) -> None:
         if columns.width > 1:  # an agent with no context has one column, and needs no room
-            check_room(learners, columns.width + MOST_EXTRA_FEATURES, Design())
+            check_room(learners, most_features(columns.width), Sharing())
 
     def fitted_prior(self, posterior: Any, rows: Ints) -> None:
         """There is nothing to do, since it refits its prior as it goes."""

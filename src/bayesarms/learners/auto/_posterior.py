@@ -6,19 +6,21 @@ has either many learners with one arm each, or one shared learner with many arms
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from bayesarms.core import Columns, Undo, display
 from bayesarms.core.types import ALL, CELLS, Floats, Ints, Selection
-from bayesarms.features import ArmRows, Design, Encoding
-from bayesarms.inputs import cells, check_kinds, read_cells
+from bayesarms.features import ArmRows, Encoding, Growth, Sharing, Sightings, find_novelties
+from bayesarms.inputs import read_cells
+from bayesarms.inputs.cells import Cells
 from bayesarms.learners.auto import hierarchy
-from bayesarms.learners.auto._relevance import Relevance, refit
+from bayesarms.learners.auto._relevance import Relevance, added_weight, refit
 from bayesarms.learners.auto._state import (
     ARM,
     FIRST_CELL,
+    FIRST_VARIANCE,
     LEARNER,
     MEAN,
     SQUARES,
@@ -40,19 +42,28 @@ MOST_SAMPLED = 4_000
 """How many distinct contexts an encoding is fitted to."""
 
 LONG_LOG = CELLS // 2
-"""A log of more rows than this is read in blocks of this size."""
+"""A log of more rows than this is read in blocks of this size, or less if they are wide."""
 
 FEWEST_OUTCOMES = 10
 """With fewer outcomes than this, their variance is too uncertain for `can_stop` to rely on."""
 
+REFIT_SPACING = 100
+"""Added features bring on a refit of the prior at most once in this many rows."""
+
 MOST_BYTES = 4 * 2**30
-MOST_EXTRA_FEATURES = 353
-"""How many features there can be beyond one for each column, leaving dates and items aside."""
 
 
-def check_room(arms: int, features: int, design: Design) -> None:
-    size = 40 * arms * design.own(features) * features  # a refit has five such arrays
-    if size > MOST_BYTES:
+def most_features(columns: int) -> int:
+    """How many the first rows can give, leaving dates, items and lists aside."""
+    return min(columns, 350) + 353
+
+
+def bytes_needed(arms: int, features: int, sharing: Sharing) -> int:
+    return 40 * arms * sharing.own(features) * features  # a refit has five such arrays
+
+
+def check_room(arms: int, features: int, sharing: Sharing) -> None:
+    if (size := bytes_needed(arms, features, sharing)) > MOST_BYTES:
         raise ValueError(
             f"AutoLearner needs up to {size / 2**30:,.1f} GiB for {arms:,} arms with these "
             "columns, and the limit is 4 GiB. Use fewer, or describe the arms to a "
@@ -63,7 +74,7 @@ def check_room(arms: int, features: int, design: Design) -> None:
 def evidence_shapes(state: SharedState, arm_count: int) -> dict[str, tuple[int, ...]]:
     """One learner's arrays. `fit` has each arm's noise and weight at the last refit."""
     features = len(state.encoding.groups)
-    own = state.design.own(features)
+    own = state.sharing.own(features)
     rest = features + 1 - own
     return {
         "number": (),
@@ -89,19 +100,22 @@ class Adaptive(Posterior):
         return self.state.arrays if self.evidence else None
 
     def at(self, X: Any, arms: Selection) -> JointNormal:
-        rows = self._read(X)[0]
-        if self.evidence and rows.design.shared:
+        rows = self._read(X)
+        if self.evidence and rows.sharing.shared:
             self._make_room_for(int(rows.numbers.max()) + 1)
-        arms = rows.numbers if rows.design.shared else arms
+        arms = rows.numbers if rows.sharing.shared else arms
         count = len(np.arange(self.learners)[arms]) if isinstance(arms, slice) else len(arms)
         if not self.evidence:
             return _standard_normals(count, len(rows.cells))
         solved, encode, parts = self.solve(), self.state.encoding, []
-        step = max(1, 16 * CELLS // (count * len(solved.mean)))
+        step = max(
+            1, 16 * CELLS // (count * (len(solved.mean) + rows.cells.size + rows.items.size))
+        )
         for start in range(0, len(rows.cells), step):
             block = rows.cells[start : start + step]
-            if rows.design.items:
-                pairs = np.hstack([np.tile(block, (count, 1)), rows.items.repeat(len(block), 0)])
+            if rows.sharing.items:
+                item, context = np.divmod(np.arange(count * len(block)), len(block))
+                pairs = block[context].beside(rows.items.after(1)[item])
                 features = encode(pairs).reshape(count, len(block), -1)
             else:
                 features = encode(block)[None]
@@ -110,12 +124,12 @@ class Adaptive(Posterior):
             parts.append((mean.T, np.sqrt(variance.T), root))
         mean, apart, root = map(np.concatenate, zip(*parts, strict=True))
         # With no identity, the one constant that stands in for the arms' own is common to all.
-        if not rows.design.identity:
+        if not rows.sharing.identity:
             root, apart = np.dstack([root, apart]), 0 * apart
         return self._marginals(mean.T, apart.T, root, solved.noise[arms])
 
     def at_pairs(self, X: Any, arm: int, rows: int) -> JointNormal:
-        table = self._read(X)[0].cells
+        table = self._read(X).cells
         if not self.evidence:
             return _standard_normals(len(table) // rows, rows)
         mean, covariance = self.solve().arm_weights(arm)
@@ -125,24 +139,23 @@ class Adaptive(Posterior):
         return self._marginals(location, 0 * location, root, self.solve().noise[[arm]])
 
     def update(self, arms: Ints, X: Any, y: Floats, weight: Floats) -> None:
-        given, kinds = self._read(X)
+        given = self._read(X)
 
-        def rows_at(at: slice) -> Floats:
+        def rows_at(at: slice) -> Cells:
             part, outcomes = given[at], y[at]
             columns = arms[at], part.numbers, weight[at], outcomes, 0 * outcomes
-            return np.column_stack([*columns, part.cells, part.items])
+            return Cells(np.column_stack(columns)).beside(part.cells).beside(part.items.after(1))
 
         if not self.evidence:
-            rows = rows_at(slice(1))
-            encoding = _fit_encoding(rows[:, FIRST_CELL:], weight[:1], given.design)
-            variances = np.full((2, len(encoding.families)), 0.2)
-            self._restart(
-                SharedState(encoding, given.design, kinds, rows[:0], variances, y.item(0))
-            )
-        binary = self.state.binary and bool(((y == 0) | (y == 1)).all())
-        self.state = replace(self.state, kinds=kinds, binary=binary)
-        if len(y) > LONG_LOG:
-            self._learn_log(rows_at, len(y))
+            first, sharing = rows_at(slice(1)), given.sharing
+            encoding = _fit_encoding(first.after(FIRST_CELL), weight[:1], sharing)
+            variances = np.full((2, len(encoding.families)), FIRST_VARIANCE)
+            state = SharedState(encoding, sharing, (first,), Sightings(), variances, y.item(0))
+            self._restart(state.emptied())
+        if self.state.binary and not ((y == 0) | (y == 1)).all():
+            self.state = replace(self.state, binary=False)
+        if len(y) > (step := LONG_LOG // (1 + (given.cells.size + given.items.size) // 256)):
+            self._learn_log(rows_at, len(y), step)
         else:
             self._learn(rows_at(ALL))
         self._review()
@@ -153,32 +166,42 @@ class Adaptive(Posterior):
         self.evidence["cross"] *= factor
         self.evidence["rest"] *= factor
         self.evidence["fit"][:, :, 1] *= factor
-        held = self.state.held.copy()
-        held[:, [WEIGHT, SQUARES]] *= factor
-        self.state, self._solved = replace(self.state, held=held[held[:, WEIGHT] > 0]), None
+        state, self._solved = self.state, None
+        held = Cells.stack(state.held)
+        held.codes[:, [WEIGHT, SQUARES]] *= factor
+        kept = held[held.codes[:, WEIGHT] > 0]
+        self.state = replace(state, held=(kept,), added_weight=factor * state.added_weight)
 
     def merge(self, arms: Ints, evidence: dict[str, Floats]) -> None:
-        """Held rows are encoded anew. Sums can be added only if they have the same encoding."""
+        """Held rows are encoded anew. Sums add if their encodings differ only in their growth."""
         theirs = SharedState.from_arrays(evidence)
         if self.evidence:
             self._reconcile(theirs)
         else:
-            self._restart(replace(theirs, held=theirs.held[:0]))
+            self._restart(theirs.emptied())
         arm_count = evidence["fit"].shape[1]
         self._make_room_for(arm_count)
         if (theirs.unit, theirs.noise) == (self.state.unit, self.state.noise):  # the same refit
             fit = self.evidence["fit"]
             fit[arms, :arm_count] = np.maximum(fit[arms, :arm_count], evidence["fit"])
         self._solved, self._merged = None, True
-        if theirs.fixed:
-            cross, rest = evidence["cross"].copy(), evidence["rest"].copy()
-            hierarchy.shift_outcomes(_flat(cross), _flat(rest), theirs.origin - self.state.origin)
-            self.evidence["cross"][arms, :arm_count] += cross
-            self.evidence["rest"][arms, : rest.shape[1]] += rest
+        if theirs.basis:
+            change = self.state.encoding.in_terms_of(theirs.encoding)
+            sums = _flat(evidence["cross"]), _flat(evidence["rest"])
+            cross, rest = hierarchy.change_features(*sums, change)
+            hierarchy.shift_outcomes(cross, rest, theirs.origin - self.state.origin)
+            for name, array in (("cross", cross), ("rest", rest)):
+                array = array.reshape(len(arms), -1, *array.shape[1:])
+                self.evidence[name][arms, : array.shape[1]] += array
         else:
-            rows = theirs.held[np.isin(theirs.held[:, LEARNER], evidence["number"])]
-            order = np.argsort(evidence["number"])
-            rows[:, LEARNER] = arms[order[evidence["number"][order].searchsorted(rows[:, LEARNER])]]
+            numbers = evidence["number"]
+            rows, order = (
+                theirs.rows[np.isin(theirs.rows.codes[:, LEARNER], numbers)],
+                numbers.argsort(),
+            )
+            rows.codes[:, LEARNER] = arms[
+                order[numbers[order].searchsorted(rows.codes[:, LEARNER])]
+            ]
             self._learn(rows)
 
     def checkpoint(self, undo: Undo, arms: Selection, X: Any = None) -> None:
@@ -204,29 +227,22 @@ class Adaptive(Posterior):
         """Views of the evidence with one axis of arms."""
         return _flat(self.evidence["cross"]), _flat(self.evidence["rest"])
 
-    def _read(self, X: Any) -> tuple[ArmRows, Floats]:
-        """Convert X to `ArmRows`, and find the kind of each column."""
+    def _read(self, X: Any) -> ArmRows:
         if not isinstance(X, ArmRows):
             table = read_cells(X, self.names)
-            X = ArmRows(table, np.zeros(len(table), int), table[:, :0], Design(), self.names or ())
-        columns, items = X.cells.shape[1], X.design.items
+            X = ArmRows(table, np.zeros(len(table), int), table.after(table.width), Sharing())
         if not self.evidence:
-            known: Floats = np.full(columns + items, cells.GAP)
-            if columns > 1 and not items:
+            if X.cells.width > 1 and not X.sharing.items:
                 arms = max(self.learners, X.numbers.max() + 1)
-                check_room(arms, columns + MOST_EXTRA_FEATURES, X.design)
-        elif X.design == self.state.design:
-            known = self.state.kinds
-        else:
+                check_room(arms, most_features(X.cells.width), X.sharing)
+        elif X.sharing != self.state.sharing:
             raise ValueError(
                 "This AutoLearner has learned in another kind of model. One that a "
                 "SharedModelAgent has taught answers only through that agent"
             )
-        kinds = check_kinds(X.cells, known[: len(known) - items], X.names)
-        if items:
-            of_items = check_kinds(X.items, known[-items:], X.names[columns:], "table")
-            kinds = np.concatenate([kinds, of_items])
-        return X, kinds
+        elif X.cells.width != (width := len(self.state.encoding.is_item) - X.sharing.items):
+            raise ValueError(f"X has {X.cells.width} features, but {width} are expected")
+        return cast(ArmRows, X)
 
     def _marginals(self, mean: Floats, apart: Floats, root: Floats, noise: Floats) -> JointNormal:
         marginals = JointNormal(mean + self.state.origin, apart, root)
@@ -236,49 +252,70 @@ class Adaptive(Posterior):
         marginals.click_noise = noise[:, None] if self.state.binary else None
         return marginals
 
-    def _learn(self, rows: Floats) -> None:
-        self._make_room_for(int(rows[:, ARM].max(initial=0)) + 1)
-        if not self.state.fixed:
-            self.state = replace(self.state, held=np.vstack([self.state.held, rows]))
+    def _learn(self, rows: Cells) -> None:
+        self._make_room_for(int(rows.codes[:, ARM].max(initial=0)) + 1)
+        if not self.state.basis:
+            self.state = self.state.holding(rows)
         self._add(rows)
 
-    def _learn_log(self, rows_at: Callable[[slice], Floats], length: int) -> None:
+    def _learn_log(self, rows_at: Callable[[slice], Cells], length: int, step: int) -> None:
         """Learn a log in blocks. If the contexts are many, a sample of them fixes the encoding."""
 
-        def read() -> Iterator[Floats]:
-            return (rows_at(slice(start, start + LONG_LOG)) for start in range(0, length, LONG_LOG))
+        def read() -> Iterator[Cells]:
+            return (rows_at(slice(start, start + step)) for start in range(0, length, step))
 
-        if not (state := self.state).fixed:
+        if not (state := self.state).basis:
             sample, whole = sample_contexts(read(), MOST_SAMPLED)
             if whole:
                 self._learn(sample)
                 return
-            _, contexts, weight = combine(np.vstack([state.held, sample]))
-            encoding = _fit_encoding(contexts, weight, state.design)
-            fixed = replace(state, held=sample[:0].copy(), fixed=True, encoded=len(contexts))
-            self._restart(replace(fixed, encoding=encoding))
-            self._add(state.held)
+            _, contexts, weight = combine(Cells.stack([*state.held, sample]))
+            self._restart(state.encoded_by(_fit_encoding(contexts, weight, state.sharing)).fixed())
+            self._add(state.rows)
         with display.progress("Learning", length) as advance:
             for rows in read():
                 self._learn(rows)
                 advance(len(rows))
 
-    def _add(self, rows: Floats) -> None:
+    def _add(self, rows: Cells) -> None:
         """Add rows to the sums and, if they are few enough for that to be quicker, the solution."""
-        cross, rest = self.sums()
-        if len(rows) > 2 + cross.size // 3_000:
+        if len(rows) > 2 + self.evidence["cross"].size // 3_000:
             self._solved = None
-        for start in range(0, len(rows), step := 8 * CELLS // cross.shape[2]):
+        for start in range(0, len(rows), step := 8 * CELLS // (300 + rows.size)):
             block = rows[start : start + step]
-            arms, weight = (block[:, LEARNER] + block[:, ARM]).astype(np.intp), block[:, WEIGHT]
-            features = self.state.encoding(block[:, FIRST_CELL:])
-            y = block[:, MEAN] - self.state.origin
-            scaled = np.column_stack([features, y]) * np.sqrt(weight)[:, None]
-            hierarchy.add_rows(cross, rest, arms, scaled)
-            np.add.at(rest[:, -1, -1], arms % len(rest), block[:, SQUARES])
+            numbers, table, state = block.codes, block.after(FIRST_CELL), self.state
+            arms, weight = (
+                (numbers[:, LEARNER] + numbers[:, ARM]).astype(np.intp),
+                numbers[:, WEIGHT],
+            )
+            parts = None if state.encoding.constant else state.encoding.columns(table)
+            if parts and state.basis:
+                growth = state.encoding.growth
+                novel = find_novelties(state.encoding.columns, table, parts.rare, growth)
+                self._grow(*state.sightings.see(table, novel, weight, growth))
+            features, y = self.state.encoding(table, parts), numbers[:, MEAN] - state.origin
+            cross, rest = self.sums()
+            hierarchy.add_rows(
+                cross, rest, arms, np.column_stack([features, y]) * weight[:, None] ** 0.5
+            )
+            np.add.at(rest[:, -1, -1], arms % len(rest), numbers[:, SQUARES])
             if self._solved:
                 for row in zip(arms, features, y, weight, strict=True):
                     self._solved.learn(*row)
+
+    def _grow(self, sightings: Sightings, growth: Growth) -> None:
+        """Carry the sums over to this growth of the encoding, unless there is no room for it."""
+        self.state = state = replace(self.state, sightings=sightings)
+        if growth is state.encoding.growth:
+            return
+        encoding, (cross, rest) = replace(state.encoding, growth=growth), self.sums()
+        if bytes_needed(len(cross), len(encoding.groups), state.sharing) <= MOST_BYTES:
+            sums = hierarchy.change_features(cross, rest, encoding.in_terms_of(state.encoding))
+            self.evidence = self.evidence | {
+                name: np.ascontiguousarray(array).reshape(self.learners, -1, *array.shape[1:])
+                for name, array in zip(("cross", "rest"), sums, strict=True)
+            }
+            self.state, self._solved = state.encoded_by(encoding), None
 
     def _review(self) -> None:
         """Encode the held rows anew, and refit the prior, if it is time to."""
@@ -289,12 +326,20 @@ class Adaptive(Posterior):
         level, square = cross[:, 0, -1].sum() / total, rest[:, -1, -1].sum() / total
         unit = square - level**2 if square - level**2 > 1e-12 * square else 0.0
         due = total >= REFIT_FACTOR * self.evidence["fit"][:, :, 1].sum() or unit > 2 * state.unit
-        due = due or self._has_noisy_arm()
-        if len(state.held) and (due or len(state.held) >= state.next_review):
+        due = due or self._has_noisy_arm() or self._has_grown(total)
+        if (held := sum(map(len, state.held))) and (due or held >= state.next_review):
             due = self._encode(state) or due
         if due:
             # After long decay, one new row would make it seem that outcomes hardly vary.
             self._refit(level, unit and unit + max(state.unit - unit, 0) / (1 + total))
+
+    def _has_grown(self, total: float) -> bool:
+        """Whether the rows of some added feature have grown enough to refit its variance."""
+        before = self.state.added_weight
+        if not len(before) or total < self.evidence["fit"][:, :, 1].sum() + REFIT_SPACING:
+            return False
+        now = added_weight(*self.sums(), self.state.encoding)
+        return bool((now >= REFIT_FACTOR * before + FEWEST_OUTCOMES).any())
 
     def _has_noisy_arm(self) -> bool:
         """Whether an arm's data has grown, and varies far more than the last refit allowed for."""
@@ -310,21 +355,16 @@ class Adaptive(Posterior):
 
     def _encode(self, state: SharedState) -> bool:
         """Combine the held rows. If there are new contexts among them, fit an encoding to all."""
-        held, contexts, weight = combine(state.held)
-        fixed = len(contexts) >= ENOUGH_CONTEXTS or len(held) >= MOST_HELD
+        held, contexts, weight = combine(state.rows)
         review = int(REFIT_FACTOR * len(held)) + 1
-        self.state = state = replace(
-            state,
-            held=held[:0].copy() if fixed else held,
-            fixed=fixed,
-            next_review=min(review, ENOUGH_CONTEXTS) if len(held) < ENOUGH_CONTEXTS else review,
-        )
-        if len(contexts) == state.encoded:
-            return False
-        encoding = _fit_encoding(contexts, weight, state.design)
-        self._restart(replace(state, encoding=encoding, encoded=len(contexts)))
-        self._add(held)
-        return True
+        review = min(review, ENOUGH_CONTEXTS) if len(held) < ENOUGH_CONTEXTS else review
+        self.state = replace(state, held=(held,), next_review=review, encoded=len(contexts))
+        if changed := len(contexts) != state.encoded:
+            self._restart(self.state.encoded_by(_fit_encoding(contexts, weight, state.sharing)))
+            self._add(held)
+        if len(contexts) >= ENOUGH_CONTEXTS or len(held) >= MOST_HELD:
+            self.state = self.state.fixed()
+        return changed
 
     def _refit(self, level: float, unit: float) -> None:
         self.state = replace(self.state, level=level, unit=unit)
@@ -335,6 +375,7 @@ class Adaptive(Posterior):
         self.state = replace(
             self.state,
             variances=fit.variances,
+            added_weight=added_weight(cross, rest, self.state.encoding),
             noise=fit.noise,
             spread=fit.spread,
             determined=fit.determined,
@@ -351,26 +392,28 @@ class Adaptive(Posterior):
     def _reconcile(self, theirs: SharedState) -> None:
         """Prepare to merge another stack. If only its encoding is fixed, adopt that one."""
         mine = self.state
-        if mine.design != theirs.design:
+        if mine.sharing != theirs.sharing or mine.held[0].width != theirs.held[0].width:
             raise ValueError("The two AutoLearners have learned in different kinds of model")
-        kinds = check_kinds(cells.example_of(theirs.kinds), mine.kinds, self.names, "the other")
-        binary = mine.binary and theirs.binary
-        if not theirs.fixed or mine.arrays.get("basis") == theirs.arrays["basis"]:
-            self.state = replace(mine, kinds=kinds, binary=binary)
-        elif mine.fixed and self.sums()[0][:, 0, 0].any():
+        self.state = replace(mine, binary=mine.binary and theirs.binary)
+        if not theirs.basis:
+            return
+        if mine.basis == theirs.basis:
+            growths = mine.encoding.growth, theirs.encoding.growth
+            self._grow(*mine.sightings.merge(theirs.sightings, *growths))
+        elif mine.basis and self.sums()[0][:, 0, 0].any():
             raise ValueError(
                 "The two AutoLearners fixed their encodings on different rows, so their evidence "
                 "cannot be added. Teach one agent until its learners' encoding_fixed_ is true, "
                 "and then make the workers with its fresh()"
             )
         else:
-            self._restart(replace(theirs, kinds=kinds, binary=binary))
-            self._add(mine.held)
+            self._restart(replace(theirs, binary=self.state.binary))
+            self._add(mine.rows)
 
     def _restart(self, state: SharedState, arm_count: int = 1) -> None:
         """Adopt this state, and start from empty sums."""
         arm_count = max(arm_count, self.evidence["fit"].shape[1] if self.evidence else 1)
-        check_room(self.learners * arm_count, len(state.encoding.groups), state.design)
+        check_room(self.learners * arm_count, len(state.encoding.groups), state.sharing)
         shapes = evidence_shapes(state, arm_count)
         self.evidence = {name: np.zeros((self.learners, *shape)) for name, shape in shapes.items()}
         self.evidence["number"] += np.arange(self.learners)  # held rows refer to it
@@ -396,10 +439,10 @@ def _standard_normals(arms: int, rows: int) -> JointNormal:
     return marginals
 
 
-def _fit_encoding(contexts: Floats, weight: Floats, design: Design) -> Encoding:
+def _fit_encoding(contexts: Cells, weight: Floats, sharing: Sharing) -> Encoding:
     """Fit to a random sample of the contexts, since a log may be sorted."""
     rows = np.sort(np.random.default_rng(0).permutation(len(contexts))[:MOST_SAMPLED])
-    return Encoding.fit(contexts[rows], weight[rows], design.items, design.interactions)
+    return Encoding.fit(contexts[rows], weight[rows], sharing.items, sharing.interactions)
 
 
 def _flat(array: Floats) -> Floats:

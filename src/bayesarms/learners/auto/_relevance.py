@@ -78,6 +78,10 @@ def refit(cross: Floats, rest: Floats, encoding: Encoding, fit: Relevance) -> Re
     # Items share their features' weights, so it is all their rows together that determine those.
     each = _average(weight)
     guesses = _guess(SHARED_GUESS, each if own == len(groups) else total), _guess(OWN_GUESS, each)
+    # An added feature is judged by the rows that have had it.
+    rows, added = added_weight(cross, rest, encoding).repeat(3), families == Family.ADDED
+    of_arm = rows * each / total
+    late = _guess(SHARED_GUESS, of_arm if own > 1 else rows), _guess(OWN_GUESS, of_arm)
     for _ in range(ITERATIONS):
         prior = fit.prior(encoding, own)
         posterior = Hierarchy(cross, rest, prior)
@@ -94,6 +98,10 @@ def refit(cross: Floats, rest: Floats, encoding: Encoding, fit: Relevance) -> Re
                 for i, guess in enumerate(guesses)
             ]
         )
+        for i, guess in enumerate(late):
+            fitted[i, added] = (sums[2 * i][added] / fit.unit + guess) / (
+                sums[2 * i + 1][added] + 1
+            )
         if own == len(groups):  # what matters to some arm may well matter to them all
             fitted[0] = fitted.max(axis=0)
         fitted[0, 0] = 1
@@ -113,6 +121,11 @@ def refit(cross: Floats, rest: Floats, encoding: Encoding, fit: Relevance) -> Re
     return fit._replace(variances=np.maximum(fit.variances, _untried(cross, rest, encoding)))
 
 
+def added_weight(cross: Floats, rest: Floats, encoding: Encoding) -> Floats:
+    """How many rows each of the encoding's additions has applied to."""
+    return np.asarray(cross[:, 0, encoding.flags].sum(axis=0))
+
+
 def _untried(cross: Floats, rest: Floats, encoding: Encoding) -> Floats:
     """The least variance of each group, which is 0 unless its features have hardly ever varied.
 
@@ -121,7 +134,7 @@ def _untried(cross: Floats, rest: Floats, encoding: Encoding) -> Floats:
     groups, weight = encoding.groups, cross[:, 0, 0]
     squares = np.append(np.einsum("aii->i", cross[:, :, : cross.shape[1]]), rest.sum(0).diagonal())
     rows, scale = np.zeros(len(encoding.families)), np.ones(len(encoding.families))
-    scale[groups] = encoding.scale**2
+    scale[groups[: len(encoding.scale)]] = encoding.scale**2
     np.add.at(rows, groups, squares[:-1] / scale[groups])
     linear = np.isin(encoding.families, [Family.CONTEXT, Family.ITEM])
     untried = linear & (rows < UNTRIED * weight.sum())

@@ -12,12 +12,13 @@ from copy import copy
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg.blas import dger
 from scipy.linalg.lapack import dpotrf, dpotri
 from scipy.special import ndtri
 
 from bayesarms.core import group_rows
-from bayesarms.core.types import Floats, Ints, Selection
+from bayesarms.core.types import Floats, Ints, Matrix, Selection
 from bayesarms.posteriors import Clipped, Marginals
 
 JITTER = 1 + 1e-10
@@ -194,6 +195,15 @@ def add_rows(cross: Floats, rest: Floats, arms: Ints, rows: Floats) -> None:
         rest[0] += rows[:, own:].T @ rows[:, own:]
     else:  # arms have weights of their own on every feature, so only the outcome is left
         np.add.at(rest[:, 0, 0], arms, rows[:, -1] ** 2)
+
+
+def change_features(cross: Floats, rest: Floats, matrix: Matrix) -> tuple[Floats, Floats]:
+    """The evidence about the features `old @ matrix`, of which the first is still 1."""
+    extended = sparse.block_diag([matrix, [[1.0]]], "csr").T
+    if cross.shape[1] > 1:
+        return np.array([matrix.T @ (extended @ each.T).T for each in cross]), rest.copy()
+    corner = extended[1:, 1:]
+    return (extended @ cross[:, 0].T).T[:, None], (corner @ (corner @ rest[0]).T)[None]
 
 
 def shift_outcomes(cross: Floats, rest: Floats, shift: float) -> None:

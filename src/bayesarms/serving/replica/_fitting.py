@@ -118,5 +118,9 @@ def _learners(replica: Replica, code: Model) -> Iterator[tuple[str, Stackable, S
 def _new_features(replica: Replica, code: Model) -> Iterator[tuple[Any, Floats]]:
     for token in filter(replica.knows, code.arms):
         row, stored = code.features_of(token), replica.model.features_of(token)
-        if row is not None and stored is not None and not np.array_equal(stored, row, True):
+        if (
+            row is not None
+            and stored is not None
+            and not np.array_equal(stored, row[: len(stored)])
+        ):
             yield token, row
