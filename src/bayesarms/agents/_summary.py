@@ -126,7 +126,7 @@ def summarise(model: Model, contexts: Contexts, level: float, widen: Widen | Non
     )
     ends = np.array([1 - level, 1 + level]) / 2
     reported = reported_marginals(model, contexts, model.candidates, widen)
-    marginals = reported if widen else view.marginals
+    marginals = reported if widen or reported.widened else view.marginals
     interval = _known_quantiles(reported, ends)
     few = model.independent and len(view) <= MOST_INTEGRATED
     integrated = few and best_arm.integrable(grid := _known_quantiles(marginals, best_arm.LEVELS))

@@ -94,6 +94,7 @@ class Rewards(Marginals):
         self.contexts, self.shape = contexts, (len(candidates.indices[arms]), contexts.rows)
         plain = not any(functions for _, _, functions in self.parts)
         self.knows_unit = all(part.knows_unit for _, part in parts)
+        self.widened = any(part.widened for _, part in parts)
         self.exact_moments = plain and all(part.exact_moments for _, part in parts)
         self.exact_quantiles = plain and all(part.exact_quantiles for _, part in parts)
 

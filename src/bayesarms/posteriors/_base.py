@@ -29,6 +29,9 @@ class Marginals(ABC):
     knows_unit = True
     """Whether the outcomes so far give a scale. If not, the arms' order means more than values."""
 
+    widened = False
+    """Whether these were widened for a user to read, so that a summary must rest on them too."""
+
     def reported(self) -> "Marginals":
         """For a user to read. A policy gets no clipped values, as they would tie."""
         return self

@@ -30,6 +30,8 @@ class Amounts(NamedTuple):
 
     mean: Floats
     shape: Floats
+    wary_shape: Floats | None = None
+    """If some arm has had rare large sales: the shape if all had twice as many again."""
 
 
 class RateTimesAmount(Exposed):
@@ -59,6 +61,7 @@ class RateTimesAmount(Exposed):
         mean = a / (a + b) * amounts.mean[arms, None]
         marginals = GammaRatio(mean, a * (a + b + 1) / b, amounts.shape[arms, None])
         marginals.knows_unit = bool(self._sold().any())
+        marginals.wary_q = None if amounts.wary_shape is None else amounts.wary_shape[arms, None]
         return marginals
 
     def update(self, arms: Ints, X: Matrix, y: Floats, weight: Floats) -> None:
@@ -105,7 +108,10 @@ class RateTimesAmount(Exposed):
         strength = max(LEAST_STRENGTH, 1 / (1 / MOST_STRENGTH + spread))
         # Shrinking in logs keeps an arm with small amounts from being inflated by others.
         mean = pooled * np.exp(gaps * precision / (precision + strength))
-        return Amounts(mean, precision + strength + 1)
+        own = ((errors + POOLED_STRENGTH) / (freedom + POOLED_STRENGTH))[sold]
+        rare = own.max() - 3 * max(own.min(), 1)
+        wary = sales / (dispersion + 2 * rare) + strength + 1 if rare > 0 else None
+        return Amounts(mean, precision + strength + 1, wary)
 
     def _sold(self) -> Bools:
         return (self.sales > LEAST_SALES) & (self.amounts[:, 0] > 0)
@@ -114,8 +120,18 @@ class RateTimesAmount(Exposed):
 class GammaRatio(Marginals):
     """A gamma variable of shape p over another of shape q > 2, scaled to have this mean."""
 
+    wary_q: Floats | None = None
+    """A smaller q for summaries, which allows for rare large sales."""
+
     def __init__(self, mean: Floats, p: Floats, q: Floats) -> None:
         self.location, self.p, self.q, self.scale = mean, p, q, mean * (q - 1) / p
+
+    def reported(self) -> Marginals:
+        if self.wary_q is None:
+            return self
+        wary = GammaRatio(self.location, self.p, self.wary_q)
+        wary.widened = True
+        return wary
 
     def sample(self, rng: np.random.Generator, rows: int, size: int) -> Floats:
         shape = (len(self.p), rows * size)
