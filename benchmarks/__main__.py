@@ -34,6 +34,7 @@ SECTIONS = [
     "off_policy",
     "logged_draws",
     "experiments",
+    "verdicts",
     "serving",
 ]
 NEED_DATA = {"regret", "contextual", "auto", "priors", "experiments"}

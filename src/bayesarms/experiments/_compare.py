@@ -121,7 +121,8 @@ def compare(
     if len(names) > MOST_SEGMENTS:
         raise ValueError(f"segment has {len(names):,} labels, over the limit of {MOST_SEGMENTS:,}")
     rule = Rule(1 - level, bool(peek), 1 if goal == "higher" else -1)
-    setting = Setting(tokens, list(guardrails or {}), rule, level, cap, covariate is not None)
+    adjusted = covariate is not None or probability is not None
+    setting = Setting(tokens, list(guardrails or {}), rule, level, cap, adjusted)
     periods = None if period is None else periods
     findings = _findings(setting._replace(crossed=crossed), visitors, periods, times, groups)
     if segment is not None:
@@ -167,6 +168,8 @@ def _findings(
         parts = Pairs(*(np.add.reduceat(part, looks, axis=-1) for part in pair_sums(cells)))
         sums, scatter = Pairs(*(part.cumsum(axis=-1) for part in parts)), scatter_of_periods(parts)
         extreme = np.maximum.accumulate(np.maximum.reduceat(cells.extreme.max(axis=0), looks))
+        if not cells.squares[0, 0, 0].any() and cells.mean.min() >= 0:  # a control of zeros
+            outcomes = outcomes._replace(signed=False)
         found = contrasts(sums, extreme, rule, outcomes.signed, scatter)
         shared = sums.visitors[..., -1].min(axis=0)
         return Metric.of(found, totals[0], totals[1], shared, scatter[:, 0], outcomes)

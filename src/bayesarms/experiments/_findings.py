@@ -23,7 +23,7 @@ class Setting(NamedTuple):
     rule: Rule
     level: float
     cap: float | None
-    adjusted: bool  # for covariates
+    adjusted: bool  # for covariates or probabilities
     crossed: int = 0  # how many units were seen in several arms
     segment: bool = False  # whether this is one of several segments
 
@@ -71,7 +71,8 @@ class Metric(NamedTuple):
     @property
     def absolute(self) -> bool:
         """Whether differences say more than lifts: some mean is negative, or may well be."""
-        return self.signed and bool((self.mean < 0).any() or (self.latest.lower < -1).any())
+        unclear = ~(self.latest.lower >= -1) & (self.shared > 0)
+        return self.signed and bool((self.mean < 0).any() or unclear.any())
 
     def effect(self, arm: int) -> tuple[str, str]:
         """The arm's lift and its interval as text, or its difference if that says more."""
@@ -205,7 +206,7 @@ class Findings:
         cases = {
             "Lower is better.": self.direction < 0,
             f"Outcomes above {setting.cap or 0:,g} count as that much.": setting.cap is not None,
-            "Lifts are adjusted for the covariates, and means are not.": setting.adjusted,
+            "Means are plain averages. Lifts also allow for who got which arm.": setting.adjusted,
             f"Visitors seen in several arms: {setting.crossed:,}. Each counts in their first.": (
                 setting.crossed
             ),

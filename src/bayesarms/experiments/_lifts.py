@@ -61,7 +61,9 @@ def contrasts(
     `extreme` is the largest deviation in any arm, and each is taken to vary as if it had two such.
     """
     (arm, control), plain, pooled, slope = _linearise(sums, sums)
-    extreme = np.where(extreme > 0, extreme * slope, (abs(arm) + abs(control)) / 2)
+    # Outcomes that are all alike might also have been 0, or if they are all 0, then 1.
+    alike = np.where((arm == 0) & (control == 0), slope, (abs(arm) + abs(control)) / 2)
+    extreme = np.where(extreme > 0, extreme * slope, alike)
     floor = 2 * extreme**2 * sums.leverage / sums.visitors / sums.weight**2
     plain, own, pooled = plain * scatter, np.maximum(plain * scatter, floor), pooled * scatter
     cautious = np.maximum(own.sum(axis=0), pooled)

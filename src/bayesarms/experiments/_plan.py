@@ -59,7 +59,8 @@ def plan(
         per_period: The visitors in a period, to all arms together.
         base_rate: The control's conversion rate. For amounts, pass `mean` and `std` instead.
         mean: The control's mean outcome, over all its visitors.
-        std: The standard deviation of a visitor's outcome.
+        std: The standard deviation of a visitor's outcome in the control. The better arm's
+            variance is taken to rise with its mean.
         arms: The number of arms, counting the control, from 2 to 50.
         power: The probability of finding the better arm in time, from 0.05 to 0.99.
         level: The level that `compare` will be given.
@@ -92,6 +93,7 @@ def plan(
     variances = (
         means * (1 - means) if binary else np.full((arms, 1), checks.positive("std", std) ** 2)
     )
+    variances[-1] *= 1 if binary else 1 + lift  # as when more visitors buy
     if 100 * arms * variances[0, 0] > MOST_VISITORS * gap**2:
         raise ValueError(f"A lift of {lift:g} on a mean of {base:g} is too small to find")
     if not peek:

@@ -49,22 +49,28 @@ def served(
 ) -> Estimate:
     """The lift of all the traffic over what the control would have earned from the same visitors.
 
-    The two means share the control's rows. Ignoring their covariance, which is positive, only
-    widens the interval.
+    The two means share the control's rows. Taking a multiple of the control's mean from the other
+    leaves two that are uncorrelated, as `lifts` needs.
     """
     values, trials, inner = outcomes[:3]
-    inverse, means, variances = (arms == 0) / probability, [], []
-    for weight in (np.ones(len(arms)), inverse):
-        base = values[1] if len(values) > 1 else 1.0
-        size = np.sum(weight * trials * base)
-        means.append(mean := (weight * trials) @ values[0] / size)
-        squares = trials * (values[0] - mean * base) ** 2 + (0 if inner is None else inner)
-        # A few heavy rows may all have missed the large outcomes that the others show.
-        pooled = weight**2 @ trials * squares.sum() / trials.sum()
-        variances.append(scatter * max(weight**2 @ squares, pooled) / size**2)
-    shortfall = trials.sum() - inverse @ trials
-    if shortfall > 5 * np.sqrt(inverse**2 @ trials) or not means[1]:
+    inverse, base = (arms == 0) / probability, values[1] if len(values) > 1 else np.ones(1)
+    weights = np.array([np.ones(len(arms)), inverse])
+    weights /= (weights @ (trials * base))[:, None]
+    mean, control = means = weights @ (trials * values[0])
+    errors, within = values[0] - means[:, None] * base, 0 if inner is None else inner
+    covariance = (weights * errors * trials) @ (weights * errors).T + weights * within @ weights.T
+    if trials.sum() - inverse @ trials > 5 * np.sqrt(inverse**2 @ trials) or not (
+        abs(control) * covariance[0, 0] > 0
+    ):
         return Estimate(np.nan, np.nan, np.nan)  # some visitors had no chance of the control
-    limits = rule.squared_limits(np.array(means[1] ** 2 / sum(variances)), trials.sum(), 1)
-    found = lifts(means[0], means[1], np.array(variances), np.zeros(()), limits, outcomes.signed)
-    return Estimate(*map(float, found))
+    # A few heavy rows may all have missed the large outcomes that the others show.
+    pooled = covariance[0, 0] * (weights[1] ** 2 @ trials) / (weights[0] ** 2 @ trials)
+    part = divide(covariance[0, 1], covariance[1, 1])
+    own = [covariance[0, 0] - part * covariance[0, 1], max(covariance[1, 1], pooled)]
+    limits = rule.squared_limits(control**2 / own[1] / scatter, trials.sum(), 1)
+    found = lifts(
+        mean - part * control, control, scatter * np.array(own), np.zeros(()), limits, True
+    )
+    value, lower, upper = (np.array(found) + part * np.sign(control)).tolist()
+    least = -np.inf if outcomes.signed else -1
+    return Estimate(value, float(np.fmax(lower, least)), float(np.fmin(upper, np.inf)))

@@ -163,7 +163,7 @@ class Reader:
             raw, wrong = totals, (np.abs(totals - totals.round()) > ROUNDING) | (totals < 0)
             wrong |= totals > trials
         else:
-            raw = self.numbers("squares", squares, 0)
+            raw = self.numbers("squares", squares, 0, LARGEST**2)
             wrong = raw < totals * mean * (1 - 1e-4)
         if wrong.any():
             i = wrong.argmax()

@@ -24,9 +24,24 @@ def group(name: str, values: Any, rows: Ints) -> tuple[Any, Ints]:
 
     Columns of numbers or times give sorted labels. Others give them in order of appearance.
     """
+    dtype = str(getattr(values, "dtype", ""))
+    whole = np.asarray(values if "int" in dtype.lower() else None)
+    if (
+        whole.dtype.kind == "i"
+        and whole.ndim == 1
+        and len(rows)
+        and np.ptp(1.0 * whole) < len(rows)
+    ):
+        # Fast path for ids from a narrow range, which need no sorting or hashing.
+        low = int(whole.min())
+        seen_ids = np.bincount(ids := whole[rows].astype(np.intp) - low) > 0
+        return np.flatnonzero(seen_ids) + low, (np.cumsum(seen_ids) - 1)[ids]
     if hasattr(values, "factorize") and hasattr(values, "array"):  # a pandas Series or Index
-        places, labels = values.take(rows).factorize(sort=values.dtype.kind in "biufM")
-    elif hasattr(values, "arg_unique") and str(values.dtype) in ("String", "Categorical"):  # polars
+        column = (
+            values if len(rows) == len(values) and (np.diff(rows) > 0).all() else values.take(rows)
+        )
+        places, labels = column.factorize(sort=values.dtype.kind in "biufM")
+    elif hasattr(values, "arg_unique") and dtype in ("String", "Categorical"):  # polars
         column = values.gather(rows).cast(str)
         first, ranks = column.arg_unique(), column.rank("dense").fill_null(0).to_numpy()
         place_of = np.zeros(len(first) + 1, np.intp)
