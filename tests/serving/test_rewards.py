@@ -235,9 +235,7 @@ def test_work_per_call_does_not_grow_with_the_log(tmp_path, clock):
 
     steps = []
     with DurableAgent(beta(), f"sqlite:///{tmp_path / 'a.db'}", clock=clock) as live:
-        live._database.run(
-            lambda db: db._connection.set_progress_handler(lambda: steps.append(1), 1)
-        )
+        live._database.run(lambda db: db.raw.set_progress_handler(lambda: steps.append(1), 1))
         _, small = cost(), cost()
         live.decide(n=1500, key="many")
         cost()

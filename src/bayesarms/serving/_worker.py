@@ -164,7 +164,7 @@ class Worker:
                 self._step(seal=False, save=True)
         self.journal.prune(before)
         deleted = self.decisions.prune(before)
-        self.codec.prune(before)
+        self.codec.prune(min(before, self.journal.head().time))
         return deleted
 
     def _check_exposed(self, model: Model, period: float | None) -> None:

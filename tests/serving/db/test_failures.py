@@ -173,7 +173,7 @@ def test_the_write_ahead_log_is_checkpointed_only_while_writers_are_shut_out(tmp
     monkeypatch.setattr(_sqlite, "MOST_WAL_BYTES", 100_000)
     could_write = []
     with DurableAgent(beta(), f"sqlite:///{tmp_path / 'a.db'}") as live:
-        live._database.run(lambda db: db._connection.set_trace_callback(note))
+        live._database.run(lambda db: db.raw.set_trace_callback(note))
         for _ in range(200):
             live.decide()
         assert (tmp_path / "a.db-wal").stat().st_size < 400_000

@@ -3,6 +3,7 @@
 import threading
 import time
 from datetime import timedelta
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -197,7 +198,9 @@ def test_a_clock_that_takes_the_databases_with_it_destroys_no_evidence(start, cl
     with monkeypatch.context() as patch:
         patch.setattr(clock, "now", clock.now + YEAR)
         patch.setattr(
-            _worker.Journal, "head", lambda j: (h := head(j))._replace(time=h.time + YEAR)
+            _worker.Journal,
+            "head",
+            lambda j: SimpleNamespace(**(h := head(j))._asdict() | {"time": h.time + YEAR}),
         )
         live.sync()
     assert observations(live) == observations(start(beta("A"), **HOURLY)) == pytest.approx(8)

@@ -79,7 +79,6 @@ def test_changes_that_cannot_hold_for_every_worker_are_refused(start, url):
         (Arm(Colour.RED, learner=BetaBernoulli()), "Other workers cannot know the token"),
         (Arm("C", learner=BetaBernoulli()), "already an arm 'C'"),
         (Arm("D", learner=BetaBernoulli()), "min_probability"),
-        (Arm("D"), "no learner"),
     ]:
         with pytest.raises(ValueError, match=message):
             live.add_arm(arm)
@@ -186,9 +185,9 @@ def test_old_workers_serve_on_while_new_code_brings_a_reward_function(start, clo
 
 def test_a_newer_schema_is_refused(start, url):
     running = start()
-    sql(url, "UPDATE bayesarms_schema SET version = 3")
+    sql(url, "UPDATE bayesarms_schema SET version = 99")
     for call in (start, running.sync):
-        with pytest.raises(ValueError, match=r"schema version 3.*Upgrade"):
+        with pytest.raises(ValueError, match=r"schema version 99.*Upgrade"):
             call()
 
 

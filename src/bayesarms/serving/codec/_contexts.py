@@ -68,7 +68,7 @@ class Codec:
         oldest_copy = f"SELECT min(oldest) FROM bayesarms_changes {ours}"
         self._database.write(
             f"DELETE FROM bayesarms_layouts {ours} AND {unused} :before "
-            f"AND {unused} {{database_time}} AND {unused} coalesce(({oldest_decision}), :before) "
+            f"AND {unused} coalesce(({oldest_decision}), :before) "
             f"AND {unused} coalesce(({oldest_copy}), :before)",
             bandit=self._name,
             before=before,

@@ -1,62 +1,86 @@
-"""What serving needs of a connection, whichever database is behind it."""
+"""Run statements, each with a deadline.
 
+SQLAlchemy opens the connections and compiles the statements. Its own `execute` and its pool would
+together cost a third of the decisions a second, so statements run on the driver's cursor.
+"""
+
+import math
 import time
-from abc import ABC, abstractmethod
 from collections import namedtuple
+from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any
+
+import sqlalchemy as sa
 
 Row = Any
 """A row of a result, with an attribute for each column."""
 
+Statement = str | sa.Select[Any]
+"""SQL that both databases understand, with `:name` parameters; or a query that `select` made."""
 
-class Connection(ABC):
-    """SQL has `:name` parameters and, where the dialects differ, `{names}` from its `WORDS`."""
+THIS_BANDIT = "bandit = (SELECT CAST(:bandit AS TEXT))"
+"""The subquery hides the name from PostgreSQL's planner. Shown a name that its statistics lack,
+it would expect one row, and scan the whole log."""
 
-    timeout: float
-    deadline: float
-    """When the next statement must have answered, by `time.monotonic`."""
+DEADLINE: ContextVar[float] = ContextVar("DEADLINE", default=math.inf)
+"""When this thread's next statement must have answered, by `time.monotonic`."""
 
-    def read(self, sql: str, **values: Any) -> list[Row]:
+
+class Connection:
+    """Each answer gives the next statement `timeout` seconds."""
+
+    def __init__(self, engine: sa.Engine, timeout: float) -> None:
+        opened = engine.raw_connection()
+        self.raw: Any = opened.driver_connection
+        opened.detach()  # or a forked child would close its parent's connection
+        self.dialect, self.timeout = engine.dialect, timeout
+
+    def has_table(self, name: str) -> bool:
+        if self.dialect.name == "sqlite":
+            return bool(self.read("SELECT 1 FROM sqlite_master WHERE name = :name", name=name))
+        visible = "SELECT 1 FROM pg_class WHERE relname = :name AND pg_table_is_visible(oid)"
+        return bool(self.read(visible, name=name))
+
+    def read(self, sql: Statement, **values: Any) -> list[Row]:
         cursor = self._execute(sql, values)
         row = _row_type(*(column[0] for column in cursor.description))
-        rows = list(map(row._make, cursor.fetchall()))
-        self.deadline = time.monotonic() + self.timeout
-        return rows
+        return list(map(row._make, cursor.fetchall()))
 
     def write(self, sql: str, **values: Any) -> int:
         """Run a statement, and count the rows that it changed."""
-        changed = int(self._execute(sql, values).rowcount)
-        self.deadline = time.monotonic() + self.timeout
-        return changed
+        return int(self._execute(sql, values).rowcount)
 
-    def write_many(self, sql: str, rows: list[dict[str, Any]]) -> None:
-        """Run a statement for each row of values, a thousand to a wait."""
-        for start in range(0, len(rows), 1000):
-            self._execute(sql, rows[start : start + 1000])
-            self.deadline = time.monotonic() + self.timeout
+    def write_many(self, sql: str, rows: list[dict[str, Any]]) -> int:
+        """Run a statement for each row of values, with a new deadline for every thousand."""
+        starts = range(0, len(rows), 1000)
+        return sum(self._execute(sql, rows[start : start + 1000]).rowcount for start in starts)
 
-    @abstractmethod
-    def begin(self) -> None:
-        """Start a transaction that will write, and in which each statement sees all commits."""
+    def _execute(self, sql: Statement, values: Any) -> Any:
+        compiled, cursor = _compile(sql, self.dialect), self.raw.cursor()
+        if isinstance(values, list):
+            cursor.executemany(compiled.string, values)
+        elif compiled.post_compile_params:
+            expanded = compiled.construct_expanded_state(values)
+            cursor.execute(expanded.statement, expanded.parameters)
+        else:
+            cursor.execute(compiled.string, values)
+        DEADLINE.set(time.monotonic() + self.timeout)
+        return cursor
 
-    @abstractmethod
-    def lock_schema(self, migrating: bool) -> None:
-        """Keep other workers from creating or migrating tables, until this transaction ends."""
 
-    @abstractmethod
-    def has_table(self, name: str) -> bool: ...
+def select(query: str, *columns: Any) -> sa.Select[Any]:
+    """A query to which SQLAlchemy can add what differs between databases, such as a row lock."""
+    return sa.select(*columns, sa.text(query.removeprefix("SELECT ")))
 
-    @abstractmethod
-    def finish(self) -> None:
-        """Tidy up after a piece of work that has been committed."""
 
-    @abstractmethod
-    def close(self) -> None: ...
-
-    @abstractmethod
-    def _execute(self, sql: str, values: dict[str, Any] | list[Any]) -> Any:
-        """The driver's cursor, after the statement has run."""
+@lru_cache(512)
+def _compile(sql: Statement, dialect: sa.Dialect) -> Any:
+    """The parameter `:ids` takes a list."""
+    if not isinstance(sql, str):
+        return sql.compile(dialect=dialect)
+    lists: Any = [sa.bindparam("ids", expanding=True)] if ":ids" in sql else []
+    return sa.text(sql).bindparams(*lists).compile(dialect=dialect)
 
 
 @lru_cache(256)

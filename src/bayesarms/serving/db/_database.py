@@ -1,11 +1,13 @@
 """A database whose every wait is bounded, and whose connections survive forks and outages."""
 
+import importlib
 import os
 import sqlite3
 import threading
 import time
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
@@ -13,8 +15,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from bayesarms.core import require
-from bayesarms.serving.db._connection import Connection, Row
-from bayesarms.serving.db._sqlite import SQLite
+from bayesarms.serving.db._connection import DEADLINE, Connection, Row, Statement
 
 T = TypeVar("T")
 
@@ -23,7 +24,7 @@ QUEUED_AT: ContextVar[float | None] = ContextVar("QUEUED_AT", default=None)
 
 
 class OutageError(ConnectionError):
-    """The database is away, as opposed to something that a user's own code connects to."""
+    """The database is unavailable. A plain `ConnectionError` could come from a user's own code."""
 
 
 class Database:
@@ -35,17 +36,18 @@ class Database:
         self.timeout, self.closed, self.failing = timeout, False, False
         host = "" if address.host is None else f"{address.host}:{address.port or 5432}"
         self.label = f"{address.get_backend_name()}://{host}/{address.database or ''}"
-        self._connect: Callable[[float], Connection]
-        if self.sqlite:
-            self._connect = lambda deadline: SQLite(address, timeout, deadline)
-            self._driver: Any = sqlite3
-        else:
-            self._driver = require("psycopg", "postgres")
-            from bayesarms.serving.db._postgres import Connector
-
-            self._connect = Connector(address, timeout)
+        self._driver: Any = sqlite3 if self.sqlite else require("psycopg", "postgres")
+        self._size = 1 if self.sqlite else 5  # SQLite has just one writer
+        self._engine = sa.create_engine(
+            address,
+            isolation_level="AUTOCOMMIT",
+            poolclass=sa.NullPool,
+            paramstyle="named" if self.sqlite else "pyformat",
+        )
+        backend = importlib.import_module("._sqlite" if self.sqlite else "._postgres", __package__)
+        self._begin: str = backend.configure(self._engine, timeout)
         with _registry_lock:
-            self._empty_the_pool()
+            self._start_afresh()
             _databases.add(self)
 
     def run(self, work: Callable[[Connection], T], atomic: bool = False) -> T:
@@ -61,7 +63,7 @@ class Database:
         try:
             turns.get(timeout=max(deadline - time.monotonic(), 0))
             try:
-                result = self._persist(work, atomic, deadline)
+                result = self._run_with_retry(work, atomic, deadline)
             finally:
                 turns.put(None)
         except (Empty, TimeoutError, self._driver.Error) as error:
@@ -73,7 +75,7 @@ class Database:
         self.failing = False
         return result
 
-    def read(self, sql: str, **values: Any) -> list[Row]:
+    def read(self, sql: Statement, **values: Any) -> list[Row]:
         return self.run(lambda db: db.read(sql, **values))
 
     def write(self, sql: str, **values: Any) -> int:
@@ -84,7 +86,7 @@ class Database:
         self.closed = True
         self._close_idle()
 
-    def _persist(self, work: Callable[[Connection], T], atomic: bool, deadline: float) -> T:
+    def _run_with_retry(self, work: Callable[[Connection], T], atomic: bool, deadline: float) -> T:
         """Try twice, as idle connections may date from before a restart or a failover."""
         try:
             return self._attempt(work, atomic, deadline)
@@ -92,48 +94,56 @@ class Database:
             if self.sqlite or not self._is_outage(error) or time.monotonic() >= deadline:
                 raise
             self._close_idle()
-            # In a transaction we choose the isolation level, so no conflict can fail it again.
+            # A transaction sets its own isolation level, so the retry cannot fail to serialise.
             return self._attempt(work, True, deadline)
 
     def _attempt(self, work: Callable[[Connection], T], atomic: bool, deadline: float) -> T:
-        connection = self._take_idle() or self._connect(deadline)
+        DEADLINE.set(deadline)
+        db = self._connection()
         try:
-            connection.deadline = deadline
             if atomic:
-                connection.begin()
-            result = work(connection)
+                db.write(self._begin)
+            result = work(db)
             if atomic:
-                connection.write("COMMIT")
-            connection.finish()
+                db.write("COMMIT")
+            if self.sqlite:
+                db.raw.checkpoint()
         except BaseException:
-            connection.close()  # which rolls back
+            db.raw.close()  # which rolls back without waiting
             raise
-        self._idle.append(connection)
+        db.timeout = self.timeout
+        self._idle.append(db)
         if self.closed:
             self._close_idle()
         return result
 
-    def _take_idle(self) -> Connection | None:
-        try:
+    def _connection(self) -> Connection:
+        with suppress(IndexError):
             return self._idle.pop()
-        except IndexError:
-            return None
+        try:
+            return Connection(self._engine, self.timeout)
+        except sa.exc.DBAPIError as error:
+            raise error.orig or error from None
 
     def _close_idle(self) -> None:
-        while connection := self._take_idle():
-            connection.close()
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().raw.close()
 
     def _is_outage(self, error: BaseException) -> bool:
         away = (Empty, TimeoutError, self._driver.OperationalError, self._driver.InterfaceError)
-        # In order: read-only, as after a failover; and cut off for stalling in a transaction.
+        # 25006: the server is read-only, as after a failover. 25P03: it ended an idle transaction.
         refused = getattr(error, "sqlstate", None) in ("25006", "25P03")
         return isinstance(error, away) or refused or type(error) is sqlite3.DatabaseError
 
-    def _empty_the_pool(self) -> None:
-        """Work waits for one of a few turns. SQLite has just one writer, and so one turn."""
+    def _start_afresh(self) -> None:
+        """Forget the idle connections without closing them, which would end a parent's sessions.
+
+        Work takes a turn before it takes a connection, so a fork can wait until none is in use.
+        """
         self._idle: list[Connection] = []
         self._turns: SimpleQueue[None] = SimpleQueue()
-        for _ in range(1 if self.sqlite else 5):
+        for _ in range(self._size):
             self._turns.put(None)
 
 
@@ -152,8 +162,8 @@ def _read_url(url: str | sa.URL) -> sa.URL:
     return address
 
 
-# SQLite's file locks do not pass to a child, though its belief that it holds them does, and that
-# loses commits. So a fork waits until no SQLite connection is in use, and closes them all.
+# A child does not inherit SQLite's file locks, but its connections act as if it did, which loses
+# commits. So a fork waits until no SQLite connection is in use, and closes them all.
 _registry_lock = threading.RLock()
 _databases: "weakref.WeakSet[Database]" = weakref.WeakSet()
 
@@ -175,7 +185,7 @@ def _in_parent() -> None:
 
 def _in_child() -> None:
     for database in _databases:
-        database._empty_the_pool()  # closing the parent's connections would end its sessions
+        database._start_afresh()
     _registry_lock.release()
 
 

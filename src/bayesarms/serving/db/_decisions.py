@@ -3,12 +3,11 @@
 Tokens, contexts and rewards are text here. A decision changes only while it is not yet learned.
 """
 
-import json
 import secrets
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from bayesarms.serving.db._connection import Connection, Row
+from bayesarms.serving.db._connection import THIS_BANDIT, Connection, Row, Statement, select
 from bayesarms.serving.db._database import Database, OutageError
 
 BATCH = 5_000
@@ -37,10 +36,10 @@ class Logged(NamedTuple):
 
 LOGGED = ", ".join(Logged._fields)
 
-_ITS = "FROM bayesarms_decisions WHERE bandit = :bandit"
-_ONE = "WHERE bandit = :bandit AND id = :id"
+_ITS = f"FROM bayesarms_decisions WHERE {THIS_BANDIT}"
+_ONE = f"WHERE {THIS_BANDIT} AND id = :id"
 _OPEN = "learned_at IS NULL AND (closes_at IS NULL OR closes_at > :now)"
-_UNIT = "FROM bayesarms_units WHERE bandit = :bandit AND unit = :unit"
+_UNIT = f"FROM bayesarms_units WHERE {THIS_BANDIT} AND unit = :unit"
 _APPEND = (
     "INSERT INTO bayesarms_decisions (bandit, id, key, part, decided_at, closes_at, learn_at, "
     "tokens, probabilities, default_reward, context, available, candidates, offsets, offered) "
@@ -60,6 +59,9 @@ _ASSIGN = (
     "ON CONFLICT (bandit, unit) DO UPDATE SET id = :id, tokens = :tokens, "
     "probabilities = :probabilities WHERE bayesarms_units.id = :replaces"
 )
+_LOCK_FOR_EVENT = select(
+    f"SELECT id {_ITS} AND id = :id AND {_OPEN} AND (reward IS NULL OR reached IS NOT NULL)"
+).with_for_update()
 
 
 class Decisions:
@@ -112,10 +114,9 @@ class Decisions:
             db.write(f"DELETE {_ITS} AND id = ''", bandit=self.name)
             for rows, unit in doubtful.values():
                 db.write(_APPEND, **rows[0])  # this waits for the commit, if it is still under way
-                ids = {"bandit": self.name, "ids": json.dumps([row["id"] for row in rows])}
-                unused = f"DELETE {_ITS} AND id {{ids}} AND reward IS NULL AND learned_at IS NULL"
-                if db.write(unused, **ids) and unit:
-                    db.write(f"DELETE {_UNIT} AND id {{ids}}", unit=unit, **ids)
+                unused = f"DELETE {_ITS} AND id = :id AND reward IS NULL AND learned_at IS NULL"
+                if db.write_many(unused, rows) and unit:
+                    db.write(f"DELETE {_UNIT} AND id = :id", unit=unit, **rows[0])
 
         self.database.run(work, atomic=True)
         for id_ in doubtful:
@@ -159,11 +160,9 @@ class Decisions:
         `event` has the keys event, slot, amount, value (the outcome) and reached.
         """
         values = {"bandit": self.name, "id": id_, "now": now, **event}
-        lock = f"SELECT id {_ITS} AND id = :id AND {_OPEN} AND "
-        lock += "(reward IS NULL OR reached IS NOT NULL) {locked}"
 
         def work(db: Connection) -> bool:
-            if not db.read(lock, **values):
+            if not db.read(_LOCK_FOR_EVENT, **values):
                 return False
             if db.read(f"SELECT count(*) FROM bayesarms_events {_ONE}", **values)[0][0] != known:
                 return False
@@ -228,12 +227,12 @@ class Decisions:
         values = {"bandit": self.name, "before": before, "after": ""}
 
         def work(db: Connection) -> int:
-            page = f"SELECT id {old} ORDER BY id LIMIT {BATCH} {{locked}}"
+            page = select(f"SELECT id {old} ORDER BY id LIMIT {BATCH}").with_for_update()
             if not (rows := db.read(page, last=f"{_micros(before):014x}", **values)):
                 return 0
-            ids = {"bandit": self.name, "ids": json.dumps([row.id for row in rows])}
-            db.write("DELETE FROM bayesarms_events WHERE bandit = :bandit AND id {ids}", **ids)
-            db.write(f"DELETE {_ITS} AND id {{ids}}", **ids)
+            ids = {"bandit": self.name, "ids": [row.id for row in rows]}
+            db.write(f"DELETE FROM bayesarms_events WHERE {THIS_BANDIT} AND id IN :ids", **ids)
+            db.write(f"DELETE {_ITS} AND id IN :ids", **ids)
             lasts.append(rows[-1].id)
             return len(rows)
 
@@ -242,7 +241,7 @@ class Decisions:
             deleted, values["after"] = deleted + count, lasts[-1]
         return deleted
 
-    def _read(self, sql: str, **values: Any) -> list[Row]:
+    def _read(self, sql: Statement, **values: Any) -> list[Row]:
         return self.database.read(sql, bandit=self.name, **values)
 
     def _write(self, sql: str, **values: Any) -> int:

@@ -12,8 +12,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import sqlalchemy as sa
 
-from bayesarms.serving.db._connection import Connection, Row
+from bayesarms.serving.db._connection import THIS_BANDIT, Connection, Row, Statement, select
 from bayesarms.serving.db._database import Database
 from bayesarms.serving.db._decisions import BATCH, LOGGED, Logged
 from bayesarms.serving.db._schema import check_version
@@ -31,16 +32,23 @@ MOST_CHANGES = 500
 PIECE = 4 * 2**20
 
 _BANDIT = "FROM bayesarms_bandits WHERE name = :bandit"
-_CHANGES = "FROM bayesarms_changes WHERE bandit = :bandit"
-_DECISIONS = "FROM bayesarms_decisions WHERE bandit = :bandit"
-_PIECES = "FROM bayesarms_snapshots WHERE bandit = :bandit"
+_CHANGES = f"FROM bayesarms_changes WHERE {THIS_BANDIT}"
+_DECISIONS = f"FROM bayesarms_decisions WHERE {THIS_BANDIT}"
+_PIECES = f"FROM bayesarms_snapshots WHERE {THIS_BANDIT}"
 _PENDING = f"{_CHANGES} AND version = bayesarms_bandits.version + 1"
 _DUE_SINCE = "CASE WHEN learn_at < 0 THEN rewarded_at ELSE learn_at END"
-_HEAD = (
-    "SELECT *, {database_time} AS time, (SELECT version FROM bayesarms_schema) AS schema_version, "
+_HEAD = select(
+    "SELECT *, (SELECT version FROM bayesarms_schema) AS schema_version, "
     f"(SELECT decisions {_PENDING}) AS pending, "
-    f"(SELECT min(learn_at) {_DECISIONS} AND learn_at IS NOT NULL) AS learn_at {_BANDIT}"
+    f"(SELECT min(learn_at) {_DECISIONS} AND learn_at IS NOT NULL) AS learn_at {_BANDIT}",
+    sa.cast(sa.extract("epoch", sa.func.now()), sa.Double).label("time"),
 )
+_LOCK_BANDIT = select(f"SELECT version, edited, epoch, saved, snapshot {_BANDIT}").with_for_update()
+_TRY_LOCK_BANDIT = _LOCK_BANDIT.with_for_update(skip_locked=True)
+_LOCK_DUE = select(
+    f"SELECT {LOGGED}, {_DUE_SINCE} {_DECISIONS} AND learn_at <= :now "
+    "ORDER BY learn_at, id LIMIT :batch"
+).with_for_update()
 _ADD_CHANGE = (
     "INSERT INTO bayesarms_changes VALUES (:bandit, :version, :count, :oldest, :since, :body)"
 )
@@ -84,11 +92,7 @@ class Journal:
 
         It gives None if a change is pending or, without `wait`, if another worker is at it.
         """
-        lock = f"SELECT version {_BANDIT} {'{locked}' if wait else '{unless_locked}'}"
-        due = (
-            f"SELECT {LOGGED}, {_DUE_SINCE} {_DECISIONS} AND learn_at <= :now "
-            f"ORDER BY learn_at, id LIMIT {BATCH} {{locked}}"
-        )
+        lock = _LOCK_BANDIT if wait else _TRY_LOCK_BANDIT
 
         def work(db: Connection) -> int | None:
             if not (locked := db.read(lock, bandit=self.name)):
@@ -96,7 +100,7 @@ class Journal:
             values = {"bandit": self.name, "now": now, "version": locked[0].version + 1}
             if db.read(f"SELECT version {_CHANGES} AND version = :version", **values):
                 return None
-            if rows := db.read(due, **values):
+            if rows := db.read(_LOCK_DUE, batch=BATCH, **values):
                 body = to_json({"learn": [[Logged(*row[:-1]).stored() for row in rows]]})
                 oldest, since = min(row.decided_at for row in rows), rows[0][-1]
                 db.write(
@@ -104,8 +108,8 @@ class Journal:
                 )
                 db.write(
                     "UPDATE bayesarms_decisions SET learned_at = :now, learn_at = NULL, "
-                    "error = NULL WHERE bandit = :bandit AND id {ids}",
-                    ids=to_json([row.id for row in rows]),
+                    f"error = NULL WHERE {THIS_BANDIT} AND id IN :ids",
+                    ids=[row.id for row in rows],
                     **values,
                 )
             return len(rows)
@@ -125,12 +129,12 @@ class Journal:
             if not self._advance(db, version, body):
                 return False
             if body != sealed:
-                where = "WHERE bandit = :bandit AND version = :version"
+                where = f"WHERE {THIS_BANDIT} AND version = :version"
                 db.write(f"UPDATE bayesarms_changes SET body = :body {where}", body=body, **values)
             retry = {"bandit": self.name, "retry_at": now + RETRY_AFTER}
             db.write_many(
                 "UPDATE bayesarms_decisions SET learned_at = NULL, learn_at = :retry_at, "
-                "error = :error WHERE bandit = :bandit AND id = :id",
+                f"error = :error WHERE {THIS_BANDIT} AND id = :id",
                 [{"id": id_, "error": error, **retry} for id_, error in failures.items()],
             )
             return True
@@ -141,9 +145,7 @@ class Journal:
         """Add a change of the arms, unless one is pending or they have changed since `known`."""
 
         def work(db: Connection) -> bool:
-            (row,) = db.read(
-                f"SELECT version, edited, epoch {_BANDIT} {{locked}}", bandit=self.name
-            )
+            (row,) = db.read(_LOCK_BANDIT, bandit=self.name)
             values = {"bandit": self.name, "version": row.version + 1, "body": body}
             if row.edited > known or row.epoch != epoch:  # perhaps by a first attempt at this
                 same = f"SELECT 1 {_CHANGES} AND version > :known AND body = :body"
@@ -242,8 +244,8 @@ class Journal:
             db.write(f"{_ADD_PIECE} ON CONFLICT DO NOTHING", **piece, **values)
 
         def finish(db: Connection) -> tuple[bool, str | None]:
-            before = db.read(f"SELECT saved, snapshot {_BANDIT} {{locked}}", **values)
-            adopted = db.write(adopt, **values) or before[:1] == [(values["version"], id_)]
+            before = db.read(_LOCK_BANDIT, **values)
+            adopted = db.write(adopt, **values) or (before and before[0].snapshot == id_)
             if adopted:
                 add(db, piece)
                 add(db, header)
@@ -265,7 +267,7 @@ class Journal:
             pass
         return adopted
 
-    def _read(self, sql: str, **values: Any) -> list[Row]:
+    def _read(self, sql: Statement, **values: Any) -> list[Row]:
         return self.database.read(sql, bandit=self.name, **values)
 
     def _write(self, sql: str, **values: Any) -> int:

@@ -2,12 +2,19 @@
 
 import json
 
+import sqlalchemy as sa
+
 from bayesarms.serving.db._connection import Connection
 from bayesarms.serving.db._database import Database
 
 VERSION = 3
 
+MIGRATION_SECONDS = 3600
+"""How long a statement of a migration may work, once it has its locks."""
+
 _PIECE = 16 * 2**20
+_ADVISORY_LOCK = 0x62617965
+_NAME = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")  # sorts by bytes
 
 _SCHEMA_1 = """
 CREATE TABLE bayesarms_schema (version INTEGER NOT NULL);
@@ -92,11 +99,16 @@ def _version(db: Connection) -> int:
 
 
 def _upgrade(db: Connection) -> None:
-    db.lock_schema(migrating=False)
+    postgresql = db.dialect.name == "postgresql"  # on SQLite, a transaction locks everything
+    if postgresql:
+        db.read(f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK})")
     if (found := _version(db)) == 0:
         _run(db, f"{_SCHEMA_1};{_SCHEMA_2}")
     elif found == 1:
-        db.lock_schema(migrating=True)
+        if postgresql:
+            db.write("LOCK TABLE bayesarms_bandits, bayesarms_decisions")
+            db.timeout = MIGRATION_SECONDS
+            db.write(f"SET LOCAL statement_timeout = {1000 * MIGRATION_SECONDS}")
         db.write("ALTER TABLE bayesarms_bandits RENAME TO bayesarms_bandits_1")
         _run(db, _SCHEMA_2)
         _move_agents(db)
@@ -131,5 +143,8 @@ def _move_agents(db: Connection) -> None:
 
 
 def _run(db: Connection, script: str) -> None:
-    for statement in script.split(";"):
+    dialect = db.dialect
+    name, binary = _NAME.compile(dialect), sa.LargeBinary().compile(dialect)
+    clustered = "WITHOUT ROWID" if dialect.name == "sqlite" else ""
+    for statement in script.format(name=name, bytes=binary, clustered=clustered).split(";"):
         db.write(statement.strip())

@@ -1,99 +1,79 @@
-"""Connections to SQLite."""
+"""What SQLite needs besides SQLAlchemy's defaults: durable commits, and safe checkpoints."""
 
 import os
 import sqlite3
 import time
 from contextlib import closing, suppress
-from functools import lru_cache, partial
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import sqlite
 
-from bayesarms.serving.db._connection import Connection
+from bayesarms.serving.db._connection import DEADLINE
 
 MOST_WAL_BYTES = 4 * 2**20
 
-LOOK_EVERY = 16
-"""How many writes pass between looks at the size of the write-ahead log."""
+CHECK_EVERY = 16
+"""How many rows are changed between two checks of the size of the write-ahead log."""
 
-WORDS = {
-    "locked": "",
-    "unless_locked": "",
-    "ids": "IN (SELECT value FROM json_each(:ids))",
-    "database_time": "(julianday('now') - 2440587.5) * 86400",
-    "name": "TEXT",
-    "bytes": "BLOB",
-    "clustered": "WITHOUT ROWID",
-}
+BEGIN = "BEGIN IMMEDIATE"
 
 
-class SQLite(Connection):
-    def __init__(self, address: sa.URL, timeout: float, deadline: float) -> None:
-        dialect: Any = sqlite.dialect()
-        dialect.dbapi = sqlite3
-        (path,), options = dialect.create_connect_args(address)
-        options |= {"timeout": min(timeout, 0.05), "isolation_level": None}
-        self._open = partial(sqlite3.connect, path, **options | {"check_same_thread": False})
-        self._connection, self.timeout, self.deadline = self._open(), timeout, deadline
-        self._writes = LOOK_EVERY
+def configure(engine: sa.Engine, timeout: float) -> str:
+    """Set up the engine's connections, and return the statement that begins a transaction."""
+
+    def connect(dialect: Any, record: Any, arguments: Any, options: dict[str, Any]) -> None:
+        options |= {"factory": _Connection, "timeout": min(timeout, 0.05)}
+
+    sa.event.listen(engine, "do_connect", connect)
+    return BEGIN
+
+
+class _Connection(sqlite3.Connection):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._next_check, run = 0, self.cursor().execute
         try:
-            ((mode,),) = self.read("PRAGMA journal_mode = WAL")
-            self._path = self.read("PRAGMA database_list")[0].file
+            ((mode,),) = run("PRAGMA journal_mode = WAL")
+            self._path = run("PRAGMA database_list").fetchall()[0][2]
             if mode != "wal" or not self._path:
                 raise ValueError(
                     "url must name a file that workers can lock and share: a database in memory "
                     "would not outlive a crash"
                 )
-            self.write("PRAGMA synchronous = FULL")
-            self.read("PRAGMA wal_autocheckpoint = 0")  # see `finish`
-            self.read(f"PRAGMA journal_size_limit = {MOST_WAL_BYTES}")
+            limit = f"journal_size_limit = {MOST_WAL_BYTES}"
+            for setting in ("synchronous = FULL", "fullfsync = 1", "wal_autocheckpoint = 0", limit):
+                run(f"PRAGMA {setting}").fetchall()
         except BaseException:
             self.close()
             raise
 
-    def begin(self) -> None:
-        self.write("BEGIN IMMEDIATE")
+    def cursor(self) -> sqlite3.Cursor:  # type: ignore[override]
+        return _Cursor(self)
 
-    def lock_schema(self, migrating: bool) -> None:
-        """The transaction already has the only lock that there is."""
-
-    def has_table(self, name: str) -> bool:
-        return bool(self.read("SELECT name FROM sqlite_master WHERE name = :name", name=name))
-
-    def finish(self) -> None:
+    def checkpoint(self) -> None:
         """Checkpoint a long write-ahead log, while a second connection keeps all writers out.
 
         Most releases before 3.51.3 can lose commits if a write restarts the log just as a
-        checkpoint begins (the WAL-reset bug), and automatic checkpoints leave room for that.
+        checkpoint begins (the WAL-reset bug). Automatic checkpoints allow that, so they are off.
         """
-        if self._writes < LOOK_EVERY:
+        if self.total_changes < self._next_check:
             return
-        self._writes = 0
+        self._next_check = self.total_changes + CHECK_EVERY
         with suppress(OSError, sqlite3.OperationalError):  # if it is busy, a later write will do
             if os.path.getsize(f"{self._path}-wal") > MOST_WAL_BYTES:
-                with closing(self._open()) as guard:
-                    guard.execute("BEGIN IMMEDIATE")
-                    self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+                with closing(sqlite3.connect(self._path, timeout=0.05)) as guard:
+                    guard.execute(BEGIN)
+                    self.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
-    def close(self) -> None:
-        self._connection.close()
 
-    def _execute(self, sql: str, values: dict[str, Any] | list[Any]) -> Any:
-        """SQLite waits only briefly for a lock, and for some not at all, so this asks again."""
-        connection = self._connection
-        execute = connection.execute if isinstance(values, dict) else connection.executemany
-        self._writes += not sql.startswith("SELECT")
+class _Cursor(sqlite3.Cursor):
+    def execute(self, sql: str, values: Any = (), /) -> Any:
+        """Retry until the deadline. SQLite's own timeout does not cover every kind of lock."""
         while True:
             try:
-                return execute(_in_dialect(sql), values)
+                return super().execute(sql, values)
             except sqlite3.OperationalError as error:
                 busy = error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
-                if not busy or time.monotonic() > self.deadline:
+                if not busy or time.monotonic() > DEADLINE.get():
                     raise
                 time.sleep(0.001)
-
-
-@lru_cache(256)
-def _in_dialect(sql: str) -> str:
-    return sql.format_map(WORDS)
