@@ -55,7 +55,7 @@ def templates(*packages: str) -> jinja2.Environment:
 def report(findings: Findings, charts: bool) -> Report:
     scope = f"{findings.traffic.sum():,.0f} visitors to {len(findings.tokens):,} arms"
     if findings.periods is not None:
-        scope += f", up to {_charts.period_name(findings.periods[-1])}"
+        scope += f", up to period {_charts.period_name(findings.periods[-1])}"
     listed, reward = findings.leaders(MOST_LISTED), findings.reward
     kind = "difference" if reward.absolute else "lift"
     header = ["arm", "visitors", "mean", kind, "interval", "status"]
