@@ -27,6 +27,8 @@ SECTIONS = [
     "stress",
     "contextual",
     "auto",
+    "late_columns",
+    "embeddings",
     "revenue",
     "priors",
     "positions",

@@ -5,7 +5,14 @@ The packages `simulation`, `evaluation`, `experiments` and `serving` are importe
 
 from importlib.metadata import version
 
-from bayesarms.agents import Agent, ContextualAgent, Decision, SharedModelAgent, Summary
+from bayesarms.agents import (
+    Agent,
+    ContextualAgent,
+    Decision,
+    Explanation,
+    SharedModelAgent,
+    Summary,
+)
 from bayesarms.core import Arm, Learner
 from bayesarms.features import ArmFeatures, HashedFeatures
 from bayesarms.learners import (
@@ -51,6 +58,7 @@ __all__ = [
     "Decision",
     "DirichletCategorical",
     "EpsilonGreedy",
+    "Explanation",
     "GammaPoisson",
     "HashedFeatures",
     "InformationDirectedSampling",

@@ -8,6 +8,7 @@ from bayesarms.agents._contextual import ContextualAgent, SharedModelAgent
 from bayesarms.agents._decision import UNLOGGED, Decision
 from bayesarms.agents._digests import has_learned
 from bayesarms.agents._engine import choose_to_learn, learn
+from bayesarms.agents._explanation import Explanation
 from bayesarms.agents._summary import Summary
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Chooser",
     "ContextualAgent",
     "Decision",
+    "Explanation",
     "Removed",
     "SharedModelAgent",
     "Summary",

@@ -6,6 +6,7 @@ from typing import Any, cast, overload
 from bayesarms.agents._arms import read_arms
 from bayesarms.agents._base import BaseAgent
 from bayesarms.agents._decision import Decision
+from bayesarms.agents._explanation import Explanation, explain
 from bayesarms.agents._summary import Summary
 from bayesarms.agents._updates import Unnamed, learn_counts, learn_outcomes
 from bayesarms.core import Arm, Learner, Policy, Undo
@@ -219,6 +220,25 @@ class WithContexts(BaseAgent[Token]):
         """
         with self._engine.lock:
             return self._engine.summarise(X, level)
+
+    def explain(
+        self, X: Table, *, candidates: Candidates | None = None, offset: Offsets | None = None
+    ) -> Explanation[Token]:
+        """Who gets which arm, and why.
+
+        Args:
+            X: Typical contexts, of shape (rows, features).
+            candidates: The items to choose from instead of the arms: one list for all rows.
+            offset: What to add to each one's prediction, as for `pull`.
+
+        Returns:
+            Each arm's share of these rows, its mean there, and what sets those rows apart.
+
+        Raises:
+            ValueError: If X has no rows, or as `pull` does.
+        """
+        with self._engine.lock:
+            return explain(self._engine, X, candidates, offset)
 
 
 class ContextualAgent(WithContexts[Token]):

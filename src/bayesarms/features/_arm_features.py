@@ -109,7 +109,11 @@ class ArmFeatures:
         return featurizer
 
     def _blank(self, identity: bool, raw: bool) -> Featurizer:
-        return (RawFeaturizer if raw else CrossedFeaturizer)(bool(self.interactions), identity)
+        if not raw:
+            return CrossedFeaturizer(bool(self.interactions), identity)
+        featurizer = RawFeaturizer(bool(self.interactions), identity)
+        featurizer.reads_tokens = self.identity is None
+        return featurizer
 
     def _read_call(self, featurizer: Featurizer, X: Any, tokens: list[Any]) -> Contexts:
         """The contexts of a direct call, with a row for each token."""

@@ -160,29 +160,44 @@ class ColumnEncoding:
         return np.flatnonzero(read), low[read], high[read]
 
     def __call__(self, table: Cells) -> ColumnFeatures:
-        values = table.values[:, self.ordered]
-        known = cells.kinds_of(values) == self.kinds[self.ordered]
+        values = table.values.take(self.ordered, axis=1)
         mean, deviation = self._moments
-        values = np.where(known, values, mean)
+        values = np.where(cells.kinds_of(values) == self.kinds[self.ordered], values, mean)
         # A column that was constant has no scale. It still shows which way it has moved.
-        scaled = np.sign(values - mean)
-        np.divide(values - mean, deviation, out=scaled, where=deviation > 0)
-        position = np.empty_like(values)
-        for i, (knots, positions) in enumerate(self._positions):
-            position[:, i] = np.interp(values[:, i], knots, positions)
-        waves = np.cos(np.pi * position[:, self._curved, None] * self._frequencies)
+        scaled = np.sign(offsets := values - mean)
+        np.divide(offsets, deviation, out=scaled, where=deviation > 0)
+        position = self._interpolate(values)
+        waves = np.cos(position.take(self._curved, 1)[:, :, None] * (np.pi * self._frequencies))
         levels, rare = indicators(self._categories(table), self._level_keys, len(table))
         embeddings = {key: self._centred(table, key) for key in self.reductions}
         components = [rows @ self.reductions[key][:, 1:] for key, rows in embeddings.items()]
-        others = [self._cycles(table), levels, *(c.clip(-FARTHEST, FARTHEST) for c in components)]
-        return ColumnFeatures(
-            linear=np.hstack([scaled.clip(-FARTHEST, FARTHEST), *others]),
-            curves=(waves / self._frequencies).reshape(len(table), -1),
-            hashed=self._hash(rare, len(table)),
-            place=np.hstack([position * self._stretch, *others]),
-            embeddings=embeddings,
-            rare=rare,
+        linear = np.concatenate([scaled, self._cycles(table), levels, *components], axis=1)
+        place = np.minimum(np.maximum(linear, -FARTHEST, out=linear), FARTHEST, out=linear).copy()
+        place[:, : len(mean)] = position * self._stretch
+        curves = (waves / self._frequencies).reshape(len(table), -1)
+        return ColumnFeatures(linear, curves, self._hash(rare, len(table)), place, embeddings, rare)
+
+    def _interpolate(self, values: Floats) -> Floats:
+        """Where each number lies among its column's knots, from 0 to 1."""
+        if len(values) > 4:
+            found = [
+                np.interp(x, *table) for x, table in zip(values.T, self._positions, strict=True)
+            ]
+            return np.reshape(found, values.T.shape).T
+        # For a few rows, a call for each column would take longer than trying every knot.
+        starts, widths, slopes = self._segments
+        return np.asarray(
+            np.vecdot(np.minimum(np.maximum(values[:, :, None] - starts, 0), widths), slopes)
         )
+
+    @cached_property
+    def _segments(self) -> tuple[Floats, Floats, Floats]:
+        widths, rises = np.diff(self.knots), np.diff(self._knot_positions)
+        return self.knots[:, :-1], widths, rises / np.where(widths > 0, widths, np.inf)
+
+    @cached_property
+    def _knot_positions(self) -> Floats:
+        return self._interpolate(self.knots.T).T
 
     def unknown_embeddings(self, table: Cells) -> Iterator[tuple[int, Ints, Floats]]:
         """Those that have no axes here. Each gives its key, its rows and its numbers."""
@@ -208,19 +223,18 @@ class ColumnEncoding:
 
     def _categories(self, table: Cells) -> Categories:
         """In a column that is not categorical, any value of another kind is a gap."""
-        read, categorical = self._read
-        codes, kinds = table.values[:, read], self.kinds[read]
-        found = cells.kinds_of(codes)
-        # A block's first column stands for it. Only release 1.1 left a column's kind as GAP.
-        usual = (found == kinds) | ((found == NUMBER) & (kinds == EMBEDDING))
-        codes = np.where(kinds == GAP, table.codes[:, read], np.where(usual, np.nan, MISSING))
-        if len(categorical):
-            labels = cells.as_labels(table.codes[:, read[categorical]])
-            codes[:, categorical] = np.where(labels > MISSING, np.nan, labels)
-        rows, columns = np.nonzero(~np.isnan(codes))
-        parts = [(rows, read[columns], codes[rows, columns])]
-        parts += [tags_of(table, column) for column in table.details if self.categorical[column]]
-        return Categories(*map(np.concatenate, zip(*parts, strict=True)))
+        read, kinds, categorical = self._read
+        found, codes = (
+            cells.kinds_of(table.values.take(read, axis=1)),
+            table.codes.take(read, axis=1),
+        )
+        odd = (found != kinds) & ((found != NUMBER) | (kinds != EMBEDDING))  # a block holds numbers
+        rows, at = np.nonzero(np.where(categorical, found <= GAP, odd | (kinds == GAP)))
+        labels = np.where(categorical[at], codes[rows, at], MISSING)
+        # Only release 1.1 gave a column the kind GAP. It read any value there as a category.
+        labels = np.where(kinds[at] == GAP, codes[rows, at], cells.as_labels(labels))
+        parts = [tags_of(table, column) for column in table.details if self.categorical[column]]
+        return join_categories([Categories(rows, read[at], labels), *parts])
 
     def _cycles(self, table: Cells) -> Floats:
         if not len(self._dates):
@@ -232,21 +246,24 @@ class ColumnEncoding:
 
     def _hash(self, rare: Categories, rows: int) -> Floats:
         """Two buckets for each category, so that few collide in both."""
-        hashed = np.zeros((rows, self.buckets))
-        if len(rare.rows):
-            bits = rare.keys
-            for _ in range(2):
-                bits = cells.scramble(bits)
-                bucket, sign = divmod((bits >> np.uint64(48)).astype(int) % (2 * self.buckets), 2)
-                np.add.at(hashed, (rare.rows, bucket), (2 * sign - 1) * 0.5**0.5)
-        return hashed
+        if not len(rare.rows):
+            return np.zeros((rows, self.buckets))
+        bits = np.array([first := cells.scramble(rare.keys), cells.scramble(first)])
+        signed = (bits >> np.uint64(48)).astype(int) % (
+            2 * self.buckets
+        ) + 2 * self.buckets * rare.rows
+        counts = np.bincount(signed.ravel(), minlength=2 * self.buckets * rows).reshape(rows, -1)
+        return np.asarray((counts[:, 1::2] - counts[:, ::2]) * 0.5**0.5)
 
     @cached_property
-    def _read(self) -> tuple[Ints, Ints]:
-        """The columns that may hold a category or a gap, and which of them are categorical."""
+    def _read(self) -> tuple[Ints, Floats, Bools]:
+        """The columns that may hold a category or a gap; their kinds; and which are categorical.
+
+        A block's first column stands for it.
+        """
         read = self.kinds != EMBEDDING
         read[[column_of(key) for key in self.reductions]] = True
-        return np.flatnonzero(read), np.flatnonzero(self.categorical[read])
+        return np.flatnonzero(read), self.kinds[read], self.categorical[read]
 
     @cached_property
     def _level_keys(self) -> NDArray[np.uint64]:
@@ -271,8 +288,7 @@ class ColumnEncoding:
     @cached_property
     def _stretch(self) -> Floats:
         """What gives each column's positions a deviation of 1."""
-        pairs = zip(self.knots, self._positions, strict=True)
-        return np.array([1 / (np.interp(knots, *table).std() or 1) for knots, table in pairs])
+        return np.array([1 / (positions.std() or 1) for positions in self._knot_positions])
 
     @cached_property
     def _curved(self) -> Ints:
@@ -313,6 +329,10 @@ def indicators(found: Categories, keys: NDArray[np.uint64], rows: int) -> tuple[
     known = keys[index] == given
     result[found.rows[known], index[known]] = 1
     return result, found.where(~known)
+
+
+def join_categories(parts: list[Categories]) -> Categories:
+    return Categories(*map(np.concatenate, zip(*parts, strict=True))) if parts[1:] else parts[0]
 
 
 def tags_of(table: Cells, column: int) -> Categories:

@@ -13,7 +13,7 @@ from scipy.linalg import block_diag
 from bayesarms.core.types import Bools, Floats, Ints, Matrix
 from bayesarms.features._columns import ColumnEncoding, ColumnFeatures, column_of
 from bayesarms.features._embeddings import directions
-from bayesarms.features._growth import RANGE, Growth, find_novelties
+from bayesarms.features._growth import RANGE, Growth, Novelties, find_novelties
 from bayesarms.inputs.cells import Cells
 
 LANDMARKS, COMPONENTS = 256, 128
@@ -150,17 +150,19 @@ class Encoding:
         """For each addition, the feature that is 1 wherever it applies."""
         return len(self.scale) + self.growth.starts[:-1]
 
-    def __call__(self, table: Cells, parts: ColumnFeatures | None = None) -> Floats:
-        if self.constant:
-            return np.ones((len(table), 1))
-        parts = parts or self.columns(table)
-        features = (self._assemble(parts) - self.mean) * self.scale
-        if not self.growth.names:
-            return features
-        added = self.growth(table, find_novelties(self.columns, table, parts.rare, self.growth))
-        axes = (parts.linear - self.linear_mean) @ self._scaled_axes
-        factors = np.hstack([np.ones((len(table), 1)), axes, added])
-        return np.hstack([features, factors[:, self._added[0]] * factors[:, self._added[1]]])
+    def __call__(self, table: Cells) -> tuple[Floats, Novelties]:
+        """The features of these rows, and what they have that the first rows lacked."""
+        parts = self.columns(table)
+        novel = find_novelties(self.columns, table, parts.rare, self.growth)
+        features = self._assemble(parts)
+        features -= self.mean
+        features *= self.scale
+        if self.growth.names:
+            axes = (parts.linear - self.linear_mean) @ self._scaled_axes
+            factors = np.concatenate([features[:, :1], axes, self.growth(table, novel)], axis=1)
+            added = factors.take(self._added[0], axis=1) * factors.take(self._added[1], axis=1)
+            features = np.concatenate([features, added], axis=1)
+        return features, novel
 
     def in_terms_of(self, old: "Encoding") -> Matrix:
         """The sparse matrix that turns features into these, from the same with another growth."""
@@ -173,14 +175,21 @@ class Encoding:
         ones = np.ones((len(parts.linear), 1))
         if self.constant:
             return ones
-        kernel = _matern(_distances(parts.place * self.in_kernel, self.landmarks) / self.length)
-        centred = parts.linear - self.linear_mean
-        products = (centred @ self.context_axes)[:, :, None] * (centred @ self.item_axes)[:, None]
-        nonlinear = [kernel @ self.components, products.reshape(len(ones), -1)]
-        alike = (
-            np.vecdot(*(directions(parts.embeddings[k]) for k in pair)) for pair in self._alike
-        )
-        return np.column_stack([ones, parts.hashed, *nonlinear, parts.linear, parts.curves, *alike])
+        distances = _distances(parts.place * self.in_kernel, self.landmarks, self._squares)
+        blocks = [ones, parts.hashed, _matern(distances / self.length) @ self.components]
+        if self.item_axes.size:
+            centred = parts.linear - self.linear_mean
+            products = (centred @ self.context_axes)[:, :, None] * (centred @ self.item_axes)[
+                :, None
+            ]
+            blocks.append(products.reshape(len(ones), -1))
+        pairs = ([directions(parts.embeddings[key]) for key in pair] for pair in self._alike)
+        cosines = [np.vecdot(*pair)[:, None] for pair in pairs]
+        return np.concatenate([*blocks, parts.linear, parts.curves, *cosines], axis=1)
+
+    @cached_property
+    def _squares(self) -> Floats:
+        return np.asarray(np.vecdot(self.landmarks, self.landmarks))
 
     @cached_property
     def _alike(self) -> list[tuple[int, int]]:
@@ -224,13 +233,16 @@ def _landmarks(place: Floats) -> Floats:
     if len(place) <= 2 * NEIGHBOURS:
         return chosen
     # Rounding breaks ties alike in any unit.
-    nearest = np.argsort(_distances(chosen, place).round(5), axis=1, kind="stable")
-    return np.asarray(place[nearest[:, :NEIGHBOURS]].mean(axis=1))
+    ranks = (1e5 * _distances(chosen, place)).round() * len(place) + np.arange(len(place))
+    nearest = np.sort(ranks.argpartition(NEIGHBOURS, axis=1)[:, :NEIGHBOURS])
+    return np.asarray(place[nearest].mean(axis=1))
 
 
-def _distances(a: Floats, b: Floats) -> Floats:
-    squares = np.vecdot(a, a)[:, None] + np.vecdot(b, b) - 2 * a @ b.T
-    return np.asarray(np.sqrt(np.maximum(squares, 0)))
+def _distances(a: Floats, b: Floats, squares_of_b: Floats | None = None) -> Floats:
+    squares = (-2 * a) @ b.T
+    squares += np.vecdot(b, b) if squares_of_b is None else squares_of_b
+    squares += np.vecdot(a, a)[:, None]
+    return np.asarray(np.sqrt(np.maximum(squares, 0, out=squares), out=squares))
 
 
 def _matern(distances: Floats) -> Floats:

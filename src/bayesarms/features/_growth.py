@@ -10,13 +10,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bayesarms.core.types import Floats, Ints
 from bayesarms.features._columns import (
     Categories,
     ColumnEncoding,
     indicators,
+    join_categories,
     keys_of,
     positions_of,
     tags_of,
@@ -33,7 +33,7 @@ WINDOW, OFTEN = 2_000, 5
 MOST_ADDED, CURVES, AXES = 256, 6, 64
 """The budget of added features, in which a category counts as 4; and a range's and embedding's."""
 
-COUNTER_BITS, BINS = 12, 64
+COUNTERS, BINS = 4_096, 64
 
 Addition = tuple[float, float]
 
@@ -52,12 +52,13 @@ def find_novelties(
 ) -> Novelties:
     """In a column that varied at first, an odd value is more often a stray, so it counts less."""
     read, low, high = columns.limits
-    values, codes, blank = table.values[:, read], table.codes[:, read], columns.blank
+    values, codes, blank = table.values.take(read, 1), table.codes.take(read, 1), columns.blank
     rare = rare.where(rare.labels >= FIRST_LABEL)
-    parts = [(*rare, np.ones(len(rare.rows)))]
+    parts, weights = [rare], [np.ones(len(rare.rows))]
 
     def add(rows: Ints, where: Ints, code: Floats | float, stray: float) -> None:
-        parts.append((rows, where, code + np.zeros(len(rows)), np.where(blank[where], 1, stray)))
+        parts.append(Categories(rows, where, code + np.zeros(len(rows))))
+        weights.append(np.where(blank[where], 1, stray))
 
     if (beyond := (values < FIRST_LABEL) & ((values < low) | (values > high))).any():
         rows, at = np.nonzero(beyond)
@@ -69,7 +70,7 @@ def find_novelties(
     if len(growth.labelled):
         labelled = np.isin(read, growth.labelled)
         codes[:, labelled] = cells.as_labels(codes[:, labelled])
-    if (text := (cells.kinds_of(codes) == LABEL) & ~columns.categorical[read]).any():
+    if (text := (cells.kinds_of(codes) == LABEL) > columns.categorical[read]).any():
         rows, at = np.nonzero(text)
         add(rows, read[at], codes[rows, at], 1 / 20)
     for column in table.details:
@@ -79,8 +80,7 @@ def find_novelties(
     for key, rows, numbers in columns.unknown_embeddings(table):
         embeddings[float(key), float(numbers.shape[1])] = rows, numbers
         add(rows, np.full(len(rows), key), numbers.shape[1], 1)
-    rows, where, labels, weight = map(np.concatenate, zip(*parts, strict=True))
-    return Novelties(Categories(rows, where, labels), weight, embeddings)
+    return Novelties(join_categories(parts), np.concatenate(weights), embeddings)
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,9 +166,14 @@ class Sightings:
     ) -> tuple["Sightings", Growth]:
         """Count these rows. It returns `growth` itself, unless that must change."""
         found, total = novel.found, weight.sum() / WINDOW
-        counters, amounts = _counters(found.keys), weight[found.rows] * novel.weight / max(total, 1)
-        recent = self.recent * np.exp(-total) + np.bincount(counters, amounts, 2**COUNTER_BITS)
-        often = recent[counters] >= OFTEN - 0.5 + 4 * recent.mean()
+        counters, amounts = (
+            cells.buckets_of(found.keys, COUNTERS),
+            weight[found.rows] * novel.weight / max(total, 1),
+        )
+        recent = self.recent * np.exp(-total) + np.bincount(counters, amounts, COUNTERS)
+        often = recent[counters] >= OFTEN - 0.5 + 4 * recent.sum() / len(recent)
+        if not (growth.ranges or often.any()):
+            return Sightings(recent), growth
         additions = _most_frequent(growth, np.column_stack(found.where(often)[1:]), recent)
         histograms = {}
         for column in additions[additions[:, 1] == RANGE, 0].astype(int).tolist():
@@ -179,7 +184,7 @@ class Sightings:
 
     def merge(self, other: "Sightings", mine: Growth, theirs: Growth) -> tuple["Sightings", Growth]:
         """The counts of two learners together, and the additions that serve both."""
-        recent = np.maximum(self.recent, other.recent) + np.zeros(2**COUNTER_BITS)
+        recent = np.maximum(self.recent, other.recent) + np.zeros(COUNTERS)
         additions, histograms = _most_frequent(mine, theirs.additions, recent), {}
         for column in additions[additions[:, 1] == RANGE, 0].astype(int).tolist():
             first, second = (
@@ -208,7 +213,7 @@ def _most_frequent(growth: Growth, candidates: Floats, recent: Floats) -> Floats
     if not (new := sorted({*map(tuple, candidates.tolist())} - {*growth.names})):
         return growth.additions
     every, old = np.vstack([growth.additions, new]), len(growth.additions)
-    scores = recent[_counters(keys_of(*every.T))]
+    scores = recent[cells.buckets_of(keys_of(*every.T), COUNTERS)]
     scores[:old] = 2 * scores[:old] + OFTEN
     order = np.argsort(-scores, kind="stable")
     kept = np.sort(order[_widths(every[order, 1]).clip(4).cumsum() <= MOST_ADDED])
@@ -217,10 +222,6 @@ def _most_frequent(growth: Growth, candidates: Floats, recent: Floats) -> Floats
 
 def _widths(codes: Floats) -> Ints:
     return np.select([codes == RANGE, codes < FIRST_LABEL], [2 + CURVES, 1 + AXES], 1)
-
-
-def _counters(keys: NDArray[np.uint64]) -> Ints:
-    return (cells.scramble(cells.scramble(keys)) >> np.uint64(64 - COUNTER_BITS)).astype(np.intp)
 
 
 def _count(histogram: Floats, values: Floats, weight: Floats) -> Floats:

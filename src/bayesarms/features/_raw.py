@@ -46,6 +46,11 @@ class ArmRows:
     def shape(self) -> tuple[int, ...]:
         return self.cells.codes.shape
 
+    @property
+    def size(self) -> int:
+        """How many numbers a pair takes."""
+        return self.cells.size + self.items.size
+
     def __getitem__(self, rows: Selection) -> "ArmRows":
         return ArmRows(self.cells[rows], self.numbers[rows], self.items[rows], self.sharing)
 
@@ -55,6 +60,9 @@ class CellFeaturizer(Featurizer):
 
     A candidate's row of `table` is its token and its cells. The catalogue has packed rows.
     """
+
+    reads_tokens = True
+    """Whether an item's token may have an effect of its own, if its identity has no weight."""
 
     @property
     def needs_features(self) -> bool:
@@ -81,9 +89,8 @@ class CellFeaturizer(Featurizer):
     def _table(self, candidates: CandidateSet, numbers: Ints) -> Cells:
         if self.identity:  # which stands in for the token
             check_all_arms(candidates, numbers)
-        labels = (
-            np.full(len(numbers), MISSING) if self.identity else token_labels(candidates.tokens)
-        )
+        hashed = self.reads_tokens and not self.identity
+        labels = token_labels(candidates.tokens) if hashed else np.full(len(numbers), MISSING)
         tokens = Cells(labels[:, None])
         if candidates.features is None and not (self.catalogue or self.identity):
             return tokens

@@ -20,6 +20,7 @@ from bayesarms.inputs._candidates import (
     read_shown,
 )
 from bayesarms.inputs._cells import read_cells, read_table
+from bayesarms.inputs._conditions import Condition, find_conditions
 from bayesarms.inputs._contexts import (
     as_matrix,
     check_transformer,
@@ -41,6 +42,7 @@ from bayesarms.inputs._joining import join_tables
 from bayesarms.inputs._requests import read_candidates, read_offsets, read_shown_offsets
 
 __all__ = [
+    "Condition",
     "as_array",
     "as_column",
     "as_floats",
@@ -49,6 +51,7 @@ __all__ = [
     "cells",
     "check_transformer",
     "count_rows",
+    "find_conditions",
     "in_column_order",
     "in_range",
     "is_column",

@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
+from itertools import chain
 from numbers import Integral, Real
 from typing import Any
 
@@ -34,9 +35,10 @@ Reading = tuple[float, Any]
 
 def read_table(X: Any, expected: Columns | None) -> Contexts:
     """Match X to the columns seen before. Records become rows, and values stay as they are."""
-    one = X[0] if type(X) is list and len(X) == 1 and type(X[0]) is dict else {}
-    if expected and tuple(one) == expected.names:  # the usual request has no names to match
-        return Contexts(np.fromiter(one.values(), object, len(one))[None], None, 1, expected)
+    records = type(X) is list and {*map(type, X)} == {dict}
+    if expected and records and {*map(tuple, X)} == {expected.names}:  # no names to match
+        values = np.fromiter(chain.from_iterable(map(dict.values, X)), object)
+        return Contexts(values.reshape(len(X), -1), None, len(X), expected)
     X, columns = match_columns(X, expected, as_lists=True)
     if isinstance(X, list | tuple) or (hasattr(X, "__array__") and not hasattr(X, "shape")):
         X = as_table(X)
@@ -75,6 +77,12 @@ def read_cells(X: Any, names: Any = None, name: str = "X") -> Cells:
         )
     if values.dtype != object and not categorical and (codes := _plain(values)) is not None:
         return Cells(codes)
+    if len(values) == 1 and not categorical:  # a request, for which columns are not worth making
+        with suppress(TypeError, ValueError, OverflowError):
+            row, extras = zip(*map(_read_cell, values[0].tolist()), strict=True)
+            return Cells(
+                np.array([row]), {i: np.array([x]) for i, x in enumerate(extras) if len(x)}
+            )
     columns, details = [], {}
     for i, column in enumerate(values.T.tolist()):
         try:
@@ -97,19 +105,16 @@ def _plain(values: Any) -> Any:
 
 def _read_column(values: list[Any], read: Callable[[Any], Reading]) -> tuple[Any, Floats | None]:
     """A column's codes, and its details if it has any."""
-    if len(values) == 1:
-        code, found = read(values[0])
-        return (code,), np.array([found]) if len(found) else None
     kinds = {*map(type, values)}
     if read is _read_cell and kinds <= _PLAIN and (codes := _plain(values)) is not None:
         return codes, None
     if read is _read_cell and kinds == {str}:
-        read = {text: _read_text(text) for text in {*values}}.__getitem__
+        read = _read_text
     codes, details = zip(*map(read, values), strict=True)
     if not any(lengths := [*map(len, details)]):
         return codes, None
     padded = np.full((len(values), max(lengths)), MISSING)
-    padded[np.arange(max(lengths)) < np.c_[lengths]] = np.concatenate(details)
+    padded[np.arange(max(lengths)) < np.array(lengths)[:, None]] = np.concatenate(details)
     return codes, padded
 
 

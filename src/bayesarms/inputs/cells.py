@@ -169,6 +169,11 @@ def scramble(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return (bits ^ bits >> np.uint64(32)) * MIX
 
 
+def buckets_of(keys: NDArray[np.uint64], count: int) -> Ints:
+    """A number below `count` for each key, by its hash."""
+    return (scramble(scramble(keys)) >> np.uint64(32)).astype(np.intp) % count
+
+
 def seconds_of(cells: Floats) -> Floats:
     """The inverse of `date_cell`."""
     return cells / _DATES - _EPOCH

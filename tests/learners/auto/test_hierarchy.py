@@ -47,7 +47,9 @@ def exact(data, prior, own):
 @pytest.mark.parametrize("solved", [ROWS, 15, 0])
 def test_solving_and_learning_row_by_row_give_the_exact_posterior(problem, solved):
     data, prior, own = problem
-    posterior = hierarchy.Hierarchy(*sums(*(part[:solved] for part in data), own), prior)
+    posterior = hierarchy.Hierarchy(
+        *sums(*(part[:solved] for part in data), own), prior, np.arange(FEATURES)
+    )
     posterior.arm_weights(1)  # what it remembers must not outlive the next row
     for features, arm, y, weight in zip(*(part[solved:] for part in data), strict=True):
         posterior.learn(arm, features, y, weight)

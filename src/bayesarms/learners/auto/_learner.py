@@ -12,6 +12,8 @@ from bayesarms.inputs import cells, read_table
 from bayesarms.learners._base import StackedLearner
 from bayesarms.learners._estimator import RegressorMixin
 from bayesarms.learners._stack import Evidence, Key, seat_of
+from bayesarms.learners.auto import hierarchy
+from bayesarms.learners.auto._ids import ID_SHAPES
 from bayesarms.learners.auto._posterior import Adaptive, check_room, evidence_shapes, most_features
 from bayesarms.learners.auto._relevance import explained
 from bayesarms.learners.auto._state import SharedState
@@ -115,7 +117,8 @@ class AutoLearner(RegressorMixin, StackedLearner):
         state = SharedState.from_arrays(evidence.shared or {})
         gaps = np.full((1, len(state.encoding.is_item)), cells.MISSING)
         state.encoding(cells.Cells(gaps))  # raises if its arrays do not agree
-        return evidence_shapes(state, arm_count=evidence.arrays["fit"].shape[1])
+        shapes = evidence_shapes(state, arm_count=evidence.arrays["fit"].shape[1])
+        return shapes | ID_SHAPES if "id_sums" in evidence.arrays else shapes
 
     def check_columns(self, columns: Columns, learners: int) -> None:
         if columns.width > 1:  # an agent with no context has one column, and needs no room
@@ -146,4 +149,6 @@ def _explained(posterior: Adaptive, state: SharedState, sets: list[Bools]) -> Fl
     cross, rest = posterior.sums()
     if not (state.unit and cross[:, 0, 0].any()):
         return np.zeros((2, len(sets)))
-    return explained(cross, rest, posterior.solve(), sets) / state.unit
+    solved = posterior.solve()
+    sums = hierarchy.cut(cross, rest, solved.kept)
+    return explained(*sums, solved, [each[solved.kept] for each in sets]) / state.unit

@@ -12,11 +12,12 @@ import numpy as np
 
 from bayesarms.core import Columns, Undo, display
 from bayesarms.core.types import ALL, CELLS, Floats, Ints, Selection
-from bayesarms.features import ArmRows, Encoding, Growth, Sharing, Sightings, find_novelties
+from bayesarms.features import ArmRows, Encoding, Growth, Novelties, Sharing, Sightings
 from bayesarms.inputs import read_cells
 from bayesarms.inputs.cells import Cells
 from bayesarms.learners.auto import hierarchy
-from bayesarms.learners.auto._relevance import Relevance, added_weight, refit
+from bayesarms.learners.auto._ids import ID_SHAPES, IdEffects
+from bayesarms.learners.auto._relevance import Relevance, added_weight, refit, select_features
 from bayesarms.learners.auto._state import (
     ARM,
     FIRST_CELL,
@@ -89,10 +90,13 @@ class Adaptive(Posterior):
     state: SharedState
     """Set by the first update or merge. The shapes of `evidence` follow from it."""
 
+    _latest: tuple[Encoding, Cells, tuple[Floats, Novelties]] | None = None  # see `_encode`
+
     def __init__(self, learners: int, columns: Columns | None) -> None:
         self.learners, self.names = learners, columns.names if columns else None
         self.evidence = {}
         self._solved: hierarchy.Hierarchy | None = None
+        self._overwritten: list[tuple[Ints, Floats]] = []
         self._merged = False  # whether evidence has come since it was last reviewed
 
     @property
@@ -107,42 +111,45 @@ class Adaptive(Posterior):
         count = len(np.arange(self.learners)[arms]) if isinstance(arms, slice) else len(arms)
         if not self.evidence:
             return _standard_normals(count, len(rows.cells))
-        solved, encode, parts = self.solve(), self.state.encoding, []
-        step = max(
-            1, 16 * CELLS // (count * (len(solved.mean) + rows.cells.size + rows.items.size))
-        )
-        for start in range(0, len(rows.cells), step):
-            block = rows.cells[start : start + step]
-            if rows.sharing.items:
-                item, context = np.divmod(np.arange(count * len(block)), len(block))
-                pairs = block[context].beside(rows.items.after(1)[item])
-                features = encode(pairs).reshape(count, len(block), -1)
-            else:
-                features = encode(block)[None]
-            mean, variance, loadings = solved.predict(features, arms)
-            root = hierarchy.narrow_root(loadings.swapaxes(0, 1), solved.covariance)
-            parts.append((mean.T, np.sqrt(variance.T), root))
-        mean, apart, root = map(np.concatenate, zip(*parts, strict=True))
-        # With no identity, the one constant that stands in for the arms' own is common to all.
-        if not rows.sharing.identity:
-            root, apart = np.dstack([root, apart]), 0 * apart
+        solved, parts = self.solve(), []
+        for block, features in self._blocks(rows, count):
+            mean, apart, root = solved.joint(features, arms, rows.sharing.identity)
+            effects, variance = self._id_effects(replace(rows, cells=block), every=True)
+            parts.append((mean + effects, np.sqrt(apart + variance), root))
+        mean, apart, root = map(np.concatenate, zip(*parts, strict=True)) if parts[1:] else parts[0]
         return self._marginals(mean.T, apart.T, root, solved.noise[arms])
+
+    def expected(self, arms: Ints, X: Any) -> Floats:
+        """The mean of row i of X for the arm arms[i]."""
+        rows = self._read(X)
+        if not self.evidence:
+            return np.zeros(len(arms))
+        blocks = ((arms[at], rows[at]) for at in _slices(len(arms), rows.size))
+        return np.concatenate(
+            [self._regression(*part) + self._id_effects(part[1])[0] for part in blocks]
+        )
 
     def at_pairs(self, X: Any, arm: int, rows: int) -> JointNormal:
         table = self._read(X).cells
         if not self.evidence:
             return _standard_normals(len(table) // rows, rows)
-        mean, covariance = self.solve().arm_weights(arm)
-        features = self.state.encoding(table).reshape(rows, -1, len(mean))
-        location = (features @ mean).T
+        solved, features = self.solve(), self._encode(table)[0]
+        (mean, covariance), features = (
+            solved.arm_weights(arm),
+            features.reshape(rows, len(table) // rows, -1),
+        )
+        apart, features = (
+            np.sqrt(features**2 @ solved.omitted.sum(axis=1)).T,
+            features[:, :, solved.kept],
+        )
         root = hierarchy.narrow_root(features, covariance)
-        return self._marginals(location, 0 * location, root, self.solve().noise[[arm]])
+        return self._marginals((features @ mean).T, apart, root, solved.noise[[arm]])
 
     def update(self, arms: Ints, X: Any, y: Floats, weight: Floats) -> None:
         given = self._read(X)
 
         def rows_at(at: slice) -> Cells:
-            part, outcomes = given[at], y[at]
+            outcomes = y[at] - self._id_effects(part := given[at])[0]
             columns = arms[at], part.numbers, weight[at], outcomes, 0 * outcomes
             return Cells(np.column_stack(columns)).beside(part.cells).beside(part.items.after(1))
 
@@ -154,17 +161,19 @@ class Adaptive(Posterior):
             self._restart(state.emptied())
         if self.state.binary and not ((y == 0) | (y == 1)).all():
             self.state = replace(self.state, binary=False)
-        if len(y) > (step := LONG_LOG // (1 + (given.cells.size + given.items.size) // 256)):
+        if len(y) > (step := LONG_LOG // (1 + (given.size) // 256)):
             self._learn_log(rows_at, len(y), step)
         else:
             self._learn(rows_at(ALL))
         self._review()
+        if given.sharing.shared and (self.state.basis or not given.sharing.identity):
+            self._learn_ids(arms, given, y, weight)
 
     def decay(self, factor: float) -> None:
         if not self.evidence:
             return
-        self.evidence["cross"] *= factor
-        self.evidence["rest"] *= factor
+        for name in self.evidence.keys() - {"number", "fit"}:
+            self.evidence[name] *= factor
         self.evidence["fit"][:, :, 1] *= factor
         state, self._solved = self.state, None
         held = Cells.stack(state.held)
@@ -185,6 +194,8 @@ class Adaptive(Posterior):
             fit = self.evidence["fit"]
             fit[arms, :arm_count] = np.maximum(fit[arms, :arm_count], evidence["fit"])
         self._solved, self._merged = None, True
+        for name in evidence.keys() & ID_SHAPES:
+            self.evidence[name] = self.evidence.get(name, 0) + evidence[name]
         if theirs.basis:
             change = self.state.encoding.in_terms_of(theirs.encoding)
             sums = _flat(evidence["cross"]), _flat(evidence["rest"])
@@ -209,6 +220,9 @@ class Adaptive(Posterior):
         for name, array in self.evidence.items():
             if name == "cross" and isinstance(X, ArmRows):
                 undo.keep(array[0], np.unique(X.numbers[X.numbers < array.shape[1]]))
+            elif name == "id_sums" and isinstance(X, ArmRows):  # too large to copy whole
+                self._overwritten = []
+                undo.call(_restore, array[0], self._overwritten)
             else:
                 undo.keep(array, arms)
 
@@ -220,7 +234,7 @@ class Adaptive(Posterior):
         if self._solved is None:
             cross, rest = self.sums()
             prior = self._relevance().prior(self.state.encoding, cross.shape[1])
-            self._solved = hierarchy.Hierarchy(cross, rest, prior)
+            self._solved = hierarchy.Hierarchy(cross, rest, prior, self.state.kept)
         return self._solved
 
     def sums(self) -> tuple[Floats, Floats]:
@@ -243,6 +257,54 @@ class Adaptive(Posterior):
         elif X.cells.width != (width := len(self.state.encoding.is_item) - X.sharing.items):
             raise ValueError(f"X has {X.cells.width} features, but {width} are expected")
         return cast(ArmRows, X)
+
+    def _encode(self, table: Cells) -> tuple[Floats, Novelties]:
+        """The latest result is kept, since the rows of a pull usually come back in an update."""
+        encoding, (then, before, result) = self.state.encoding, self._latest or (None, table, None)
+        same = then is encoding and before.details.keys() == table.details.keys()
+        if not (result and same and np.array_equal(before.codes, table.codes)):
+            self._latest = encoding, table, (result := encoding(table))
+        return result
+
+    def _blocks(self, rows: ArmRows, arms: int) -> Iterator[tuple[Cells, Floats]]:
+        """Blocks of the contexts, and their features, of shape (arms or 1, rows, features)."""
+        items, size = rows.items.after(1), rows.size
+        step = max(
+            1, 4 * CELLS // (arms * (len(self.state.encoding.groups) + size * (items.width > 0)))
+        )
+        if not items.width:
+            for at in _slices(len(rows.cells), size):
+                features = self._encode(table := rows.cells[at])[0][None]
+                for start in range(0, len(table), step):
+                    yield table[start : start + step], features[:, start : start + step]
+            return
+        for start in range(0, len(rows.cells), step):
+            block = rows.cells[start : start + step]
+            item, context = np.divmod(np.arange(arms * len(block)), len(block))
+            features = self.state.encoding(block[context].beside(items[item]))[0]
+            yield block, features.reshape(arms, len(block), -1)
+
+    def _regression(self, arms: Ints, rows: ArmRows) -> Floats:
+        """`expected`, without the effects of ids."""
+        self._make_room_for(int(rows.numbers.max()) + 1)
+        solved, features = self.solve(), self._encode(rows.cells.beside(rows.items.after(1)))[0]
+        return (
+            solved.expected(features.take(solved.kept, 1), arms + rows.numbers) + self.state.origin
+        )
+
+    def _id_effects(self, rows: ArmRows, every: bool = False) -> tuple[Any, Any]:
+        return self._ids().predict(rows, every) if "id_sums" in self.evidence else (0.0, 0.0)
+
+    def _ids(self) -> IdEffects:
+        noise = self.state.noise * self._relevance().unit
+        return IdEffects(self.evidence["id_sums"][0], self.evidence["id_gains"][0], noise)
+
+    def _learn_ids(self, arms: Ints, rows: ArmRows, y: Floats, weight: Floats) -> None:
+        for name in ID_SHAPES.keys() - self.evidence.keys():
+            self.evidence[name] = np.zeros((1, *ID_SHAPES[name]))
+        for at in _slices(len(y), rows.size):
+            errors = y[at] - self._regression(arms[at], rows[at])
+            self._ids().learn(rows[at], errors, weight[at], self._overwritten)
 
     def _marginals(self, mean: Floats, apart: Floats, root: Floats, noise: Floats) -> JointNormal:
         marginals = JointNormal(mean + self.state.origin, apart, root)
@@ -279,28 +341,26 @@ class Adaptive(Posterior):
 
     def _add(self, rows: Cells) -> None:
         """Add rows to the sums and, if they are few enough for that to be quicker, the solution."""
-        if len(rows) > 2 + self.evidence["cross"].size // 3_000:
+        if (
+            self._solved
+            and len(rows) > 2 + self._solved.solved.size // 3_000 + len(self._solved.mean) // 8
+        ):
             self._solved = None
-        for start in range(0, len(rows), step := 8 * CELLS // (300 + rows.size)):
-            block = rows[start : start + step]
-            numbers, table, state = block.codes, block.after(FIRST_CELL), self.state
-            arms, weight = (
-                (numbers[:, LEARNER] + numbers[:, ARM]).astype(np.intp),
-                numbers[:, WEIGHT],
-            )
-            parts = None if state.encoding.constant else state.encoding.columns(table)
-            if parts and state.basis:
-                growth = state.encoding.growth
-                novel = find_novelties(state.encoding.columns, table, parts.rare, growth)
-                self._grow(*state.sightings.see(table, novel, weight, growth))
-            features, y = self.state.encoding(table, parts), numbers[:, MEAN] - state.origin
-            cross, rest = self.sums()
-            hierarchy.add_rows(
-                cross, rest, arms, np.column_stack([features, y]) * weight[:, None] ** 0.5
-            )
+        for at in _slices(len(rows), rows.size - FIRST_CELL):
+            block, state = rows[at], self.state
+            numbers, table = block.codes, block.after(FIRST_CELL)
+            arms = (numbers[:, LEARNER] + numbers[:, ARM]).astype(np.intp)
+            weight, y = numbers[:, WEIGHT], numbers[:, MEAN] - state.origin
+            features, novel = self._encode(table)
+            if state.basis:
+                self._grow(*state.sightings.see(table, novel, weight, state.encoding.growth))
+            if self.state.encoding is not state.encoding:
+                features = self._encode(table)[0]
+            (cross, rest), joined = self.sums(), np.concatenate([features, y[:, None]], axis=1)
+            hierarchy.add_rows(cross, rest, arms, joined * weight[:, None] ** 0.5)
             np.add.at(rest[:, -1, -1], arms % len(rest), numbers[:, SQUARES])
             if self._solved:
-                for row in zip(arms, features, y, weight, strict=True):
+                for row in zip(arms, features.take(self._solved.kept, 1), y, weight, strict=True):
                     self._solved.learn(*row)
 
     def _grow(self, sightings: Sightings, growth: Growth) -> None:
@@ -328,7 +388,7 @@ class Adaptive(Posterior):
         due = total >= REFIT_FACTOR * self.evidence["fit"][:, :, 1].sum() or unit > 2 * state.unit
         due = due or self._has_noisy_arm() or self._has_grown(total)
         if (held := sum(map(len, state.held))) and (due or held >= state.next_review):
-            due = self._encode(state) or due
+            due = self._encode_held(state) or due
         if due:
             # After long decay, one new row would make it seem that outcomes hardly vary.
             self._refit(level, unit and unit + max(state.unit - unit, 0) / (1 + total))
@@ -353,7 +413,7 @@ class Adaptive(Posterior):
             self.state.unit and (noisy & (weight >= REFIT_FACTOR * before + FEWEST_OUTCOMES)).any()
         )
 
-    def _encode(self, state: SharedState) -> bool:
+    def _encode_held(self, state: SharedState) -> bool:
         """Combine the held rows. If there are new contexts among them, fit an encoding to all."""
         held, contexts, weight = combine(state.rows)
         review = int(REFIT_FACTOR * len(held)) + 1
@@ -372,9 +432,16 @@ class Adaptive(Posterior):
         start = self._relevance()._replace(arm_weight=cross[:, 0, 0])
         fit = refit(cross, rest, self.state.encoding, start) if unit else start
         self.evidence["fit"] = np.column_stack([fit.arm_noise, fit.arm_weight]).reshape(shape)
+        encoding = self.state.encoding
+        kept = (
+            select_features(cross, rest, encoding, fit.prior(encoding, cross.shape[1]))
+            if unit
+            else ALL
+        )
         self.state = replace(
             self.state,
             variances=fit.variances,
+            omitted=np.delete(np.arange(1.0 * len(encoding.groups)), kept),
             added_weight=added_weight(cross, rest, self.state.encoding),
             noise=fit.noise,
             spread=fit.spread,
@@ -415,7 +482,8 @@ class Adaptive(Posterior):
         arm_count = max(arm_count, self.evidence["fit"].shape[1] if self.evidence else 1)
         check_room(self.learners * arm_count, len(state.encoding.groups), state.sharing)
         shapes = evidence_shapes(state, arm_count)
-        self.evidence = {name: np.zeros((self.learners, *shape)) for name, shape in shapes.items()}
+        empty = {name: np.zeros((self.learners, *shape)) for name, shape in shapes.items()}
+        self.evidence = self.evidence | empty
         self.evidence["number"] += np.arange(self.learners)  # held rows refer to it
         self.state, self._solved = state, None
 
@@ -429,6 +497,21 @@ class Adaptive(Posterior):
         """Let `undo` restore the attributes, which updates replace and do not change in place."""
         state = vars(self) | {"evidence": dict(self.evidence), "_solved": None}
         undo.call(vars(self).update, state)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy must not carry the latest rows."""
+        return vars(self) | {"_latest": None, "_overwritten": []}
+
+
+def _slices(rows: int, size: int) -> Iterator[slice]:
+    """Blocks of rows that are few enough to encode at once, if each takes `size` numbers."""
+    step = 8 * CELLS // (300 + size)
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def _restore(array: Floats, overwritten: list[tuple[Ints, Floats]]) -> None:
+    for index, values in reversed(overwritten):
+        array[index] = values
 
 
 def _standard_normals(arms: int, rows: int) -> JointNormal:

@@ -3,6 +3,10 @@
 A group's variance becomes (its weights' sum of squares + a guess) / (how many of its weights the
 data determines + 1). The guess is the smallest effect that the data so far could detect. So the
 variance of a group that explains nothing shrinks as data comes, but never reaches 0.
+
+Most features have a prior so narrow that the data could hardly move their weights. They are omitted
+from the solution, whose cost is cubic. Each is still judged alone, against the residuals, so it
+comes back once it explains something.
 """
 
 from typing import Any, NamedTuple
@@ -29,6 +33,12 @@ FEW_ROWS = 7.0
 UNTRIED = 1e-3
 """A group that has varied in less than this fraction of the rows is judged by those alone."""
 
+LEAST_OWN, LEAST_SHARED = 0.1, 2.0
+"""A feature is solved for if the data's precision about a weight is this many times the prior's."""
+
+ROWS_TO_COME = 30
+"""A category or flag is judged as if it had this many more rows, since it may be about to come."""
+
 FAMILY_STRENGTH = 2.0
 """A group's variance is drawn toward its family's, as if by this many more weights."""
 
@@ -37,6 +47,8 @@ UNUSUAL_NOISE = 1.5
 
 NOISE_STRENGTH = 10.0
 """An arm's noise is drawn toward that of all the arms, as if by this many more rows."""
+
+_LINEAR = [Family.CONTEXT, Family.ITEM]
 
 
 class Relevance(NamedTuple):
@@ -84,41 +96,97 @@ def refit(cross: Floats, rest: Floats, encoding: Encoding, fit: Relevance) -> Re
     late = _guess(SHARED_GUESS, of_arm if own > 1 else rows), _guess(OWN_GUESS, of_arm)
     for _ in range(ITERATIONS):
         prior = fit.prior(encoding, own)
-        posterior = Hierarchy(cross, rest, prior)
-        means, variances = posterior.own_weights()
-        shared = (1 - np.diagonal(posterior.covariance) / prior.shared).clip(0)
-        determined = (1 - variances / prior.own).clip(0)
-        sums: list[Any] = [
-            np.bincount(groups[: len(values)], values, len(families))
-            for values in (posterior.mean**2, shared, (means**2).sum(0), determined.sum(0))
+        kept = select_features(cross, rest, encoding, prior)
+        moments, errors = _fit_weights(cross, rest, prior, kept)
+        sums = [
+            _by_group(squares / fit.unit, counts, groups, kept, old)
+            for (squares, counts), old in zip(moments, fit.variances, strict=True)
         ]
-        fitted = np.array(
-            [
-                _pool(sums[2 * i] / fit.unit, sums[2 * i + 1], families, guess)
-                for i, guess in enumerate(guesses)
-            ]
-        )
-        for i, guess in enumerate(late):
-            fitted[i, added] = (sums[2 * i][added] / fit.unit + guess) / (
-                sums[2 * i + 1][added] + 1
-            )
+        fitted = np.array([_pool(*sums[i], families, guesses[i]) for i in (0, 1)])
+        for i, (squares, determined) in enumerate(sums):
+            fitted[i, added] = (squares[added] + late[i]) / (determined[added] + 1)
         if own == len(groups):  # what matters to some arm may well matter to them all
             fitted[0] = fitted.max(axis=0)
         fitted[0, 0] = 1
 
-        errors = _squared_errors(cross, rest, posterior.mean, means) / fit.unit
-        free = sum_like(rest, weight - determined.sum(1) - shared.sum() * weight / total).clip(0)
+        shared, determined = (count[:, kept[: count.shape[1]]].sum(axis=1) for _, count in moments)
+        free = sum_like(rest, weight - determined - shared * weight / total).clip(0)
         doubt = 2 / (1 + total / 20)  # imaginary rows of noise keep the estimate above 0
-        noise = max((errors.sum() + doubt) / (free.sum() + doubt), 1e-12)
-        arm_noise = (errors + NOISE_STRENGTH * noise) / (free + NOISE_STRENGTH)
+        noise = max((errors.sum() / fit.unit + doubt) / (free.sum() + doubt), 1e-12)
+        arm_noise = (errors / fit.unit + NOISE_STRENGTH * noise) / (free + NOISE_STRENGTH)
         fit = fit._replace(
             variances=fitted,
             noise=noise,
-            spread=sums[2][0] / fit.unit,
-            determined=sums[3][0],
+            spread=sums[1][0][0],
+            determined=sums[1][1][0],
             arm_noise=arm_noise * (len(rest) == len(weight)) + np.zeros_like(weight),
         )
     return fit._replace(variances=np.maximum(fit.variances, _untried(cross, rest, encoding)))
+
+
+def select_features(cross: Floats, rest: Floats, encoding: Encoding, prior: Variances) -> Ints:
+    """The features that are worth solving for. Those that were added always are."""
+    family, fitted = encoding.families[encoding.groups], len(encoding.scale)
+    squares = _sums_of_squares(cross, rest)
+    squares[:fitted] += ROWS_TO_COME * encoding.scale**2 * np.isin(family[:fitted], _LINEAR)
+    arms = np.count_nonzero(cross[:, 0, 0])
+    worth = prior.shared / LEAST_SHARED if cross.shape[1] > 1 else prior.shared / LEAST_OWN
+    worth = np.maximum(worth, prior.own[0] / (arms * LEAST_OWN) * (cross.shape[1] > 1))
+    always = (family == Family.CONSTANT) | (family > Family.PRODUCTS)
+    return np.flatnonzero(always | (worth * squares > prior.noise.mean()))
+
+
+def _fit_weights(
+    cross: Floats, rest: Floats, prior: Variances, kept: Ints
+) -> tuple[list[tuple[Floats, Floats]], Floats]:
+    """For the shared weights and then the arms' own: the square of each one's mean, and how far
+    the data determines it, from 0 to 1. Also returns the residual sums of squares."""
+    own, noise = cross.shape[1], prior.noise[:, None]
+    posterior = Hierarchy(cross, rest, prior, kept)
+    own_means, own_variances = posterior.own_weights()
+    weights = np.zeros((len(cross), cross.shape[2]))
+    weights[:, kept], weights[:, -1] = posterior.mean, -1
+    weights[:, kept[:own]] += own_means
+    first = (cross @ weights[:, :, None])[:, :, 0]
+    last = (weights[:, None, :own] @ cross[:, :, own:])[:, 0]
+    last = sum_like(rest, last) + rest @ weights[0, own:]
+    errors = sum_like(rest, np.vecdot(first, weights[:, :own])) + last @ weights[0, own:]
+    # An omitted weight is fitted alone, from the slope and the curvature of the log likelihood.
+    slope = np.append((first / noise).sum(axis=0), last[0, :-1] / noise[0])
+    curvature = _sums_of_squares(cross, rest) / noise.mean()
+    moments = []
+    for variance, slopes, curvatures, mean, left in (
+        (prior.shared[None], slope, curvature, posterior.mean, posterior.covariance.diagonal()),
+        (
+            prior.own,
+            first / noise,
+            np.einsum("aii->ai", cross[:, :, :own]) / noise,
+            own_means,
+            own_variances,
+        ),
+    ):
+        remaining = variance / (1 + variance * curvatures)
+        means, solved = remaining * slopes, kept[: variance.shape[1]]
+        means[:, solved], remaining[:, solved] = mean, left
+        moments.append((means**2, (1 - remaining / variance).clip(0)))
+    return moments, errors.clip(0)
+
+
+def _by_group(
+    squares: Floats, counts: Floats, groups: Ints, kept: Ints, old: Floats
+) -> tuple[Any, Any]:
+    """Each group's sum of squared weights, and how many of its weights the data determines.
+
+    Omitted features may raise the `old` variance, but not lower it: the kept ones may have taken
+    up their effect.
+    """
+    index = groups + len(old)
+    index[kept] -= len(old)
+    total, count = (
+        np.bincount(index[: each.shape[1]], each.sum(axis=0), 2 * len(old)).reshape(2, -1)
+        for each in (squares, counts)
+    )
+    return total.sum(axis=0), count[0] + np.minimum(count[1], total[1] / old)
 
 
 def added_weight(cross: Floats, rest: Floats, encoding: Encoding) -> Floats:
@@ -132,12 +200,10 @@ def _untried(cross: Floats, rest: Floats, encoding: Encoding) -> Floats:
     Rows in which a flag was never set, or no category was new, say nothing of what one would do.
     """
     groups, weight = encoding.groups, cross[:, 0, 0]
-    squares = np.append(np.einsum("aii->i", cross[:, :, : cross.shape[1]]), rest.sum(0).diagonal())
     rows, scale = np.zeros(len(encoding.families)), np.ones(len(encoding.families))
     scale[groups[: len(encoding.scale)]] = encoding.scale**2
-    np.add.at(rows, groups, squares[:-1] / scale[groups])
-    linear = np.isin(encoding.families, [Family.CONTEXT, Family.ITEM])
-    untried = linear & (rows < UNTRIED * weight.sum())
+    np.add.at(rows, groups, _sums_of_squares(cross, rest) / scale[groups])
+    untried = np.isin(encoding.families, _LINEAR) & (rows < UNTRIED * weight.sum())
     return np.asarray(untried * _guess(OWN_GUESS, rows * _average(weight) / weight.sum()) / scale)
 
 
@@ -188,9 +254,7 @@ def _pool(squares: Floats, determined: Floats, family: Ints, guess: Floats) -> F
     return np.where(alone, typical, drawn)
 
 
-def _squared_errors(cross: Floats, rest: Floats, shared: Floats, means: Floats) -> Floats:
-    """The residual sum of squares of each arm, or of them all if `rest` is summed."""
-    own = cross.shape[1]
-    first, last = shared[:own] + means, np.append(shared[own:], -1)
-    products = (cross[:, :, :own] @ first[:, :, None])[:, :, 0] + 2 * cross[:, :, own:] @ last
-    return np.asarray(sum_like(rest, np.vecdot(first, products)) + rest @ last @ last).clip(0)
+def _sums_of_squares(cross: Floats, rest: Floats) -> Floats:
+    """Of each feature, over all the arms."""
+    first = np.einsum("aii->i", cross[:, :, : cross.shape[1]])
+    return np.append(first, np.einsum("aii->i", rest))[:-1]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesarms.core.types import Floats
+from bayesarms.core.types import Floats, Ints
 from bayesarms.features import Encoding, Sharing, Sightings, from_arrays, to_arrays
 from bayesarms.inputs import cells
 from bayesarms.inputs.cells import Cells
@@ -35,6 +35,8 @@ class SharedState:
     """The evidence is about outcomes less this, so that a large offset loses no precision."""
     added_weight: Floats = field(default_factory=lambda: np.empty(0))
     """How many rows each of the encoding's additions had at the last refit."""
+    omitted: Floats = field(default_factory=lambda: np.empty(0))
+    """The features that the solution leaves out, since the data could hardly move their weights."""
     basis: float = 0.0
     """Once the encoding is fixed, a fingerprint of it, leaving its growth aside."""
     binary: bool = True
@@ -80,6 +82,11 @@ class SharedState:
         """The held rows in one table."""
         return Cells.stack(self.held)
 
+    @property
+    def kept(self) -> Ints:
+        """The features that are solved for."""
+        return np.delete(np.arange(len(self.encoding.groups)), self.omitted.astype(np.intp))
+
     def holding(self, rows: Cells) -> "SharedState":
         """With these rows held too. Pieces of like size are joined, so they stay few."""
         held = list(self.held)
@@ -101,8 +108,13 @@ class SharedState:
         variances = [old.get(name, (FIRST_VARIANCE,) * 2) for name in encoding.group_names]
         weights = dict(zip(self.encoding.growth.names, self.added_weight, strict=True))
         added = np.array([weights.get(name, 0.0) for name in encoding.growth.names])
+        omitted = self.omitted if encoding.scale is self.encoding.scale else np.empty(0)
         return replace(
-            self, encoding=encoding, variances=np.transpose(variances), added_weight=added
+            self,
+            encoding=encoding,
+            variances=np.transpose(variances),
+            added_weight=added,
+            omitted=omitted,
         )
 
 

@@ -37,11 +37,17 @@ class Variances(NamedTuple):
     noise: Floats
     """Of shape (arms,). Arms whose `rest` is summed have the same."""
 
+    def cut(self, kept: Ints) -> "Variances":
+        """The prior of just these features."""
+        return self._replace(shared=self.shared[kept], own=self.own[:, kept[: self.own.shape[1]]])
+
 
 class Hierarchy:
     """The posterior, solved from evidence and then kept up to date a row at a time.
 
     Attributes:
+        kept: The features that it solves for. Its methods take just these.
+        omitted: The variances of the others' shared and own weights, of shape (all features, 2).
         solved: For each arm, [S, T, m], of shape (own, features + 1). If the shared weights were
             0, its own would have covariance S and mean m. T regresses the other features on its
             own.
@@ -51,7 +57,12 @@ class Hierarchy:
 
     _latest: tuple[int, Floats, Floats] | None = None  # an arm, and its `arm_weights`
 
-    def __init__(self, cross: Floats, rest: Floats, prior: Variances) -> None:
+    def __init__(self, cross: Floats, rest: Floats, prior: Variances, kept: Ints) -> None:
+        omitted = np.zeros((2, len(prior.shared)))
+        omitted[0], omitted[1, : cross.shape[1]] = prior.shared, prior.own[0]
+        omitted[:, kept] = 0
+        self.kept, self.omitted = kept, omitted.T
+        (cross, rest), prior = cut(cross, rest, kept), prior.cut(kept)
         own, size = cross.shape[1:]
         self.own, self.noise, self.precision = own, prior.noise, 1 / prior.own
         noise, precision = prior.noise[:, None, None], self.precision
@@ -104,6 +115,33 @@ class Hierarchy:
         loadings[:, :, own:] = features[:, :, own:] - loadings[:, :, own:]
         return fitted[:, :, -1] + loadings @ self.mean, variance, loadings
 
+    def joint(
+        self, features: Floats, arms: Selection, distinct: bool
+    ) -> tuple[Floats, Floats, Floats]:
+        """`predict` from all the features, as the parts of a `JointNormal` with the rows first.
+
+        Returns the means, the variances apart, and the root. Unless the arms are `distinct`, they
+        have one and the same own weights.
+        """
+        mean, variance, loadings = self.predict(features.take(self.kept, 2), arms)
+        root = narrow_root(loadings.swapaxes(0, 1), self.covariance)
+        shared, own = (features**2 @ self.omitted).T
+        # Errors are common to the arms if they come from the same weights on the same features.
+        apart, common = (
+            (own + variance.T, 0 * mean.T) if distinct else (own + 0 * mean.T, variance.T)
+        )
+        apart, common = (apart + shared, common) if len(features) > 1 else (apart, common + shared)
+        return mean.T, apart, np.concatenate([root, np.sqrt(common)[:, :, None]], axis=2)
+
+    def expected(self, features: Floats, arms: Ints) -> Floats:
+        """The mean of row i of the features, of shape (rows, features), for the arm arms[i]."""
+        own, (distinct, index) = self.own, np.unique(arms, return_inverse=True)
+        shared = np.tile(np.append(self.mean, 1), (len(distinct), 1))
+        shared[:, :own] *= self.precision[distinct]
+        shared[:, own:-1] *= -1
+        first = (self.solved[distinct] @ shared[:, :, None])[index, :, 0]
+        return np.asarray(np.vecdot(first, features[:, :own]) + features[:, own:] @ self.mean[own:])
+
     def arm_weights(self, arm: int) -> tuple[Floats, Floats]:
         """The mean and the covariance of one arm's weights, shared and own together."""
         if self._latest is None or self._latest[0] != arm:
@@ -138,11 +176,12 @@ class JointNormal(Marginals):
         self.location, self.apart, self.root = location, apart, root
 
     def reported(self) -> Marginals:
-        """Where a rate is nearer 1/2 than its arm's usual one, outcomes are noisier than fitted."""
+        """A rate lies from 0 to 1. Where it is nearer 1/2 than usual, outcomes are noisier."""
         if self.click_noise is None:
             return self
-        wider = np.sqrt((self.location * (1 - self.location) / self.click_noise).clip(1))
-        widened = JointNormal(self.location, wider * self.apart, wider.T[:, :, None] * self.root)
+        rates = self.location.clip(0, 1)
+        wider = np.sqrt((rates * (1 - rates) / self.click_noise).clip(1))
+        widened = JointNormal(rates, wider * self.apart, wider.T[:, :, None] * self.root)
         widened.knows_unit = self.knows_unit
         return Clipped(widened, (0.0, 1.0))
 
@@ -195,6 +234,13 @@ def add_rows(cross: Floats, rest: Floats, arms: Ints, rows: Floats) -> None:
         rest[0] += rows[:, own:].T @ rows[:, own:]
     else:  # arms have weights of their own on every feature, so only the outcome is left
         np.add.at(rest[:, 0, 0], arms, rows[:, -1] ** 2)
+
+
+def cut(cross: Floats, rest: Floats, kept: Ints) -> tuple[Floats, Floats]:
+    """The evidence about just these features, of which the first is the constant."""
+    own, index = cross.shape[1], np.append(kept, cross.shape[2] - 1)
+    others = index[index >= own] - own
+    return cross.take(kept[:own], 1).take(index, 2), rest.take(others, 1).take(others, 2)
 
 
 def change_features(cross: Floats, rest: Floats, matrix: Matrix) -> tuple[Floats, Floats]:
