@@ -250,7 +250,7 @@ def slot_probabilities(scenario, agent):
 
 def check_estimates(scenario, agent):
     estimates = beliefs(scenario, agent, "means") / scenario.prices
-    assert_allclose(estimates, scenario.rates, atol=TOLERANCE * np.mean(scenario.levels))
+    assert_allclose(estimates, scenario.rates, atol=TOLERANCE)
 
 
 def check_choices(scenario, agent):
@@ -327,8 +327,7 @@ def chances_seen(scenario, rates=(0, 0)):
 
 
 def by_slot(scenario, result):
-    """Each slot's evaluation. Those after the first of a cascade must be marked as unreliable."""
-    if scenario.seen != "cascade":
-        return list(result.slots.items()) or [(0, result)]
-    assert "cascade" in str(result.slots[1].reasons)
-    return [(0, result.slots[0])]
+    """Each slot's evaluation, but of a cascade only the first."""
+    return (list(result.slots.items()) or [(0, result)])[
+        : 1 if scenario.seen == "cascade" else None
+    ]

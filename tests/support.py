@@ -50,15 +50,15 @@ COUNTING = {
     "dirichlet": partial(DirichletCategorical, {0: 1.0, 1: 1.0}),
 }
 LINEAR = {
-    "normal": NormalRegressor,
+    "normal": partial(NormalRegressor, 1.0),
     "normal-options": partial(NormalRegressor, 2.0, 3.0, mu=0.25, fit_intercept=True),
     "inverse-gamma": partial(NormalInverseGammaRegressor, a=3.0, b=2.0),
 }
 APPROXIMATE = {
-    "diagonal": partial(NormalRegressor, covariance="diagonal"),
-    "logit": BayesianGLM,
-    "log": partial(BayesianGLM, link="log"),
-    "logit-diagonal": partial(BayesianGLM, covariance="diagonal", fit_intercept=True),
+    "diagonal": partial(NormalRegressor, 1.0, covariance="diagonal"),
+    "logit": partial(BayesianGLM, 1.0),
+    "log": partial(BayesianGLM, 1.0, link="log"),
+    "logit-diagonal": partial(BayesianGLM, 1.0, covariance="diagonal", fit_intercept=True),
 }
 CONJUGATE, REGRESSORS = COUNTING | LINEAR, LINEAR | APPROXIMATE
 FIXED_PRIOR = CONJUGATE | APPROXIMATE
@@ -144,7 +144,7 @@ def make_arm(token, learner):
 def make_agent(kind, tokens="ABC", policy=None, learner=None, seed=0, **options):
     """An agent of one of the three kinds. `learner` makes one, and suits the kind by default."""
     policy = policy or ThompsonSampling()
-    learner = learner or (BetaBernoulli if kind == "plain" else NormalRegressor)
+    learner = learner or (BetaBernoulli if kind == "plain" else LINEAR["normal"])
     if kind == "shared":
         arms = [Arm(token) for token in tokens]
         return SharedModelAgent(arms, policy, ArmFeatures(), learner(), seed, **options)
@@ -157,7 +157,7 @@ def make_agent(kind, tokens="ABC", policy=None, learner=None, seed=0, **options)
 
 def add_arm(agent, token):
     """Add an arm to an agent that has the default learners."""
-    learner = {Agent: BetaBernoulli(), ContextualAgent: NormalRegressor()}.get(type(agent))
+    learner = {Agent: BetaBernoulli(), ContextualAgent: NormalRegressor(1.0)}.get(type(agent))
     agent.add_arm(Arm(token, learner=learner))
 
 

@@ -81,15 +81,9 @@ REFUSALS = [
     Refusal(["Dirichlet"], POSITIONS, "classes", when_built=True),
 ]
 
-PERIODS_NOT_BUILT = [
-    # These have no mathematical reason. Delete each when periods work for it.
-    Refusal(["periods"], ["Dirichlet", *REGRESSIONS], "period", when_built=False),
-    Refusal(["replay"], ["periods", "cascade"], "period|cascade", when_built=False),
-]
-
 
 def refusal_of(names):
-    return next((each for each in REFUSALS + PERIODS_NOT_BUILT if each.covers(names)), None)
+    return next((each for each in REFUSALS if each.covers(names)), None)
 
 
 def settings_of(names):

@@ -25,7 +25,7 @@ from bayesarms.learners import (
     NormalRegressor,
     ZeroInflated,
 )
-from bayesarms.models import ArmView
+from bayesarms.models import ArmView, Change
 from bayesarms.policies import (
     EXP3A,
     UCB1,
@@ -54,6 +54,7 @@ __all__ = [
     "BayesianGLM",
     "BayesianUCB",
     "BetaBernoulli",
+    "Change",
     "ContextualAgent",
     "Decision",
     "DirichletCategorical",

@@ -31,7 +31,7 @@ def offers():
 
 
 def wide_arm(token):
-    return ba.Arm(token, learner=ba.NormalRegressor(covariance="diagonal"))
+    return ba.Arm(token, learner=ba.NormalRegressor(1.0, covariance="diagonal"))
 
 
 def wide():

@@ -22,7 +22,7 @@ def shop(name):
         "hashed": ba.HashedFeatures(bits=8),
         "function": lambda X, tokens, candidates: candidates["price"][:, None],
     }[name]
-    learner = ba.NormalRegressor(covariance="diagonal" if name == "hashed" else "full")
+    learner = ba.NormalRegressor(1.0, covariance="diagonal" if name == "hashed" else "full")
     return ba.SharedModelAgent([], ba.ThompsonSampling(), featurizer, learner, positions=[1, 0.5])
 
 

@@ -39,7 +39,7 @@ def clicks(tokens="ABC"):
 
 
 def reader(function=None):
-    arms = [ba.Arm("A", learner=ba.NormalRegressor())]
+    arms = [ba.Arm("A", learner=ba.NormalRegressor(1.0))]
     transformer = function and FunctionTransformer(function)
     return ba.ContextualAgent(arms, ba.ThompsonSampling(), transformer=transformer)
 
@@ -47,7 +47,7 @@ def reader(function=None):
 def shared():
     features = ba.ArmFeatures({"A": [1.0], "B": [2.0]})
     arms = [ba.Arm("A"), ba.Arm("B")]
-    return ba.SharedModelAgent(arms, ba.ThompsonSampling(), features, ba.NormalRegressor())
+    return ba.SharedModelAgent(arms, ba.ThompsonSampling(), features, ba.NormalRegressor(1.0))
 
 
 def freeze():

@@ -42,7 +42,7 @@ def counting():
 def contextual():
     learners = [
         ba.NormalRegressor(2.0, 3.0, mu=[0.1, 0.2, 0.3], fit_intercept=True),
-        ba.NormalRegressor(covariance="diagonal"),
+        ba.NormalRegressor(1.0, covariance="diagonal"),
         ba.NormalInverseGammaRegressor(mu=0.5, lam=2.0, a=3.0, b=4.0),
         ba.BayesianGLM(2.0, link="log"),
     ]
@@ -55,7 +55,7 @@ def contextual():
 
 def shared():
     features = ba.ArmFeatures(pd.DataFrame({"size": [1.0, 2.0]}, index=["hat", "cap"]))
-    policy, learner = ba.EXP3A(0.1, 2.0), ba.NormalRegressor()
+    policy, learner = ba.EXP3A(0.1, 2.0), ba.NormalRegressor(1.0)
     agent = ba.SharedModelAgent([Arm("hat"), Arm("cap")], policy, features, learner)
     agent.update(X, [1, 0, 2], arm=["hat", "cap", "cap"])
     agent.add_arm(Arm("beret"), [3.0])
@@ -81,7 +81,7 @@ def test_a_frozen_file_opens(build, version):
 
 
 def template():
-    return ba.ContextualAgent([Arm(t, learner=ba.NormalRegressor()) for t in "AB"], ba.UCB1())
+    return ba.ContextualAgent([Arm(t, learner=ba.NormalRegressor(1.0)) for t in "AB"], ba.UCB1())
 
 
 def serve(path, now):

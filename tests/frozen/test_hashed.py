@@ -34,7 +34,7 @@ def teach(agent):
 
 
 def original():
-    learner = ba.BayesianGLM(covariance="diagonal")
+    learner = ba.BayesianGLM(1.0, covariance="diagonal")
     return teach(ba.SharedModelAgent([], ba.ThompsonUCB(), ba.HashedFeatures(10), learner, 0))
 
 

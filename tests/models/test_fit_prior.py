@@ -117,13 +117,14 @@ def test_a_prior_given_on_purpose_is_kept():
 def test_a_later_arm_of_another_shape_keeps_its_own_prior():
     rng = np.random.default_rng(0)
     agent = fitted(NormalRegressor, rng.normal(size=(4, 9)), rng.normal(size=(4, 9, 2)))
-    assert newcomer(agent, NormalRegressor(fit_intercept=True)).mu == 0
+    assert newcomer(agent, NormalRegressor(fit_intercept=True)).mu is None
     assert len(agent.pull([[1, 2]])) == 1
 
 
 @families
 @pytest.mark.parametrize(("rate", "times"), [(0.3, 10**6), (0.0, 100), (0.3, 10), (0.0, 1)])
 def test_identical_arms_leave_room_to_learn(make, rate, times):
+    make = partial(make, 1.0) if make is NormalRegressor else make  # zeros alone show no noise
     agent = teach(make_agent("plain", learner=make), [rate] * 3, times)
     agent.fit_prior()
     learner = newcomer(agent, make())

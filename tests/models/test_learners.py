@@ -151,8 +151,6 @@ def test_two_agents_over_one_list_of_arms(make):
 
 
 def test_arms_that_cannot_work_are_refused():
-    with pytest.raises(ValueError, match="'A' has no learner"):
-        Agent([Arm("A")], ThompsonSampling())
     with pytest.raises(ValueError, match="reward_function"):
         Agent([Arm("A", learner=DirichletCategorical({0: 1, 1: 1}))], ThompsonSampling())
     with pytest.raises(ValueError, match="alpha"):

@@ -27,7 +27,7 @@ def featurize(X, tokens):
     return np.hstack([z, crossed, np.eye(10)[tokens]])
 
 
-def make(kind, learner=ba.BayesianGLM, function=featurize):
+def make(kind, learner=lambda: ba.BayesianGLM(1.0), function=featurize):
     if kind == "separate":
         arms = [ba.Arm(i, learner=learner()) for i in range(10)]
         return ba.ContextualAgent(arms, ba.ThompsonSampling(), 0)
@@ -84,7 +84,7 @@ def test_a_long_log_finds_the_mode_and_its_curvature_in_any_order(kind):
 @pytest.mark.parametrize("table", [np.asarray, sparse.csr_array])
 def test_a_long_linear_log_equals_its_pieces(kind, table):
     X, clicks, shown, _ = log(kind)
-    learner = functools.partial(ba.NormalInverseGammaRegressor, fit_intercept=True)
+    learner = functools.partial(ba.NormalInverseGammaRegressor, lam=1.0, fit_intercept=True)
     whole = make(kind, learner, lambda X, t: table(featurize(sparse.csr_array(X).toarray(), t)))
     whole.update(table(X), clicks, arm=shown)
     pieces = make(kind, learner)
@@ -117,7 +117,7 @@ def test_a_wide_search_finds_the_mean_that_a_full_covariance_does(counts):
     X = np.hstack([rng.random((1_000, 150)) < 0.05, 1 + 0.01 * rng.normal(size=(1_000, 3))])
     y = rng.poisson(counts * np.exp(X @ rng.normal(0, 0.3, 153)))
     means = (
-        ba.BayesianGLM(link="log", covariance=form).fit(sparse.csr_array(X), y).coef_
+        ba.BayesianGLM(1.0, link="log", covariance=form).fit(sparse.csr_array(X), y).coef_
         for form in ("diagonal", "full")
     )
     assert_allclose(*means, atol=1e-6)
@@ -127,15 +127,15 @@ def test_a_wide_search_finds_the_mean_that_a_full_covariance_does(counts):
 def test_the_normal_equations_give_way_where_they_would_lose_digits(size, monkeypatch):
     X, clicks, _, _ = log("table", 2_000)
     X = np.column_stack([size * X[:, 0], size * X[:, 0] + X[:, 1], X[:, 2]])
-    quick = ba.BayesianGLM().fit(X, clicks)
+    quick = ba.BayesianGLM(1.0).fit(X, clicks)
     monkeypatch.setattr("bayesarms.posteriors._triangles.TALL", len(X))
-    assert_allclose(quick.moments(X), ba.BayesianGLM().fit(X, clicks).moments(X), rtol=1e-6)
+    assert_allclose(quick.moments(X), ba.BayesianGLM(1.0).fit(X, clicks).moments(X), rtol=1e-6)
 
 
 def test_a_long_log_keeps_each_offset_with_its_row():
     _, clicks, _, design = log("table")
     offsets, weight = np.linspace(-1, 1, len(design)), np.arange(len(design)) % 3.0
-    stack = teach(ba.BayesianGLM(), design, 1.0 * clicks, weight, offsets)
+    stack = teach(ba.BayesianGLM(1.0), design, 1.0 * clicks, weight, offsets)
     mode = laplace(design, clicks, weight, offsets)[0]
     assert_allclose(stack.posterior.weights(0, slice(None)), mode, atol=1e-7)
 
@@ -143,7 +143,7 @@ def test_a_long_log_keeps_each_offset_with_its_row():
 def test_rows_that_differ_only_between_blocks_are_not_one_context():
     half = sys.modules["bayesarms.posteriors"].BLOCK // 32
     X = np.eye(32)[np.arange(2 * half) // half]
-    learner = ba.BayesianGLM().fit(X, X[:, 0])
+    learner = ba.BayesianGLM(1.0).fit(X, X[:, 0])
     assert_allclose(learner.predict(X[[0, -1]]), [1, 0], atol=0.01)
 
 

@@ -28,7 +28,7 @@ TABLE = dict(zip("ABCD", RNG.normal(size=(4, 2)), strict=True))
 
 
 def shared(featurizer, learner=None, tokens="ABC", log=True):
-    arms, learner = [Arm(token) for token in tokens], learner or NormalRegressor()
+    arms, learner = [Arm(token) for token in tokens], learner or NormalRegressor(1.0)
     agent = SharedModelAgent(arms, ThompsonSampling(), featurizer, learner, 0)
     if log:
         agent.update(X, Y, arm=TOKENS)
@@ -76,7 +76,7 @@ def test_the_factored_design_equals_the_explicit_pairs(name, form, options):
 @pytest.mark.parametrize("featurizer", [ArmFeatures(TABLE), spelled_out(TABLE)])
 @pytest.mark.parametrize("covariance", ["full", "diagonal"])
 def test_a_row_s_arms_share_one_draw_and_rows_are_independent(featurizer, covariance):
-    agent = shared(featurizer, NormalRegressor(covariance=covariance))
+    agent = shared(featurizer, NormalRegressor(1.0, covariance=covariance))
     weights = ridge(spelled_out(TABLE)(X, TOKENS), Y)[1]
     if covariance == "diagonal":
         weights = np.diag(1 / np.diag(np.linalg.inv(weights)))
@@ -88,7 +88,7 @@ def test_a_row_s_arms_share_one_draw_and_rows_are_independent(featurizer, covari
 
 def test_arms_with_the_same_features_share_even_the_draw_of_the_noise():
     twins = ArmFeatures({"A": [1], "B": [1], "C": [2]}, identity=False)
-    values = draws(shared(twins, NormalInverseGammaRegressor()), X, 3)
+    values = draws(shared(twins, NormalInverseGammaRegressor(lam=1.0)), X, 3)
     assert_allclose(values[0], values[1])
     assert (values[0] != values[2]).all()
 
@@ -186,7 +186,7 @@ def test_the_featurizer_gives_the_rows_that_its_agent_s_learner_reads(table):
 @pytest.mark.parametrize("table", [None, TABLE])
 def test_a_learner_fitted_on_the_featurizer_s_rows_keeps_its_meaning(table):
     features = ArmFeatures(table)
-    learner = NormalRegressor().fit(features(X, TOKENS), Y)
+    learner = NormalRegressor(1.0).fit(features(X, TOKENS), Y)
     expected = beliefs(shared(ArmFeatures(table), tokens="ABCD"), X).means
     for tokens, order in [("ABC", [0, 1, 2]), ("DCB", [3, 2, 1])]:
         agent = shared(features, learner, tokens, log=False)
@@ -226,7 +226,7 @@ def test_what_cannot_be_shared_is_refused():
     with pytest.raises(ValueError, match="one row for each"):
         shared(lambda X, tokens: X[:1])
     with pytest.raises(ValueError, match="'D' has a learner"):
-        shared(ArmFeatures()).add_arm(Arm("D", learner=NormalRegressor()))
+        shared(ArmFeatures()).add_arm(Arm("D", learner=NormalRegressor(1.0)))
 
 
 @pytest.mark.parametrize("table", [None, TABLE])
@@ -245,7 +245,7 @@ def test_two_agents_over_one_learner_agree_on_its_weights(table):
 
 
 def test_a_learner_fitted_on_other_features_is_refused():
-    on_its_own = NormalRegressor().fit(ArmFeatures(TABLE)(X, TOKENS), Y)
+    on_its_own = NormalRegressor(1.0).fit(ArmFeatures(TABLE)(X, TOKENS), Y)
     doubled = {token: 2 * row for token, row in TABLE.items()}
     for learner in (on_its_own, shared(ArmFeatures(doubled)).learner):
         with pytest.raises(ValueError, match="other features"):
@@ -257,14 +257,14 @@ def test_an_own_featurizer_s_frames_are_matched_by_name():
     agent.update(X[:2], [0, 2], arm=["A", "B"])
     with pytest.raises(ValueError, match=r"arm_featurizer.*lacks the columns \['A'\]"):
         agent.update(X[:1], 1, arm="B")
-    learner = NormalRegressor().fit(pd.DataFrame({"B": [1], "A": [0]}), 2)
+    learner = NormalRegressor(1.0).fit(pd.DataFrame({"B": [1], "A": [0]}), 2)
     agent = shared(agent.arm_featurizer, learner, "AB", log=False)
     assert_allclose(beliefs(agent, X[:1]).means[:, 0], [0, 1])
 
 
 def test_a_fitted_learner_is_not_stretched_to_other_contexts():
     features = ArmFeatures()
-    agent = shared(features, NormalRegressor().fit(features(X, TOKENS), Y), log=False)
+    agent = shared(features, NormalRegressor(1.0).fit(features(X, TOKENS), Y), log=False)
     with pytest.raises(ValueError, match="features"):
         agent.pull(np.ones((1, 4)))
 

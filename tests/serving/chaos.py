@@ -37,7 +37,9 @@ class Result(NamedTuple):
 
 
 def agent(arms):
-    return Agent([Arm(t, learner=GammaPoisson()) for t in range(arms)], ThompsonSampling())
+    # Kills leave stretches of silence, which an agent that adapts would take for drift.
+    own = [Arm(t, learner=GammaPoisson()) for t in range(arms)]
+    return Agent(own, ThompsonSampling(), adapt=False)
 
 
 def serve(url, arms, ticks, tell):

@@ -31,7 +31,7 @@ def beta(tokens="ABC", policy=None, prior=1.0, **options):
 
 
 def linear(**options):
-    arms = [Arm(token, learner=NormalRegressor()) for token in "ABC"]
+    arms = [Arm(token, learner=NormalRegressor(1.0)) for token in "ABC"]
     return ContextualAgent(arms, ThompsonSampling(), **options)
 
 

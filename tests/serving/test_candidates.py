@@ -24,7 +24,7 @@ USERS = [[0.5], [-1.0]]
 
 
 def shop(featurizer=None, learner=None, arms=()):
-    featurizer, learner = featurizer or ArmFeatures(), learner or NormalRegressor()
+    featurizer, learner = featurizer or ArmFeatures(), learner or NormalRegressor(1.0)
     return SharedModelAgent(map(Arm, arms), ThompsonSampling(), featurizer, learner)
 
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
-from bayesarms import Agent, Arm, BetaBernoulli, GammaPoisson, ThompsonSampling, ZeroInflated
+from bayesarms import Agent, Arm, BetaBernoulli, ThompsonSampling
 from bayesarms.serving import AsyncDurableAgent
 from bayesarms.serving.db._decisions import Decisions
 from tests.serving.helpers import WINDOW, assert_same, beta, eventually, linear
@@ -75,25 +75,6 @@ def test_open_decisions_keep_to_periods(start, clock):
     assert live.summary().p_best == pytest.approx([0.5, 0.5], abs=0.07)
 
 
-@pytest.mark.parametrize("learner", [BetaBernoulli, GammaPoisson, ZeroInflated])
-@pytest.mark.parametrize("half_life", [None, timedelta(seconds=WINDOW)])
-def test_each_decision_counts_once_at_every_moment(start, clock, learner, half_life):
-    agent = Agent([Arm(token, learner=learner()) for token in "AB"], ThompsonSampling())
-    early, waiting = (start(agent, learn_early=on, half_life=half_life) for on in (True, False))
-    times = []
-    for _ in range(6):
-        for arm in "AB":
-            serve(early, arm, 2, 10)
-        times.append(clock.now)
-        clock.now += 0.4 * WINDOW
-        ages = (clock.now - np.array(times)) / WINDOW
-        assert observations(early) == pytest.approx(
-            [10 * (0.5 if half_life else 1) ** ages @ np.ones(len(ages))] * 2
-        )
-    clock.now += WINDOW
-    assert_same(early, waiting)
-
-
 def test_a_decision_that_closes_between_counts_is_not_counted_twice(start, clock):
     live = start(beta("AB"), learn_early=True, sync_interval=timedelta(0))
     serve(live, "A", 3, 10)
@@ -112,30 +93,6 @@ def test_early_conversions_move_the_traffic_with_no_call_to_sync(start, clock, b
     clock.now += 1
     eventually(lambda: live.arms[1].learner.alpha_ > 20)
     assert {decision.tokens for decision in live.decide(n=50)} == {("B",)}
-
-
-def test_slates_count_early_by_the_slots_seen(start):
-    live = start(learn_early=True)
-    (decision,) = live.decide(top_k=3)
-    live.add_reward(decision.id, 1, slot=1)
-    live.mark_seen(decision.id, 1)
-    assert sum(observations(live)) == 2
-
-
-@pytest.mark.parametrize("option", [{"period": HOUR}, {"learn_early": True}])
-def test_other_learners_are_refused(start, option):
-    with pytest.raises(ValueError, match=f"{next(iter(option))} needs arms"):
-        start(linear(), **option)
-    with pytest.raises(ValueError, match="others' learner"):
-        start(**option).add_arm(Arm("D", learner=GammaPoisson()))
-
-
-def test_an_arm_of_another_kind_from_another_worker_stops_only_early_learning(start, caplog):
-    live = start(learn_early=True)
-    serve(live, "A", 1, 5)
-    start().add_arm(Arm("D", learner=GammaPoisson()))
-    assert observations(live) == [0] * 4
-    assert "Open decisions do not count" in caplog.text
 
 
 def test_learning_early_needs_a_window(start):

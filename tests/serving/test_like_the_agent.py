@@ -45,7 +45,7 @@ def test_requests_that_take_turns_each_get_what_they_asked_for(start):
     ],
 )
 def test_a_categorical_column_keeps_its_categories(start, row, code):
-    arms, transformer = [ba.Arm("A", learner=ba.NormalRegressor())], FunctionTransformer(code)
+    arms, transformer = [ba.Arm("A", learner=ba.NormalRegressor(1.0))], FunctionTransformer(code)
     template = ba.ContextualAgent(arms, ba.ThompsonSampling(), transformer=transformer)
     live = start(template, reward_window=None)
     live.reward(live.decide(row)[0], 1)

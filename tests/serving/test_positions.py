@@ -39,7 +39,7 @@ def test_workers_and_a_restart_agree_with_the_agent(start, clock, positions):
 def test_chances_are_learned_with_candidates(start, clock):
     def agent():
         policy = ThompsonSampling()
-        return SharedModelAgent([], policy, ArmFeatures(), BayesianGLM(), positions="learn")
+        return SharedModelAgent([], policy, ArmFeatures(), BayesianGLM(1.0), positions="learn")
 
     live, rng = start(agent()), np.random.default_rng(0)
     for step in range(2):
@@ -58,19 +58,6 @@ def test_a_slot_that_is_marked_as_seen_counts_in_full(start, clock):
     clock.now += 2 * WINDOW
     live.sync()
     assert [counts(live)[token] for token in decision.tokens] == [(0, 1), (0, 1), (0, 0)]
-
-
-@pytest.mark.parametrize(("positions", "views"), [(SEEN, SEEN), ("cascade", [1, 1, 0])])
-def test_open_decisions_count_by_their_slots(start, clock, positions, views):
-    live = start(beta(positions=positions), learn_early=True)
-    (decision,) = live.decide(top_k=3)
-    live.add_reward(decision, 1, slot=1)
-    for _ in ("while open", "once closed"):
-        clock.now += 0.6 * WINDOW
-        summary = live.summary()
-        order = [summary.tokens.index(token) for token in decision.tokens]
-        assert_allclose(summary.observations[order], views)
-        assert summary.mean.argmax() == order[1]
 
 
 def test_other_positions_need_a_migration_which_keeps_the_evidence(start):

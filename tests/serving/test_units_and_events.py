@@ -115,7 +115,7 @@ def test_orders_add_up_and_each_counts_once(start, clock, url):
 
 
 def logit():
-    arms = [ba.Arm("A", learner=ba.BayesianGLM(link="logit"))]
+    arms = [ba.Arm("A", learner=ba.BayesianGLM(1.0, link="logit"))]
     return ba.ContextualAgent(arms, ba.ThompsonSampling())
 
 

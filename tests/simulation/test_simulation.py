@@ -124,7 +124,8 @@ def test_drift_is_a_reflected_walk_that_decay_follows():
     rates = [next(rounds)[1] for _ in range(101)][-1]
     assert rates[:, 0].std() == pytest.approx(0.1, rel=0.05)
     assert rates[:, 1].mean() == pytest.approx(0.1 * np.sqrt(2 / np.pi), rel=0.05)
-    agents, bandit = {"keeps": agent(), "forgets": agent()}, DriftingBandit(RATES, 0.03)
+    textbook = ba.Agent(agent().arms, ba.ThompsonSampling(), adapt=False)
+    agents, bandit = dict.fromkeys(["keeps", "forgets"], textbook), DriftingBandit(RATES, 0.03)
     result = simulate(agents, bandit, 1500, 100, random_seed=0, decay_rate={"forgets": 0.97})
     np.testing.assert_array_equal(result.truth["keeps"], result.truth["forgets"])
     assert result.regret["forgets"][:, -1].mean() < 0.7 * result.regret["keeps"][:, -1].mean()

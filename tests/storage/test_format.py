@@ -14,7 +14,9 @@ import bayesarms as ba
 
 @pytest.fixture
 def agent():
-    agent = ba.ContextualAgent([ba.Arm(t, learner=ba.NormalRegressor()) for t in "AB"], ba.UCB1())
+    agent = ba.ContextualAgent(
+        [ba.Arm(t, learner=ba.NormalRegressor(1.0)) for t in "AB"], ba.UCB1()
+    )
     agent.update([[1, 2], [3, 4]], [5, 6], arm="B")
     return agent
 

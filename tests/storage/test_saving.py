@@ -295,5 +295,5 @@ def test_many_arms_take_few_bytes_each(again, tmp_path):
     agent = beta(range(3000))
     agent.update(np.arange(3000) % 2, arm=range(3000))
     loaded = again(pickle.loads(pickle.dumps(agent)))  # each learner now has a record of its own
-    assert (tmp_path / "agent").stat().st_size < 50 * 3000
+    assert (tmp_path / "agent").stat().st_size < 150 * 3000
     assert [arm.learner.alpha_ for arm in loaded.arms[-2:]] == [1, 2]

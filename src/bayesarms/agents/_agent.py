@@ -40,6 +40,8 @@ class Agent(BaseAgent[Token]):
             or a dict of them by token, such as `{"control": 0.4}`. It replaces that 2%.
         positions: How to allow for slots that are not seen: each slot's chance of being seen;
             `"learn"`, to find those; or `"cascade"`, if no slot after the first click is seen.
+        adapt: Look for drift, changes in the arms and excess variance, and allow for them. False
+            is the textbook's promise that the means never move.
 
     Raises:
         ValueError: If there are no arms, or two share a token or a learner.
@@ -61,9 +63,10 @@ class Agent(BaseAgent[Token]):
         *,
         min_probability: Floor | None = None,
         positions: SlotChances | None = None,
+        adapt: bool = True,
     ) -> None:
         model = SeparateModel(read_arms(arms), columns=Columns(1))
-        super().__init__(model, False, policy, random_seed, min_probability, positions)
+        super().__init__(model, False, policy, random_seed, min_probability, positions, adapt)
 
     @overload
     def pull(
@@ -102,6 +105,7 @@ class Agent(BaseAgent[Token]):
         arm: Tokens[Token] | Unnamed = Unnamed.LATEST,
         period: Periods | None = None,
         slot: Slots | None = None,
+        probability: Numbers | None = None,
     ) -> None:
         """Learn outcomes: all of them or, if the call raises or is interrupted, none.
 
@@ -111,17 +115,18 @@ class Agent(BaseAgent[Token]):
             sample_weight: How many times each was seen.
             arm: Their arm: one token, or a list, array or Series with one per row. By default,
                 the latest `pull` or `select_for_update` of this thread or asyncio task.
-            period: When the arms were shown, such as the day: one label, or one per row. Arms
-                are then compared only within a period, so drift that they share cannot mislead.
+            period: For a log, when the arms were shown, such as the day: one label, or one per row.
+                By default, the rows are of the period of the latest choice.
             slot: Where the arms stood, counted from 0: one slot, or one per row. With `positions`,
                 give it with `arm`. A cascade needs each slate's rows together, in order.
+            probability: For a log that another system chose, the probability that each row's arm
+                had. Rows are weighted so that it does not matter who was shown what.
 
         Raises:
             ValueError: If an outcome is out of range, an arm unknown, or it is not clear which
-                arm earned which outcome; or if `period` is given and the arms are not all
-                `BetaBernoulli`, all `GammaPoisson` or all `ZeroInflated`.
+                arm earned which outcome.
         """
-        learn_outcomes(self._engine, 1, y, sample_weight, arm, period, slot)
+        learn_outcomes(self._engine, 1, y, sample_weight, arm, period, slot, probability)
 
     def update_counts(
         self,
@@ -131,6 +136,7 @@ class Agent(BaseAgent[Token]):
         *,
         period: Periods | None = None,
         slot: Slots | None = None,
+        probability: Numbers | None = None,
     ) -> None:
         """Learn a table of counts, as if it were the rows of 0 and 1 that it sums up.
 
@@ -140,11 +146,12 @@ class Agent(BaseAgent[Token]):
             trials: How many outcomes there were: one number, or one per row.
             period: As for `update`.
             slot: As for `update`, but only 0 under a cascade.
+            probability: As for `update`.
 
         Raises:
             ValueError: If an arm is unknown, or a row has more successes than trials.
         """
-        learn_counts(self._engine, 1, arm, successes, trials, period, slot)
+        learn_counts(self._engine, 1, arm, successes, trials, period, slot, probability)
 
     def decide(
         self, n: int = 1, *, top_k: int | None = None, available: Available[Token] | None = None
@@ -187,7 +194,7 @@ class Agent(BaseAgent[Token]):
     def summary(self, *, level: float = 0.95) -> Summary[Token]:
         """Who is winning, and how surely.
 
-        If outcomes came with periods, means refer to the average period, weighted by traffic.
+        If the arms drift together, means are at the average level of the traffic so far.
 
         Args:
             level: The level of the credible intervals, strictly between 0 and 1.
@@ -226,5 +233,6 @@ class Agent(BaseAgent[Token]):
             else:
                 indices = read_available(arms, available, 1)
                 arm = indices.item(beta.winner(engine.rng, indices))
+            model.timeline.tick(1)
         engine.credit.remember(Pull(arms, arms.single_slates[arm]))
         return [arms.tokens[arm]]

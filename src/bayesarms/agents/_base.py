@@ -25,6 +25,7 @@ from bayesarms.inputs import (
     slate_outcomes,
 )
 from bayesarms.models import Model, read_positions
+from bayesarms.models.time import Change
 from bayesarms.policies import ThompsonUCB
 
 AnyAgent = TypeVar("AnyAgent", bound="BaseAgent[Any]")
@@ -48,7 +49,11 @@ class BaseAgent(Generic[Token]):
         seed: Seed,
         min_probability: Floor | None,
         positions: SlotChances | None,
+        adapt: bool,
     ) -> None:
+        if adapt not in (True, False):
+            raise TypeError(f"adapt must be True or False, got {adapt!r}")
+        model.timeline.adapt = bool(adapt)
         if model.needs_arms and not model.arms:
             raise ValueError("arms must hold at least one Arm")
         chosen = ThompsonUCB() if policy is None else policy
@@ -133,6 +138,16 @@ class BaseAgent(Generic[Token]):
             None if self.positions in (None, "cascade") else self._engine.positions.chances.copy()
         )
 
+    @property
+    def adapt(self) -> bool:
+        """Whether it looks for drift, changes in the arms and excess variance."""
+        return self._engine.model.timeline.adapt
+
+    @property
+    def changes_(self) -> tuple[Change, ...]:
+        """What it has found of those, oldest first."""
+        return self._engine.model.timeline.watch.changes
+
     def arm(self, token: Token) -> Arm[Token]:
         """Look up an arm.
 
@@ -199,7 +214,7 @@ class BaseAgent(Generic[Token]):
         Args:
             decision: One of those that `decide` returned.
             y: Its outcome. A slate takes one per slot, in its order or in a dict by token.
-            period: When the decision was made, not when its outcome came. See `Agent.update`.
+            period: A label for when the decision was made, if you give `update` such labels.
 
         Raises:
             ValueError: If an outcome is refused, or an arm with a learner of its own has been
@@ -226,6 +241,9 @@ class BaseAgent(Generic[Token]):
                 feedback.offsets = read_offsets(list(decision.offsets), shown, 1)[0]
             if period is not None:
                 feedback.periods = read_periods(period, replace(feedback, rows=rows))
+                feedback.named_periods = True
+            elif decision.period is not None:
+                feedback.periods = np.full(len(tokens), decision.period)
             engine.learn(feedback)
 
     def decay(self, *, decay_rate: float, steps: float = 1) -> None:
@@ -350,7 +368,7 @@ def twin_of(agent: AnyAgent) -> AnyAgent:
 def with_model(kind: type[AnyAgent], model: Model, contextual: bool, policy: Policy) -> AnyAgent:
     """An agent around a model that is ready, such as a stored one."""
     agent = object.__new__(kind)
-    BaseAgent.__init__(agent, model, contextual, policy, None, 0.0, None)
+    BaseAgent.__init__(agent, model, contextual, policy, None, 0.0, None, model.timeline.adapt)
     return agent
 
 

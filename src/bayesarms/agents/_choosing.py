@@ -44,7 +44,7 @@ class Chooser:
         self.request, self.rows, self.top_k = request, request.contexts.rows, request.top_k
         self.candidates, self.even_share = request.candidates, even_share
         self.anchored = (
-            getattr(policy, "concentrates", False) and (self.top_k or 1) == 1 and source.by_period
+            getattr(policy, "concentrates", False) and (self.top_k or 1) == 1 and source.drifts
         )
 
     def choose(self) -> Ints:

@@ -96,6 +96,7 @@ class WithContexts(BaseAgent[Token]):
         arm: Tokens[Token] | Unnamed = Unnamed.LATEST,
         period: Periods | None = None,
         slot: Slots | None = None,
+        probability: Numbers | None = None,
         candidates: Candidates | None = None,
         offset: Offsets | None = None,
     ) -> None:
@@ -108,8 +109,9 @@ class WithContexts(BaseAgent[Token]):
             sample_weight: How many times each was seen.
             arm: Their arm: one token, or a list, array or Series with one per row. By default,
                 the latest `pull` or `select_for_update` of this thread or asyncio task.
-            period: As for `Agent.update`. It is refused unless the learners read no features.
+            period: As for `Agent.update`.
             slot: For a log, where the arms stood, as for `Agent.update`.
+            probability: For a log that another system chose, likewise.
             candidates: A table that describes the arms, if they were candidates: one for all rows,
                 a list with one for each, or a frame whose tokens are `arm`, row by row. By
                 default, those of the latest pull.
@@ -119,7 +121,9 @@ class WithContexts(BaseAgent[Token]):
             ValueError: If an outcome is out of range, an arm unknown, or it is not clear which
                 arm earned which outcome.
         """
-        learn_outcomes(self._engine, X, y, sample_weight, arm, period, slot, candidates, offset)
+        learn_outcomes(
+            self._engine, X, y, sample_weight, arm, period, slot, probability, candidates, offset
+        )
 
     def update_counts(
         self,
@@ -130,6 +134,7 @@ class WithContexts(BaseAgent[Token]):
         *,
         period: Periods | None = None,
         slot: Slots | None = None,
+        probability: Numbers | None = None,
         candidates: Candidates | None = None,
         offset: Offsets | None = None,
     ) -> None:
@@ -142,13 +147,16 @@ class WithContexts(BaseAgent[Token]):
             trials: How many outcomes there were: one number, or one per row.
             period: As for `update`.
             slot: As for `update`, but only 0 under a cascade.
+            probability: As for `update`.
             candidates: As for `update`.
             offset: As for `update`.
 
         Raises:
             ValueError: If an arm is unknown, or a row has more successes than trials.
         """
-        learn_counts(self._engine, X, arm, successes, trials, period, slot, candidates, offset)
+        learn_counts(
+            self._engine, X, arm, successes, trials, period, slot, probability, candidates, offset
+        )
 
     def decide(
         self,
@@ -253,6 +261,8 @@ class ContextualAgent(WithContexts[Token]):
             or a dict of them by token, such as `{"control": 0.4}`. It replaces that 2%.
         positions: How to allow for slots that are not seen: each slot's chance of being seen;
             `"learn"`, to find those; or `"cascade"`, if no slot after the first click is seen.
+        adapt: Look for drift, changes in the arms and excess variance, and allow for them. False
+            is the textbook's promise that the means never move.
 
     Raises:
         ValueError: If there are no arms, two share a token or a learner, their learners are
@@ -277,9 +287,10 @@ class ContextualAgent(WithContexts[Token]):
         transformer: Transformer | None = None,
         min_probability: Floor | None = None,
         positions: SlotChances | None = None,
+        adapt: bool = True,
     ) -> None:
         model = SeparateModel(read_arms(arms), transformer)
-        super().__init__(model, True, policy, random_seed, min_probability, positions)
+        super().__init__(model, True, policy, random_seed, min_probability, positions, adapt)
         readers = (each.reads_features for each in model.learners())
         if not (any(readers) or any(arm.reads_contexts for arm in self.arms)):
             raise ValueError(
@@ -318,6 +329,8 @@ class SharedModelAgent(WithContexts[Token]):
             or a dict of them by token, such as `{"control": 0.4}`. It replaces that 2%.
         positions: How to allow for slots that are not seen: each slot's chance of being seen;
             `"learn"`, to find those; or `"cascade"`, if no slot after the first click is seen.
+        adapt: Look for drift, changes in the arms and excess variance, and allow for them. False
+            is the textbook's promise that the means never move.
 
     Raises:
         TypeError: If the learner does not read features.
@@ -345,11 +358,12 @@ class SharedModelAgent(WithContexts[Token]):
         *,
         min_probability: Floor | None = None,
         positions: SlotChances | None = None,
+        adapt: bool = True,
     ) -> None:
         arm_featurizer = ArmFeatures() if arm_featurizer is None else arm_featurizer
         learner = AutoLearner() if learner is None else learner
         model = SharedModel(read_arms(arms), arm_featurizer, learner)
-        super().__init__(model, True, policy, random_seed, min_probability, positions)
+        super().__init__(model, True, policy, random_seed, min_probability, positions, adapt)
 
     @property
     def learner(self) -> Any:

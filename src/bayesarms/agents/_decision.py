@@ -29,6 +29,7 @@ class Decision(Generic[Token]):
         features: With `candidates`, what described the slate's items when they were chosen: a dict
             by token, or the rows that your own featurizer made. Otherwise None.
         offsets: With `offset`, that of each slot's item. Otherwise None.
+        period: When it was made, by the agent's own clock, which only gives an order.
 
     >>> from bayesarms import Agent, Arm, BetaBernoulli, EpsilonGreedy
     >>> agent = Agent([Arm(t, learner=BetaBernoulli()) for t in "AB"], EpsilonGreedy())
@@ -44,6 +45,7 @@ class Decision(Generic[Token]):
     id: str | None = None
     features: Any = field(default=None, compare=False, repr=False)
     offsets: tuple[float, ...] | None = field(default=None, repr=False)
+    period: float | None = field(default=None, compare=False, repr=False)
 
     @property
     def token(self) -> Token:
@@ -79,7 +81,7 @@ def decisions(model: Model, request: Request, slates: Ints, table: Floats) -> li
         tokens, probabilities, lengths, _rows(request.contexts), features, offsets, strict=False
     )
     return [
-        Decision(slate[:length], own[:length], context, None, described, added)
+        Decision(slate[:length], own[:length], context, None, described, added, model.timeline.now)
         for slate, own, length, context, described, added in each
     ]
 

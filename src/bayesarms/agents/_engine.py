@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy, deepcopy
+from dataclasses import replace
 from typing import Any, Generic, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from bayesarms.agents._choosing import Chooser
 from bayesarms.agents._credit import Credit
 from bayesarms.agents._decision import Decision, decisions
 from bayesarms.agents._digests import MOST_DIGESTS
+from bayesarms.agents._foreign import Sums, inverse_probability_weights
 from bayesarms.agents._summary import Summary, summarise
 from bayesarms.core import (
     CHOOSING,
@@ -31,6 +33,7 @@ from bayesarms.core import (
 from bayesarms.core.types import ALL, Floats, Floor, Ints, Seed, Token
 from bayesarms.inputs import (
     as_column,
+    as_floats,
     in_range,
     labels,
     read_available,
@@ -69,6 +72,7 @@ class Engine(Generic[Token]):
         self.model, self.contextual, self.policy = model, contextual, policy
         self.floor, self.credit = 0.0, Credit()
         self.removed: dict[Any, Removed] = {}
+        self._inverse_sums: Sums = {}
 
     @property
     def lock(self) -> Any:
@@ -144,10 +148,13 @@ class Engine(Generic[Token]):
         self.bind(request.contexts, request.candidates, request.candidates.offsets)
         pull = Pull(request.candidates, slates, request.top_k is not None, probabilities)
         self.credit.remember(pull)
+        self.model.timeline.tick(len(slates))
         return pull
 
     def decide(self, request: Request) -> list[Decision[Token]]:
-        result = decisions(self.model, request, *self.chooser(request, self.rng).decide())
+        slates, probabilities = self.chooser(request, self.rng).decide()
+        self.model.timeline.tick(len(slates))
+        result = decisions(self.model, request, slates, probabilities)
         self.bind(request.contexts, request.candidates, request.candidates.offsets)
         return result
 
@@ -175,7 +182,8 @@ class Engine(Generic[Token]):
         level, contexts = checks.level("level", level), self.request(X).contexts
         if contexts.rows != 1:
             raise ValueError(f"X must be one row, got {contexts.rows}")
-        return summarise(self.model, contexts, level, self.positions.widen(self.model))
+        with self.model.reviewed():
+            return summarise(self.model, contexts, level, self.positions.widen(self.model))
 
     def learn(self, feedback: Feedback, from_log: bool = False) -> None:
         """Learn all of it or, if anything is refused or interrupted, none."""
@@ -191,12 +199,34 @@ class Engine(Generic[Token]):
             if from_log:
                 positions.check_log(feedback)
             feedback = discounted
+        sums = self._inverse_sums
+        if feedback.foreign:
+            feedback.importance, sums = inverse_probability_weights(feedback, sums)
         learn(self.policy, model, feedback)
-        self.positions = positions
+        self.positions, self._inverse_sums = positions, sums
         self.bind(feedback.contexts, feedback.candidates, feedback.offsets)
 
     def add_digests(self, digests: Sequence[int]) -> None:
         self.digests = (*self.digests, *digests)[-MOST_DIGESTS:]
+
+    def unlearn(self, feedback: Feedback, late: bool = False) -> bool:
+        """Take learned outcomes back, if the learners keep sums. Otherwise return False.
+
+        `late` says that they were silences, whose rewards have now come.
+        """
+        weighted = hasattr(self.policy, "importance_weights") or self.positions.setting == "learn"
+        return not weighted and self.model.unlearn(self._discounted(feedback), late)
+
+    def expect(self, feedback: Feedback | None) -> None:
+        """Count these outcomes of open decisions provisionally, in place of any others."""
+        self.model.expect(feedback and self._discounted(feedback))
+
+    def _discounted(self, feedback: Feedback) -> Feedback:
+        if feedback.candidates is not self.model.candidates:
+            feedback = self.model.shown(feedback)
+        if not self.positions.setting:
+            return feedback
+        return self.positions.discounted(replace(feedback, outcomes=as_floats(feedback.outcomes)))
 
     def bind(self, contexts: Contexts, candidates: CandidateSet, offsets: Floats | None) -> None:
         """Record, after a call has succeeded, what later calls must agree with."""
@@ -274,7 +304,7 @@ def learn(policy: Policy, source: Source, feedback: Feedback) -> None:
     ):
         weights = as_column("importance_weights", weigh(feedback.probabilities))
         checks.same_length(len(feedback.arms), "y", importance_weights=len(weights))
-        feedback.importance = in_range("importance_weights", weights, 0)
+        feedback.importance, feedback.watched = in_range("importance_weights", weights, 0), False
     undo = Undo()
     try:
         source.learn(undo, feedback)

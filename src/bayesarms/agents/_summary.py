@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, field
+from html import escape
 from typing import TYPE_CHECKING, Any, Generic, Literal
 
 import numpy as np
@@ -12,7 +13,8 @@ from bayesarms.core.types import ALL, Floats, Token
 from bayesarms.inputs import token_frame
 from bayesarms.learners import sure_of_equal_outcomes
 from bayesarms.models import CandidateView, Model, Widen, reported_marginals
-from bayesarms.posteriors import ByPeriod, Marginals, best_arm
+from bayesarms.models.time import Change
+from bayesarms.posteriors import Marginals, best_arm
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -40,6 +42,7 @@ class Summary(Generic[Token]):
             is huge while some posterior is too vague to have a mean, and infinite until a
             `ZeroInflated` has seen a sale or an `AutoLearner` ten outcomes, not all equal.
         level: The interval's level.
+        changes: The agent's `changes_`. The latest is printed under the table.
 
     >>> from bayesarms import Agent, Arm, BetaBernoulli, ThompsonSampling
     >>> agent = Agent([Arm(t, learner=BetaBernoulli()) for t in "AB"], ThompsonSampling())
@@ -57,6 +60,7 @@ class Summary(Generic[Token]):
     p_best: Floats
     expected_loss: Floats
     level: float
+    changes: tuple[Change, ...] = ()
     _quantiles: Floats = field(kw_only=True)  # of the plotted arms
 
     @property
@@ -98,10 +102,14 @@ class Summary(Generic[Token]):
         return plot_posteriors(labels, best_arm.LEVELS, self._quantiles)
 
     def __repr__(self) -> str:
-        return display.as_text(*self._table())
+        return "\n".join([display.as_text(*self._table()), *self._notes()])
 
     def _repr_html_(self) -> str:
-        return display.as_html(*self._table())
+        notes = "".join(f"<p>{escape(note)}</p>" for note in self._notes())
+        return display.as_html(*self._table()) + notes
+
+    def _notes(self) -> list[str]:
+        return [str(change) for change in self.changes[-1:]]
 
     def _table(self) -> tuple[list[str], list[list[str]]]:
         rows = [
@@ -149,13 +157,23 @@ def summarise(model: Model, contexts: Contexts, level: float, widen: Widen | Non
         loss = np.full_like(loss, np.inf)
     mean = np.where(np.isnan(known), mean, reported.mean()[:, 0])
     _warn_of_equal_outcomes(model)
-    _warn_of_unlinked_periods(model)
 
     plotted = grid[_leaders(mean, MOST_PLOTTED)]
     plotted = plotted if integrated else np.quantile(plotted, best_arm.LEVELS, axis=1).T
     tokens, (lower, upper) = [arm.action_token for arm in view], interval.T
     counts = view.counts[:, 0]
-    return Summary(tokens, counts, mean, lower, upper, p_best, loss, level, _quantiles=plotted)
+    return Summary(
+        tokens,
+        counts,
+        mean,
+        lower,
+        upper,
+        p_best,
+        loss,
+        level,
+        model.timeline.watch.changes,
+        _quantiles=plotted,
+    )
 
 
 def _warn_of_equal_outcomes(model: Model) -> None:
@@ -167,16 +185,6 @@ def _warn_of_equal_outcomes(model: Model) -> None:
             f"All the outcomes of {whose} were equal, so NormalInverseGammaRegressor takes them to "
             "have almost no noise, and this summary may be far too sure. For outcomes that are "
             "mostly 0, such as revenue, use ZeroInflated",
-            stacklevel=5,
-        )
-
-
-def _warn_of_unlinked_periods(model: Model) -> None:
-    stack = model.only_stack()
-    if stack and isinstance(stack.posterior, ByPeriod) and stack.posterior.unlinked():
-        warnings.warn(
-            "Some arms share no period with the others, so a difference between them may be a "
-            "difference between their periods, and this summary may be far too sure",
             stacklevel=5,
         )
 

@@ -11,6 +11,7 @@ from bayesarms.core import CandidateSet, Contexts, Feedback, Pull
 from bayesarms.inputs import (
     as_array,
     periods,
+    read_by_row,
     read_candidates,
     read_counts,
     read_named,
@@ -40,6 +41,7 @@ class Details(NamedTuple):
 
     period: Any = None
     slot: Any = None
+    probability: Any = None
     candidates: Any = None
     offset: Any = None
 
@@ -159,8 +161,14 @@ def _add_details(feedback: Feedback, given: Details, **columns: Any) -> None:
         )
     if given.period is not None:
         feedback.periods = read_periods(given.period, feedback, **columns)
+        feedback.named_periods = True
     if given.slot is not None:
         feedback.slots = read_slots(given.slot, feedback, **columns)
+    if given.probability is not None:
+        feedback.probabilities = read_by_row(
+            "probability", given.probability, feedback, columns, 1e-12, 1 + 1e-6
+        )
+        feedback.foreign = True
 
 
 def _check_complete(engine: Engine[Any], feedback: Feedback, has_slots: bool = False) -> None:

@@ -88,7 +88,13 @@ class Feedback:
     exposures: Floats | None = None
     """The chances that the slots were seen, from the agent's `positions`."""
     importance: Floats | None = None
-    """The policy's importance weights. They scale the evidence, but not the count of outcomes."""
+    """Importance weights. They scale the evidence, but not the count of outcomes."""
+    named_periods: bool = False
+    """Whether the user gave those periods, and so expects their levels to differ."""
+    foreign: bool = False
+    """Whether another system chose the arms, with those probabilities."""
+    watched: bool = True
+    """Whether to look for change. A policy that weights its outcomes expects change by itself."""
 
     def for_stack(self, rows: Ints, contexts: Contexts, outcomes: Floats) -> "Feedback":
         """As a learner gets it: with its stack rows for arms, its own X and checked outcomes."""

@@ -29,6 +29,7 @@ from bayesarms.inputs._contexts import (
     read_transformed,
 )
 from bayesarms.inputs._feedback import (
+    read_by_row,
     read_counts,
     read_named,
     read_one_outcome,
@@ -61,6 +62,7 @@ __all__ = [
     "match_columns",
     "periods",
     "read_available",
+    "read_by_row",
     "read_candidates",
     "read_catalogue",
     "read_cells",

@@ -117,6 +117,16 @@ def read_slots(slot: Any, feedback: Feedback, **columns: Any) -> Ints:
     return given.astype(np.intp)[feedback.rows]
 
 
+def read_by_row(
+    name: str, values: Any, feedback: Feedback, columns: dict[str, Any], low: float, high: float
+) -> Floats:
+    """A number for each outcome, from one for all or one for each row of the call."""
+    values = list(values) if isinstance(values, tuple) else values
+    _check_column(name, values, feedback, columns)
+    numbers = in_range(name, as_column(name, values), low, high)
+    return numbers[feedback.rows % max(len(numbers), 1)]
+
+
 def slate_outcomes(y: Any, slate: Sequence[Any], arms: Container[Any]) -> NDArray[Any]:
     """One outcome for each slot of a slate, from values in its order or labelled by token."""
     outcomes = as_array(_in_slate_order("y", y, [slate], arms))

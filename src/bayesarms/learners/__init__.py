@@ -24,7 +24,7 @@ from bayesarms.learners._regressors import (
     sure_of_equal_outcomes,
 )
 from bayesarms.learners._stack import Evidence, Key, Stack, Stackable, check_outcomes, seat_of
-from bayesarms.learners._teaching import as_if_seen, teach
+from bayesarms.learners._teaching import teach
 from bayesarms.learners._zero_inflated import ZeroInflated
 from bayesarms.learners.auto import AutoLearner
 
@@ -44,7 +44,6 @@ __all__ = [
     "Stackable",
     "StackedLearner",
     "ZeroInflated",
-    "as_if_seen",
     "check_arrays",
     "check_evidence",
     "check_mergeable",

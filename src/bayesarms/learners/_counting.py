@@ -8,7 +8,7 @@ import numpy as np
 from bayesarms.core import Columns, checks
 from bayesarms.core.types import LARGEST, Floats, Ints, Seed
 from bayesarms.learners._base import StackedLearner
-from bayesarms.learners._stack import Evidence, Key, seat_of
+from bayesarms.learners._stack import Key, seat_of
 from bayesarms.posteriors import Beta, Dirichlet, Gamma, Posterior, fit_beta, fit_gamma
 
 
@@ -17,12 +17,12 @@ class _Counting(StackedLearner):
 
     reads_features = False
     independent_rows = True
-    _nonnegative = ("outcomes", "events_exposure", "by_period")
+    _nonnegative = ("outcomes", "events_exposure")
 
     def _parameters(self) -> list[float]:
         with seat_of(self).locked():
             stack, row = self._stack()
-            posterior: Any = stack.posterior.current()
+            posterior: Any = stack.posterior
             return list((posterior.prior[row] + posterior.counts[row].clip(0)).tolist())
 
 
@@ -41,14 +41,6 @@ class _AlphaBeta(_Counting):
     def beta_(self) -> float:
         """The posterior's beta."""
         return self._parameters()[1]
-
-    def shapes_of(self, evidence: Evidence) -> dict[str, tuple[int, ...]]:
-        shapes = self.evidence_shapes(evidence.columns)
-        if (periods := (evidence.shared or {}).get("periods")) is not None:
-            if periods.shape != (len(np.unique(periods)),):
-                raise ValueError("the evidence names a period twice")
-            shapes["by_period"] = (len(periods), len(shapes), 2)  # each array is one part
-        return shapes
 
     def _checked_key(self, name: str) -> Key:
         checks.positive("alpha", self.alpha)

@@ -29,13 +29,16 @@ Covariance = Literal["full", "diagonal"]
 MOST_FULL_WEIGHTS = 5_000
 MOST_BYTES = 4 * 2**30
 
+TEXTBOOK = {"mu": 0.0, "alpha": 1.0, "beta": 1.0, "lam": 1.0, "a": 0.1, "b": 0.1}
+"""The prior and noise arguments, with the values that stand for those that are not given."""
+
 
 class Regressor(RegressorMixin, StackedLearner):
     """A learner whose mean outcome follows a linear function of X."""
 
     fit_intercept: bool
     covariance: Covariance = "full"
-    mu: Numbers
+    mu: Numbers | None
 
     _nonnegative = ("weight", "squares")
     _precision: ClassVar[str] = "alpha"
@@ -86,13 +89,20 @@ class Regressor(RegressorMixin, StackedLearner):
             raise AttributeError(f"This {type(self).__name__} has not seen any features yet")
         return columns.width
 
+    @property
+    def has_own_prior(self) -> bool:  # type: ignore[override]
+        return any(getattr(self, name, None) is not None for name in TEXTBOOK)
+
+    def prior_value(self, name: str) -> Any:
+        return TEXTBOOK.get(name) if (value := getattr(self, name)) is None else value
+
     def stack_key(self) -> Key:
         if self.covariance not in ("full", "diagonal"):
             raise ValueError(f"covariance must be 'full' or 'diagonal', got {self.covariance!r}")
         if self.fit_intercept not in (True, False):
             raise ValueError(f"fit_intercept must be True or False, got {self.fit_intercept!r}")
         for name, low in (("mu", -LARGEST), (self._precision, 1 / LARGEST)):
-            if _is_scalar(value := getattr(self, name)):
+            if _is_scalar(value := self.prior_value(name)):
                 checks.number(name, value, low)
             else:
                 in_range(name, _entries(name, value), low)
@@ -104,7 +114,11 @@ class Regressor(RegressorMixin, StackedLearner):
         mean, precision = (_stacked(name, learners, columns) for name in ("mu", self._precision))
         prior = GaussianPrior(mean, precision, *self._noise_prior(learners))
         family = FullCovariance if self.covariance == "full" else DiagonalCovariance
-        return family(prior, bool(self.fit_intercept), self._link())
+        posterior = family(prior, bool(self.fit_intercept), self._link())
+        posterior.given_prior = any(each.has_own_prior for each in learners)
+        if not posterior.given_prior and seat_of(self).contextual is not None:
+            posterior.units = posterior.new_units()
+        return posterior
 
     def evidence_shapes(self, columns: Columns | None) -> dict[str, tuple[int, ...]]:
         if columns is None:
@@ -116,7 +130,7 @@ class Regressor(RegressorMixin, StackedLearner):
 
     def prior_width(self) -> int | None:
         for name in ("mu", self._precision):
-            if not _is_scalar(value := getattr(self, name)) and len(_entries(name, value)) > 1:
+            if not _is_scalar(value := self.prior_value(name)) and len(_entries(name, value)) > 1:
                 return len(_entries(name, value)) - int(self.fit_intercept)
         return None
 
@@ -142,7 +156,7 @@ class Regressor(RegressorMixin, StackedLearner):
 
     def _per_weight(self, name: str, columns: Columns) -> Floats:
         """A parameter as one number, or one per weight. Labels are matched with the columns."""
-        value, weights = getattr(self, name), columns.width + int(self.fit_intercept)
+        value, weights = self.prior_value(name), columns.width + int(self.fit_intercept)
         if _is_scalar(value):
             return np.array([value], dtype=float)
         if len(entries := _entries(name, value)) not in (1, weights):
@@ -170,6 +184,9 @@ class Regressor(RegressorMixin, StackedLearner):
 class NormalRegressor(Regressor):
     """Linear regression with a known noise level.
 
+    If none of its prior or noise arguments is given, an agent takes their scale from the data.
+    Otherwise, and when it is used alone, `alpha` and `beta` default to 1, and `mu` to 0.
+
     Args:
         alpha: The prior precision of each weight.
         beta: The precision of the noise: one over its variance.
@@ -187,10 +204,10 @@ class NormalRegressor(Regressor):
 
     def __init__(
         self,
-        alpha: float = 1.0,
-        beta: float = 1.0,
+        alpha: float | None = None,
+        beta: float | None = None,
         *,
-        mu: Numbers = 0.0,
+        mu: Numbers | None = None,
         fit_intercept: bool = False,
         covariance: Covariance = "full",
         random_state: Seed = None,
@@ -203,8 +220,8 @@ class NormalRegressor(Regressor):
         self.random_state = random_state
 
     def stack_key(self) -> Key:
-        checks.positive("alpha", self.alpha)
-        checks.positive("beta", self.beta)
+        checks.positive("alpha", self.prior_value("alpha"))
+        checks.positive("beta", self.prior_value("beta"))
         return "NormalRegressor", *super().stack_key()
 
     def fitted_prior(self, posterior: Any, rows: Ints) -> dict[str, Any] | None:
@@ -213,14 +230,22 @@ class NormalRegressor(Regressor):
         if len(rows) < 2:
             return None
         mean, precision, _ = fit_normal(posterior, rows)
-        return {"mu": mean, "fit_intercept": posterior.intercept, "alpha": precision[0]}
+        prior = {"mu": mean, "fit_intercept": posterior.intercept, "alpha": precision[0]}
+        return (
+            prior | {"beta": posterior.prior.beta[0]}
+            if np.ptp(posterior.prior.beta) == 0
+            else prior
+        )
 
     def _noise_prior(self, learners: Sequence[Self]) -> tuple[Floats, None]:
-        return np.array([learner.beta for learner in learners], dtype=float), None
+        return np.array([each.prior_value("beta") for each in learners], dtype=float), None
 
 
 class NormalInverseGammaRegressor(Regressor):
     """Linear regression that also learns the noise variance, sigma^2.
+
+    If none of its prior or noise arguments is given, an agent takes their scale from the data.
+    Otherwise, and when it is used alone, `mu` defaults to 0, `lam` to 1, and `a` and `b` to 0.1.
 
     Args:
         mu: The prior mean of the weights: one number, one per weight, or a dict by column.
@@ -242,10 +267,10 @@ class NormalInverseGammaRegressor(Regressor):
     def __init__(
         self,
         *,
-        mu: Numbers = 0.0,
-        lam: Numbers = 1.0,
-        a: float = 0.1,
-        b: float = 0.1,
+        mu: Numbers | None = None,
+        lam: Numbers | None = None,
+        a: float | None = None,
+        b: float | None = None,
         fit_intercept: bool = False,
         random_state: Seed = None,
     ) -> None:
@@ -267,8 +292,8 @@ class NormalInverseGammaRegressor(Regressor):
         return self._noise()[1]
 
     def stack_key(self) -> Key:
-        checks.positive("a", self.a)
-        checks.positive("b", self.b)
+        checks.positive("a", self.prior_value("a"))
+        checks.positive("b", self.prior_value("b"))
         return "NormalInverseGammaRegressor", *super().stack_key()
 
     def fitted_prior(self, posterior: Any, rows: Ints) -> dict[str, Any] | None:
@@ -279,13 +304,15 @@ class NormalInverseGammaRegressor(Regressor):
         return weights | {"a": 1.0, "b": variance}
 
     def _noise_prior(self, learners: Sequence[Self]) -> tuple[Floats, Floats]:
-        noise = np.array([(learner.a, learner.b) for learner in learners], dtype=float)
+        noise = np.array(
+            [[each.prior_value(name) for name in "ab"] for each in learners], dtype=float
+        )
         return np.ones(len(learners)), noise
 
     def _noise(self) -> tuple[float, float]:
         with seat_of(self).locked():
             if not seat_of(self).learned():
-                return float(self.a), float(self.b)
+                return float(self.prior_value("a")), float(self.prior_value("b"))
             posterior, row = self._fitted()
             a, b = np.ravel(posterior.noise(slice(row, row + 1)) or ()).tolist()
             return a, b
@@ -295,6 +322,8 @@ class BayesianGLM(Regressor):
     """Logistic or Poisson regression, with a normal approximation of the posterior.
 
     One row is a rank-one update. A batch is fitted jointly, so its order makes no difference.
+    If neither `alpha` nor `mu` is given, an agent takes the prior's scale from the data.
+    Otherwise, and when it is used alone, `alpha` defaults to 1 and `mu` to 0.
 
     Args:
         alpha: The prior precision of the weights, given as `mu` is.
@@ -314,10 +343,10 @@ class BayesianGLM(Regressor):
 
     def __init__(
         self,
-        alpha: Numbers = 1.0,
+        alpha: Numbers | None = None,
         *,
         link: Literal["logit", "log"] = "logit",
-        mu: Numbers = 0.0,
+        mu: Numbers | None = None,
         fit_intercept: bool = False,
         covariance: Covariance = "full",
         random_state: Seed = None,
@@ -355,7 +384,7 @@ def _entries(name: str, value: Any) -> NDArray[Any]:
 def _stacked(name: str, learners: Sequence[Regressor], columns: Columns) -> Floats:
     """A parameter as an array of shape (learners, weights), which takes no room if it is scalar."""
     weights = columns.width + int(learners[0].fit_intercept)
-    values = [getattr(learner, name) for learner in learners]
+    values = [learner.prior_value(name) for learner in learners]
     if all(map(_is_scalar, values)):
         return np.broadcast_to(np.array(values, dtype=float)[:, None], (len(learners), weights))
     values = [learner._per_weight(name, columns) for learner in learners]
@@ -369,11 +398,15 @@ def sure_of_equal_outcomes(learners: Sequence[Stackable]) -> list[int]:
     some = {
         i: one for i, one in enumerate(learners) if isinstance(one, NormalInverseGammaRegressor)
     }
-    indices, shapes, found = np.array([*some]), np.array([one.a for one in some.values()]), []
+    indices, shapes, found = (
+        np.array([*some]),
+        np.array([one.prior_value("a") for one in some.values()]),
+        [],
+    )
     for evidence, (positions, rows) in find_evidence([*some.values()]).items():
         arrays = evidence.take(rows).arrays
         squares = np.vecdot(arrays["triangle"][:, :, -1], arrays["triangle"][:, :, -1])
-        average = arrays["total"] / arrays["count"]
+        average = arrays["total"] / np.maximum(arrays["count"], 1e-300)
         equal = np.isclose(squares, arrays["weight"] * average**2, rtol=1e-12, atol=0)
         # The data must outweigh the noise's prior two to one, and be at least three rows.
         sure = arrays["weight"] >= np.maximum(4 * shapes[positions], 3)

@@ -17,16 +17,7 @@ from bayesarms.core import Columns, Contexts, Feedback, Guard, Undo, display
 from bayesarms.core.types import ALL, CELLS, LARGEST, Floats, Ints, Matrix, Selection
 from bayesarms.features import Featurizer
 from bayesarms.inputs import in_range
-from bayesarms.posteriors import (
-    BLOCK,
-    NO_OFFSETS,
-    ByPeriod,
-    Exposed,
-    Indexed,
-    LazyRows,
-    Marginals,
-    Posterior,
-)
+from bayesarms.posteriors import BLOCK, NO_OFFSETS, Indexed, LazyRows, Marginals, Posterior
 
 Key = tuple[Hashable, ...]
 
@@ -46,6 +37,9 @@ class Stackable:
     outcome_classes: Sequence[Hashable] | None = None
     """The outcomes, if they are labels rather than numbers."""
 
+    has_own_prior = True
+    """If not, it shares with the others like it a prior that follows the data."""
+
     overrides_partial_fit = False
     """Whether it is a user's subclass, whose outcomes must go through its own `partial_fit`."""
 
@@ -62,6 +56,12 @@ class Stackable:
         """The priors of these learners, whose key is this one's, with no evidence."""
         raise NotImplementedError
 
+    @staticmethod
+    def merged(posterior: Posterior, rows: Ints, evidence: dict[str, Floats]) -> Posterior:
+        """Add evidence to these rows. Returns the posterior, or a new one that replaces it."""
+        posterior.merge(rows, evidence)
+        return posterior
+
     def evidence_shapes(self, columns: Columns | None) -> dict[str, tuple[int, ...]]:
         """One learner's arrays of evidence. Their names and shapes are part of the file format."""
         return {}
@@ -69,6 +69,10 @@ class Stackable:
     def shapes_of(self, evidence: "Evidence") -> dict[str, tuple[int, ...]]:
         """`evidence_shapes`, for a learner whose shapes depend on the state that arms share."""
         return self.evidence_shapes(evidence.columns)
+
+    def prior_value(self, name: str) -> Any:
+        """A parameter of the prior, or what stands for it if it was not given."""
+        return getattr(self, name)
 
     def prior_width(self) -> int | None:
         """How many features the prior is written for, if it says."""
@@ -137,7 +141,7 @@ class Stack(Evidence):
         first = learners[0]
         key, classes = first.stack_key(), first.outcome_classes
         self.reads_features, self.accepts_frames = first.reads_features, first.accepts_frames
-        self.posterior = first.make_posterior(learners, columns)
+        self.posterior, self._merged = first.make_posterior(learners, columns), first.merged
         self.total: Floats = np.zeros((len(learners), len(classes)) if classes else len(learners))
         super().__init__(key, columns, {"count": np.zeros(len(learners)), "total": self.total})
         self.stale = False
@@ -166,19 +170,29 @@ class Stack(Evidence):
 
     def learn(self, undo: Undo, feedback: Feedback) -> None:
         """Learn checked outcomes, whose `arms` are rows of this stack."""
+        posterior: Any = self.posterior
+        refitted = False
+        if posterior.units and feedback.weights.any():
+            X, y = self._input(feedback.contexts), feedback.outcomes
+            refitted = posterior.rescale(undo, X, y, feedback.weights)
+        self._learn(undo, feedback)
+        if refitted:  # now that the rows' residuals are known
+            posterior.refit()
+
+    def _learn(self, undo: Undo, feedback: Feedback) -> None:
         rows, contexts, y, weights = (
             feedback.arms,
             feedback.contexts,
             feedback.outcomes,
             feedback.weights,
         )
-        importance, periods, offsets = feedback.importance, feedback.periods, feedback.offsets
+        importance, offsets = feedback.importance, feedback.offsets
         posterior, X = self.posterior, self._input(contexts) if self.reads_features else None
         emphasis = weights if importance is None else weights * importance
         if offsets is not None:
             if not posterior.takes_offsets:
                 raise TypeError(NO_OFFSETS)
-        elif y.shape == (1,) and periods is None and (weight := emphasis.item()):  # needs no arrays
+        elif y.shape == (1,) and (weight := emphasis.item()):  # needs no arrays
             row, outcome, times = rows.item(), y.item(), weights.item()
             undo.add(self.count, row, times)
             undo.add(self.total, row, times * outcome)
@@ -196,22 +210,13 @@ class Stack(Evidence):
         self.checkpoint(undo, ALL if self._small else np.unique(rows), X)
         np.add.at(self.count, rows, weights)
         np.add.at(self.total, rows, (weights * y.T).T)
-        if periods is not None:
-            self.by_period().update(rows[seen], X, y[seen], emphasis[seen], periods[seen])
-        elif counted:
+        if counted:
             with _watched(X, posterior.passes) if long else nullcontext(X) as X:
                 given = rows[seen], X, y[seen], emphasis[seen]
                 if offsets is None:
                     posterior.update(*given)
                 else:
                     posterior.update_with_offsets(*given, offsets[seen])
-
-    def by_period(self) -> ByPeriod:
-        """The posterior, which from now on keeps its counts by period."""
-        if isinstance(self.posterior, Exposed):
-            self.posterior = ByPeriod(self.posterior)
-        assert isinstance(self.posterior, ByPeriod)
-        return self.posterior
 
     def decay(self, undo: Undo, factor: float) -> None:
         self.checkpoint(undo, ALL)
@@ -220,8 +225,8 @@ class Stack(Evidence):
         self.posterior.decay(factor)
 
     def merge(self, rows: Ints, evidence: Evidence) -> None:
-        posterior = self.by_period() if "by_period" in evidence.arrays else self.posterior
-        posterior.merge(rows, evidence.arrays | (evidence.shared or {}))
+        arrays = evidence.arrays | (evidence.shared or {})
+        self.posterior = self._merged(self.posterior, rows, arrays)
         self.count[rows] += evidence.count
         self.total[rows] += evidence.arrays["total"]
 
@@ -260,6 +265,8 @@ class Seat:
     evidence: Evidence | None = None
     row = 0
     guard: Guard | None = None
+    contextual: bool | None = None
+    """Whether any agent that uses the learner has contexts. It is None if no agent uses it."""
     on_partial_fit: Callable[..., None] | None = None
     """While an agent calls a subclass's `partial_fit`: where the parent's method sends its rows."""
     featurizer: Featurizer | None = None

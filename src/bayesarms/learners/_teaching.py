@@ -16,7 +16,7 @@ from bayesarms.core.types import Floats, Ints
 from bayesarms.learners._adapter import AdapterPosterior
 from bayesarms.learners._gathering import stack_of
 from bayesarms.learners._stack import Stack, seat_of
-from bayesarms.learners.auto import Adaptive
+from bayesarms.learners.auto import Adaptive, AnyOutcome
 from bayesarms.posteriors import Beta, Gaussian, Indexed, Posterior, RateTimesAmount
 
 
@@ -76,7 +76,7 @@ def _teach(stack: Stack, undo: Undo, feedback: Feedback) -> None:
         stack.learn(undo, feedback)
         return
     posterior, y, weights = stack.posterior, feedback.outcomes, feedback.weights
-    at, outcomes, views = as_if_seen(stack, feedback.arms, y, weights, feedback.exposures)
+    at, outcomes, views = _as_if_seen(stack, feedback.arms, y, weights, feedback.exposures)
     seen = feedback.take(at) if len(at) > len(y) else copy(feedback)
     seen.outcomes, seen.weights = outcomes, seen.weights * views
     if isinstance(posterior, Beta):
@@ -91,17 +91,17 @@ def _teach(stack: Stack, undo: Undo, feedback: Feedback) -> None:
         posterior.state = replace(posterior.state, binary=bool(((y == 0) | (y == 1)).all()))
 
 
-def as_if_seen(
+def _as_if_seen(
     stack: Stack, rows: Ints, y: Floats, weights: Floats, exposures: Floats
 ) -> tuple[Ints, Floats, Floats]:
     """Converts outcomes and their exposures to equivalent weighted rows that were surely seen.
 
     Returns the index of the outcome that each row stands for, its y, and its number of views.
     """
-    posterior, every = getattr(stack.posterior, "plain", stack.posterior), np.arange(len(y))
-    if isinstance(posterior, RateTimesAmount):  # a sale stays whole, and takes away some zeros
-        sold = np.flatnonzero(y)
-        views = np.append(np.where(y > 0, 1, exposures), exposures[sold] - 1)
+    posterior, every = stack.posterior, np.arange(len(y))
+    if isinstance(posterior, RateTimesAmount | AnyOutcome):
+        sold = np.flatnonzero(y)  # a sale stays whole, and takes away some zeros
+        views = np.append(np.where(y != 0, 1, exposures), exposures[sold] - 1)
         return np.append(every, sold), np.append(y, 0 * sold), views
     if isinstance(posterior, AdapterPosterior) and _takes_only_rates(posterior):
         # A click stays whole, and silence counts by the chance that it was seen, given the silence.
@@ -117,7 +117,7 @@ def as_if_seen(
 
 def _fits_its_noise(posterior: Posterior) -> bool:
     if isinstance(posterior, Gaussian):
-        return posterior.prior.noise is not None
+        return posterior.prior.noise is not None or bool(posterior.units and not posterior.link)
     return isinstance(posterior, Adaptive)
 
 

@@ -32,7 +32,7 @@ class ZeroInflated(_AlphaBeta):
     """
 
     outcome_range = (0.0, LARGEST)
-    _nonnegative = ("outcomes", "amounts", "by_period")
+    _nonnegative = ("outcomes", "amounts")
 
     @property
     def rate_(self) -> float:
@@ -45,7 +45,7 @@ class ZeroInflated(_AlphaBeta):
         """The posterior mean of the amount of a sale."""
         with seat_of(self).locked():
             stack, row = self._stack()
-            posterior = stack.posterior.current()
+            posterior = stack.posterior
             assert isinstance(posterior, RateTimesAmount)
             return float(posterior.mean_amounts().mean[row])
 

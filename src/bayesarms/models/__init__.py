@@ -9,11 +9,13 @@ from bayesarms.models._rewards import UNTRIED, Widen, reported_marginals, reward
 from bayesarms.models._samples import view_of
 from bayesarms.models._separate import SeparateModel
 from bayesarms.models._shared import SharedModel
+from bayesarms.models.time import Change
 
 __all__ = [
     "UNTRIED",
     "ArmView",
     "CandidateView",
+    "Change",
     "FittedPrior",
     "Model",
     "Parts",

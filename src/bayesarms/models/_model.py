@@ -3,15 +3,18 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from bayesarms.core import Arm, CandidateSet, Columns, Contexts, Feedback, Guard, Undo, unknown_arm
-from bayesarms.core.types import Floats, Ints, RewardFunction, Selection, Transformer
-from bayesarms.learners import Stack, Stackable, seat_of
+from bayesarms.core.types import ALL, Floats, Ints, RewardFunction, Selection, Transformer
+from bayesarms.inputs import as_floats
+from bayesarms.learners import Adapter, Stack, Stackable, check_outcomes, seat_of
 from bayesarms.models._priors import FittedPrior
+from bayesarms.models.time import MeansWatch, Timeline
 from bayesarms.posteriors import Marginals
 
 Parts = list[tuple[Selection, Marginals]]
@@ -46,8 +49,8 @@ class Source(ABC):
         """Check the outcomes against their learners, and learn them."""
 
     @property
-    def by_period(self) -> bool:
-        """Whether the arms are compared only within periods or cohorts."""
+    def drifts(self) -> bool:
+        """Whether the arms are compared only within periods, so that one alone teaches nothing."""
         return False
 
     def cost(self, contexts: Contexts, arms: int) -> int:
@@ -64,6 +67,7 @@ class Model(Source):
     features: Columns | None = None
     """The same after any transformer."""
 
+    contextual = True
     transformer: Transformer | None = None
     needs_features = False
     """Whether candidates must come with features, rather than as tokens alone."""
@@ -84,10 +88,11 @@ class Model(Source):
     """What `fit_prior` has found, for arms that are added later."""
 
     _candidates: CandidateSet | None = None
+    _known_traits: tuple[bool, bool, bool] | None = None
 
     def __init__(self) -> None:
         self.arms: dict[Any, Arm[Any]] = {}
-        self.guard = Guard()
+        self.guard, self.timeline = Guard(), Timeline(adapt=True)
 
     @property
     def candidates(self) -> CandidateSet:
@@ -100,6 +105,106 @@ class Model(Source):
     def prepare(self, candidates: CandidateSet) -> CandidateSet:
         """A request's candidates with what the model knows of them. Refuses any it cannot score."""
         return candidates.replace(known=self.candidates.known, **self._locate(candidates))
+
+    @property
+    def drifts(self) -> bool:
+        watch = self.timeline.watch
+        return watch.drifts and not watch.level
+
+    @property
+    def changes_outcomes(self) -> bool:
+        """Whether some learner is a subclass that may change the outcomes before it learns them."""
+        return self._traits()[2]
+
+    def learn(self, undo: Undo, feedback: Feedback) -> None:
+        reads_features, can_adapt, _ = self._traits()
+        if self.timeline.adapt and can_adapt and feedback.watched:
+            self.timeline.learn(undo, self, feedback, reads_features and self.contextual)
+        else:
+            self.teach(undo, feedback)
+
+    def outcomes(self, contexts: Contexts, candidates: CandidateSet, arms: Selection) -> Parts:
+        return self._at_mean_level(self._outcomes(contexts, candidates, arms))
+
+    def decay(self, undo: Undo, factor: float) -> None:
+        self._decay(undo, factor)
+        self.timeline.watch.checkpoint(undo)
+        self.timeline.watch.decay(factor)
+
+    def scale(self, undo: Undo, factor: float) -> None:
+        """Make the evidence count for more or less, though it stays as many outcomes."""
+        for stack, _ in self.stacks():
+            stack.checkpoint(undo, ALL)
+            stack.posterior.decay(factor)
+
+    @contextmanager
+    def reviewed(self) -> Iterator[None]:
+        """Within the block, evidence that is being adjusted allows for the latest outcomes too."""
+        watch, undo = self.timeline.watch, Undo()
+        try:
+            if (
+                isinstance(watch, MeansWatch)
+                and watch.unreviewed
+                and (watch.rewritten or watch.named_periods)
+            ):
+                watch.review(undo, self)
+            yield
+        finally:
+            undo.roll_back()
+
+    def unlearn(self, feedback: Feedback, late: bool) -> bool:
+        """See `Engine.unlearn`. It works where the blocks hold all of the evidence."""
+        if (watch := self._means_watch()) is None or not len(watch.blocks.starts) + len(
+            watch.pending
+        ):
+            return False
+        y, times = self._checked(feedback), feedback.periods
+        with Undo() as undo:
+            watch.checkpoint(undo)
+            watch.record(feedback, y, self.timeline.now, sign=-1)
+            if late and times is not None:
+                watch.note_late(feedback)
+            seen = feedback.weights * (1 if feedback.exposures is None else feedback.exposures)
+            tokens = feedback.candidates.token_array[feedback.arms].tolist()
+            for stack, own in self.stacks():
+                stack.checkpoint(undo, ALL)
+                rows = CandidateSet(own).find(tokens, "arm", strict=False)
+                stack.count[:] = (stack.count - np.bincount(rows + 1, seen, len(own) + 1)[1:]).clip(
+                    0
+                )
+            watch.rewritten = True
+            watch.review(undo, self)
+        return True
+
+    def expect(self, feedback: Feedback | None) -> None:
+        """See `Engine.expect`. It does nothing unless the arms have one mean each."""
+        if (watch := self._means_watch()) and (feedback or watch.provisional is not None):
+            with Undo() as undo:
+                watch.checkpoint(undo)
+                watch.expect(feedback, self._checked(feedback) if feedback else None)
+                watch.review(undo, self)
+
+    def _means_watch(self) -> MeansWatch | None:
+        reads_features, can_adapt, changes_outcomes = self._traits()
+        watch, built_in = (
+            self.timeline.watch,
+            not any(isinstance(e, Adapter) for e in self.learners()),
+        )
+        suits = (
+            can_adapt
+            and built_in
+            and not changes_outcomes
+            and not (reads_features and self.contextual)
+        )
+        return watch if suits and self.timeline.adapt and isinstance(watch, MeansWatch) else None
+
+    def _checked(self, feedback: Feedback) -> Floats:
+        first = self.learners()[0]
+        return (
+            check_outcomes(first, feedback.outcomes)
+            if first.outcome_classes
+            else as_floats(feedback.outcomes)
+        )
 
     def shown(self, feedback: Feedback) -> Feedback:
         """The same feedback, with its candidates cut down to those shown and prepared afresh."""
@@ -177,7 +282,7 @@ class Model(Source):
         for rows in np.split(order, range(size, len(arms), size)):
             parts, own = self._paired(feedback.contexts.take(rows), feedback.candidates, arms[rows])
             means = np.empty((own.max() + 1, len(rows)))
-            for at, marginals in parts:
+            for at, marginals in self._at_mean_level(parts):
                 if offsets is not None:
                     marginals = marginals.shifted(offsets[None, rows])
                 if marginals.exact_moments:
@@ -228,7 +333,22 @@ class Model(Source):
         """Check the user's contexts."""
 
     @abstractmethod
-    def decay(self, undo: Undo, factor: float) -> None: ...
+    def teach(self, undo: Undo, feedback: Feedback) -> Floats:
+        """Check the outcomes against their learners, and add them. Returns them as learned."""
+
+    @abstractmethod
+    def stacks(self) -> list[tuple[Stack, list[Any]]]:
+        """Each stack that may hold evidence, with the tokens of its rows if they are arms'."""
+
+    @abstractmethod
+    def expected(self, feedback: Feedback) -> tuple[Stack, float | None]:
+        """For one outcome: its learner's stack, and `Posterior.expected` there."""
+
+    @abstractmethod
+    def _outcomes(self, contexts: Contexts, candidates: CandidateSet, arms: Selection) -> Parts: ...
+
+    @abstractmethod
+    def _decay(self, undo: Undo, factor: float) -> None: ...
 
     @abstractmethod
     def merge(self, undo: Undo, other: Self) -> None:
@@ -241,14 +361,6 @@ class Model(Source):
     def fit_prior(self, undo: Undo) -> None:
         """Refit the prior that the arms' learners share."""
         raise NotImplementedError
-
-    def exposed_stack(self, option: str = "period") -> Stack:
-        """The stack of all the arms, if it can count by period. The error names the option."""
-        raise ValueError(
-            f"{option} needs arms that are all BetaBernoulli, all GammaPoisson or all "
-            "ZeroInflated, with no method overridden. Otherwise make the time a feature of a "
-            "contextual agent, and judge the arms with bayesarms.experiments.compare"
-        )
 
     def only_stack(self) -> Stack | None:
         """The stack of all the arms in order, if there is just one and it is ready."""
@@ -263,21 +375,42 @@ class Model(Source):
     ) -> tuple[Parts, Ints]:
         """Posteriors at these rows, and the position among them of each row's own arm."""
         distinct, own = np.unique(arms, return_inverse=True)
-        return self.outcomes(contexts, candidates, distinct), own
+        return self._outcomes(contexts, candidates, distinct), own
 
     def _check_new(self, arm: Arm[Any]) -> None:
         if arm.action_token in self.arms:
             raise ValueError(f"There is already an arm {arm.action_token!r}")
 
+    def _at_mean_level(self, parts: Parts) -> Parts:
+        if level := self.timeline.watch.mean_level:
+            return [(at, part.shifted(np.full((1, 1), level))) for at, part in parts]
+        return parts
+
+    def _traits(self) -> tuple[bool, bool, bool]:
+        """Whether any learner reads features, all can decay, and any overrides `partial_fit`."""
+        if self._known_traits is None:
+            learners = self.learners()
+            reads = any(each.reads_features for each in learners)
+            decays = all(hasattr(getattr(each, "learner", each), "decay") for each in learners)
+            if any(
+                each.outcome_classes for each in learners
+            ):  # no one number tracks a mix of kinds
+                decays &= not reads and len({each.stack_key() for each in learners}) == 1
+            self._known_traits = reads, decays, any(e.overrides_partial_fit for e in learners)
+        return self._known_traits
+
     def _new_learner(self, token: Any) -> Any:
         return None
 
     def _arms_changed(self) -> None:
-        self._candidates = None
+        self._candidates = self._known_traits = None
 
     def _share_lock(self, learner: Stackable) -> None:
         """Agents that share a learner share a lock, and the learner's own methods take it too."""
         seat = seat_of(learner)
+        if seat.contextual is not True and seat.contextual is not self.contextual:
+            seat.contextual = self.contextual
+            seat.move(seat.evidence, seat.row)  # marks it stale, as the prior may depend on this
         if seat.guard is None:
             seat.guard = self.guard
         elif not self.arms:

@@ -89,7 +89,7 @@ class Positions:
                 feedback.weights = feedback.weights * positions.counts.outcome_weights(
                     names, feedback.slots
                 )
-        return positions, positions._discounted(feedback)
+        return positions, positions.discounted(feedback)
 
     def check_log(self, feedback: Feedback) -> None:
         """Warn of a log that would mislead. These are the positions that have counted it."""
@@ -136,7 +136,7 @@ class Positions:
         sample = feedback.take(np.sort(np.random.default_rng(0).permutation(rows)[:MOST_ROWS]))
         guess, trials = self._counted(sample, _arm_names(model, sample)), 0
         while True:
-            with _on_trial(model, guess._discounted(sample)):
+            with _on_trial(model, guess.discounted(sample)):
                 before, guess = guess, self._counted(sample, _strata(model, sample))
                 trials += 1
                 if trials == MOST_TRIALS or np.allclose(guess.chances, before.chances, 0.02):
@@ -148,7 +148,7 @@ class Positions:
         counts = slots.tabulate(strata, feedback.slots, feedback.outcomes, feedback.weights)
         return Positions(self.setting, self.counts.plus(counts))
 
-    def _discounted(self, feedback: Feedback) -> Feedback:
+    def discounted(self, feedback: Feedback) -> Feedback:
         """Outcomes with no slot count as the first slot's."""
         at = np.zeros_like(feedback.arms) if feedback.slots is None else feedback.slots
         weights, exposures = self.discount(at, feedback.outcomes, feedback.weights, feedback.seen)

@@ -56,7 +56,7 @@ def _fit(first: Stackable) -> dict[str, Any] | None:
     stack = seat_of(first).evidence
     if not isinstance(stack, Stack) or stack.stale:
         return first.fitted_prior(None, np.empty(0, dtype=np.intp))
-    prior = first.fitted_prior(stack.posterior.current(), np.flatnonzero(stack.count >= SOME_DATA))
+    prior = first.fitted_prior(stack.posterior, np.flatnonzero(stack.count >= SOME_DATA))
     return prior and {k: v if isinstance(v, bool) else _plain(v) for k, v in prior.items()}
 
 
@@ -66,7 +66,7 @@ def _assign(learner: Stackable, parameters: dict[str, Any]) -> None:
 
 
 def _read(learner: Stackable, names: dict[str, Any]) -> dict[str, Any]:
-    return {name: _plain(getattr(learner, name)) for name in names}
+    return {name: _plain(learner.prior_value(name)) for name in names}
 
 
 def _plain(values: Any) -> Any:

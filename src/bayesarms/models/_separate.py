@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from copy import copy
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from bayesarms.core import (
     UnknownArmError,
     group_rows,
 )
-from bayesarms.core.types import ALL, Ints, Selection, Transformer
+from bayesarms.core.types import ALL, Floats, Ints, Selection, Transformer
 from bayesarms.inputs import check_transformer, read_contexts, read_table, read_transformed
 from bayesarms.learners import (
     Adapter,
@@ -37,7 +38,6 @@ from bayesarms.learners import (
 )
 from bayesarms.models._model import Model, Parts, Tallies, best_known
 from bayesarms.models._priors import fit_priors
-from bayesarms.posteriors import ByPeriod, Exposed
 
 
 class Groups:
@@ -56,7 +56,9 @@ class Groups:
             basis = evidence.basis if evidence else None
             if basis is not None and basis != first_bases.setdefault(key, basis):
                 key = (*key, basis)  # it was fitted apart from the others, so it stays apart
-            by_key.setdefault((*key, learner.overrides_partial_fit), []).append(index)
+            by_key.setdefault(
+                (*key, learner.overrides_partial_fit, learner.has_own_prior), []
+            ).append(index)
         self.learners = [[learners[index] for index in group] for group in by_key.values()]
         self.indices = [np.array(group) for group in by_key.values()]
         self.group_of, self.row_of = np.zeros((2, len(learners)), dtype=np.intp)
@@ -99,6 +101,7 @@ class SeparateModel(Model):
         super().__init__()
         check_transformer(transformer)
         self.transformer, self.columns, self.features = transformer, columns, columns
+        self.contextual = columns is None
         self._owners: dict[int, Any] = {}  # the token of each learner, by its id
         self._sizes: Counter[Key] = Counter()
         for arm in arms:
@@ -108,13 +111,6 @@ class SeparateModel(Model):
     @property
     def independent(self) -> bool:
         return all(stack.posterior.independent for stack in self._groups().stacks or ())
-
-    @property
-    def by_period(self) -> bool:
-        learners = (groups := self._groups()).learners
-        if len(learners) != 1 or learners[0][0].reads_features:
-            return False
-        return type(groups.gather(self.features)[0].posterior) is ByPeriod
 
     def add(self, arm: Arm[Any], features: Any = None) -> None:
         self._check_new(arm)
@@ -176,7 +172,7 @@ class SeparateModel(Model):
             return
         super().bind(contexts, candidates)
 
-    def outcomes(self, contexts: Contexts, candidates: CandidateSet, arms: Selection) -> Parts:
+    def _outcomes(self, contexts: Contexts, candidates: CandidateSet, arms: Selection) -> Parts:
         arms = arms if candidates.own else candidates.numbers[arms]
         stacks = (groups := self._groups()).gather(contexts.features.columns)
         if len(stacks) == 1:
@@ -186,11 +182,10 @@ class SeparateModel(Model):
     def tallies(self, contexts: Contexts, candidates: CandidateSet, arms: Selection) -> Tallies:
         arms = arms if candidates.own else candidates.numbers[arms]
         stacks = (groups := self._groups()).gather(contexts.features.columns)
-        parts: Tallies = []
-        for group, at, rows in groups.split(arms):
-            count, total = (stack := stacks[group]).posterior.tallies(stack.count, stack.total)
-            parts.append((at, count[rows, None], total[rows, None]))
-        return parts
+        return [
+            (at, stacks[group].count[rows, None], stacks[group].total[rows, None])
+            for group, at, rows in groups.split(arms)
+        ]
 
     def observations(self, contexts: Contexts, candidates: CandidateSet) -> float:
         tallies = self.tallies(contexts, self.candidates, ALL)
@@ -202,28 +197,43 @@ class SeparateModel(Model):
                 token = arm.action_token
                 raise UnknownArmError(f"Arm {token!r} has been removed since it was chosen")
 
-    def learn(self, undo: Undo, feedback: Feedback) -> None:
+    def teach(self, undo: Undo, feedback: Feedback) -> Floats:
         groups, candidates = self._groups(), feedback.candidates
         arms = feedback.arms if candidates.own else candidates.numbers[feedback.arms]
-        if feedback.periods is not None:
-            self.exposed_stack()
         if len(groups.learners) == 1:
             y = check_outcomes(groups.learners[0][0], feedback.outcomes, feedback.rows)
             (stack,) = groups.gather(feedback.contexts.features.columns)
-            teach(stack, undo, feedback.for_stack(arms, feedback.contexts, y))
-            return
-        batches = []
+            return teach(stack, undo, feedback.for_stack(arms, feedback.contexts, y)).outcomes
+        batches, learned = [], np.empty(len(arms))
         for group, at, rows in groups.split(arms):
             part = feedback.take(np.asarray(at))
             y = check_outcomes(groups.learners[group][0], part.outcomes, part.rows)
-            batches.append((group, rows, y, part))
+            batches.append((group, at, rows, y, part))
         stacks = groups.gather(feedback.contexts.features.columns)
-        for group, rows, y, part in batches:
+        for group, at, rows, y, part in batches:
             if len(batches) > 1 and isinstance(groups.learners[group][0], Adapter):
                 stacks[group].checkpoint(undo, np.unique(rows))  # a later group may yet fail
-            teach(stacks[group], undo, part.for_stack(rows, part.contexts, y))
+            y = teach(stacks[group], undo, part.for_stack(rows, part.contexts, y)).outcomes
+            learned[at] = y if y.ndim == 1 else np.nan
+        return learned
 
-    def decay(self, undo: Undo, factor: float) -> None:
+    def stacks(self) -> list[tuple[Stack, list[Any]]]:
+        groups, tokens = self._groups(), self.candidates.token_array
+        stacks = groups.gather(self._known_features())
+        return [
+            (stack, tokens[at].tolist()) for stack, at in zip(stacks, groups.indices, strict=True)
+        ]
+
+    def expected(self, feedback: Feedback) -> tuple[Stack, float | None]:
+        features, arm = (
+            feedback.contexts.features,
+            feedback.candidates.numbers.item(feedback.arms.item()),
+        )
+        stack, *others = self._groups().gather(features.columns)
+        X = features.raw if stack.accepts_frames else features.matrix
+        return stack, None if others else stack.posterior.expected(arm, X)
+
+    def _decay(self, undo: Undo, factor: float) -> None:
         for stack in self._stacks_with_evidence():
             stack.decay(undo, factor)
 
@@ -240,6 +250,7 @@ class SeparateModel(Model):
         check_mergeable(mine, theirs, features)
         self._stacks_with_evidence(features)
         merge_learners(undo, mine, theirs)
+        self.timeline.merge(undo, self, other.timeline)
 
     def fit_prior(self, undo: Undo) -> None:
         self._stacks_with_evidence()
@@ -250,20 +261,10 @@ class SeparateModel(Model):
             Arm(arm.action_token, arm.reward_function, without_evidence(stackable_of(arm)))
             for arm in self.arms.values()
         ]
-        model = type(self)(arms, self.transformer)
+        model = type(self)(arms, self.transformer, None if self.contextual else self.columns)
         model.columns, model.features = self.columns, self.features
-        model.fitted_priors = self.fitted_priors
+        model.fitted_priors, model.timeline = self.fitted_priors, self.timeline.fresh()
         return model
-
-    def exposed_stack(self, option: str = "period") -> Stack:
-        if len(self.arms) > ByPeriod.most_arms:
-            raise ValueError(f"{option} takes at most {ByPeriod.most_arms:,} arms")
-        learners = self._groups().learners
-        if len(learners) == 1 and not learners[0][0].reads_features:
-            (stack,) = self._groups().gather(self.features)
-            if isinstance(stack.posterior, Exposed | ByPeriod):
-                return stack
-        return super().exposed_stack(option)
 
     def only_stack(self) -> Stack | None:
         groups = self._cached
@@ -331,11 +332,12 @@ class SeparateModel(Model):
         return [gather(learners, None) for learners in ready]
 
     def _arms_changed(self) -> None:
-        self._candidates = self._cached = None
+        self._candidates = self._known_traits = self._cached = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Each learner is pickled with its own row, so the stacks are left out."""
-        return {**vars(self), "arms": dict(self.arms), "_cached": None, "_owners": None}
+        own = {"arms": dict(self.arms), "timeline": copy(self.timeline)}
+        return vars(self) | own | {"_cached": None, "_owners": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

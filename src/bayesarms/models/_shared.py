@@ -22,6 +22,7 @@ from bayesarms.features import CrossedFeaturizer, FunctionFeaturizer, attach, ma
 from bayesarms.learners import (
     Adapter,
     AutoLearner,
+    Stack,
     Stackable,
     check_mergeable,
     check_outcomes,
@@ -173,7 +174,7 @@ class SharedModel(Model):
         if token not in self.featurizer.numbers:  # it has never been an arm
             self.arm(token)
 
-    def outcomes(self, contexts: Contexts, candidates: CandidateSet, arms: Selection) -> Parts:
+    def _outcomes(self, contexts: Contexts, candidates: CandidateSet, arms: Selection) -> Parts:
         featurizer = self.featurizer.bound_to(candidates)
         return [(ALL, featurizer.predict(self, contexts, candidates, arms))]
 
@@ -197,13 +198,11 @@ class SharedModel(Model):
     def pair_features(self, contexts: Contexts, candidates: CandidateSet, arms: Ints) -> Any:
         return self.featurizer.pairs_to_keep(self, contexts, candidates, arms)
 
-    def learn(self, undo: Undo, feedback: Feedback) -> None:
-        if feedback.periods is not None:
-            self.exposed_stack()
+    def teach(self, undo: Undo, feedback: Feedback) -> Floats:
         y = check_outcomes(self._stackable, feedback.outcomes, feedback.rows)
         feedback = feedback.for_stack(feedback.arms, feedback.contexts, y)
         self._tally(undo, feedback)
-        kept = False
+        kept, learned = False, y.copy()
         for rows, pairs in self.featurizer.bound_to(feedback.candidates).batches(self, feedback):
             stack = gather([self._stackable], pairs.columns)
             part = feedback if isinstance(rows, slice) else feedback.take(rows)
@@ -211,9 +210,21 @@ class SharedModel(Model):
                 stack.checkpoint(undo, ALL)
                 kept = True
             part = part.for_stack(np.zeros(pairs.rows, np.intp), pairs, part.outcomes)
-            teach(stack, Undo() if kept else undo, part)
+            learned[rows] = teach(stack, Undo() if kept else undo, part).outcomes
+        return learned
 
-    def decay(self, undo: Undo, factor: float) -> None:
+    def stacks(self) -> list[tuple[Stack, list[Any]]]:
+        seat = seat_of(self._stackable)
+        return [(gather([self._stackable], seat.evidence.columns if seat.evidence else None), [])]
+
+    def expected(self, feedback: Feedback) -> tuple[Stack, float | None]:
+        ((_, pairs),) = self.featurizer.bound_to(feedback.candidates).batches(self, feedback)
+        stack = gather([self._stackable], pairs.columns)
+        return stack, stack.posterior.expected(
+            0, pairs.raw if self.accepts_frames else pairs.matrix
+        )
+
+    def _decay(self, undo: Undo, factor: float) -> None:
         undo.keep(self._tallies, ALL)
         self._tallies *= factor
         seat = seat_of(self._stackable)
@@ -249,6 +260,7 @@ class SharedModel(Model):
         merge_learners(undo, *learners)
         undo.keep(self.arm_tallies, ALL)
         self.arm_tallies[:arms] += other.arm_tallies
+        self.timeline.merge(undo, self, other.timeline)
 
     def fresh(self) -> Self:
         model = copy(self)
@@ -257,6 +269,7 @@ class SharedModel(Model):
         model._stackable, model._tallies = stackable(model.learner), np.zeros((0, 2))
         seat_of(model._stackable).featurizer = model.featurizer = copy(self.featurizer)
         model.arm_featurizer = attach(self.arm_featurizer, model.featurizer)
+        model.timeline = self.timeline.fresh()
         model._share_lock(model._stackable)
         return model
 
@@ -284,7 +297,7 @@ class SharedModel(Model):
 
     def __getstate__(self) -> dict[str, Any]:
         own = {"arms": dict(self.arms), "_tallies": self._tallies.copy(), "_candidates": None}
-        return vars(self) | own
+        return vars(self) | own | {"timeline": copy(self.timeline)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """An array that was sent to a worker may be read-only."""

@@ -1,6 +1,6 @@
 """Array maths over the posteriors of many arms at once. Nothing here checks input."""
 
-from bayesarms.posteriors import best_arm, exposure, slots, ties
+from bayesarms.posteriors import best_arm, changes, exposure, moments, slots, ties
 from bayesarms.posteriors._base import NO_OFFSETS, Clipped, Marginals, Posterior
 from bayesarms.posteriors._beta import Beta
 from bayesarms.posteriors._designs import Factored, Indexed, touched
@@ -12,7 +12,7 @@ from bayesarms.posteriors._gamma import Gamma
 from bayesarms.posteriors._gaussian import MOST_RANK, Gaussian, GaussianPrior
 from bayesarms.posteriors._lazy import BLOCK, LazyRows
 from bayesarms.posteriors._links import LINKS, Link
-from bayesarms.posteriors._periods import ByPeriod, Exposed
+from bayesarms.posteriors._predictor import Predictor
 from bayesarms.posteriors._zero_inflated import RateTimesAmount
 
 __all__ = [
@@ -21,11 +21,9 @@ __all__ = [
     "MOST_RANK",
     "NO_OFFSETS",
     "Beta",
-    "ByPeriod",
     "Clipped",
     "DiagonalCovariance",
     "Dirichlet",
-    "Exposed",
     "Factored",
     "FullCovariance",
     "Gamma",
@@ -36,12 +34,15 @@ __all__ = [
     "Link",
     "Marginals",
     "Posterior",
+    "Predictor",
     "RateTimesAmount",
     "best_arm",
+    "changes",
     "exposure",
     "fit_beta",
     "fit_gamma",
     "fit_normal",
+    "moments",
     "slots",
     "ties",
     "touched",

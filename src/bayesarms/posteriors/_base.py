@@ -1,6 +1,7 @@
 """What every family of posteriors offers."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
@@ -84,6 +85,15 @@ class Posterior(ABC):
     passes = 0
     """About how many times `update` reads X, if it can take it as `LazyRows`."""
 
+    units: Any = None
+    """The `Units` of a regression whose prior follows the data. It must then have `rescale`."""
+
+    link: Any = None
+    """The `Link` of a regression that has one."""
+
+    weights_in_use = 8
+    """Roughly how many numbers it has had to learn for each arm."""
+
     independent = True
     """Whether an arm's posterior owes nothing to the evidence of the others."""
 
@@ -100,13 +110,23 @@ class Posterior(ABC):
     def at(self, X: Matrix, arms: Selection) -> Marginals:
         """These arms' posteriors of the mean outcome, at the rows of X."""
 
-    def current(self) -> "Posterior":
-        """The posterior that `at` reads: this one, unless its evidence is adjusted first."""
-        return self
+    def expected(self, arm: int, X: Matrix) -> float | None:
+        """The posterior mean at one row, before any link, if there is a quick way to find it."""
+        return None
 
-    def tallies(self, count: Floats, total: Floats) -> tuple[Floats, Floats]:
-        """The arms' plain counts and totals of outcomes, after any such adjustment."""
-        return count, total
+    def outcome_variance(self, mean: Floats) -> Floats | None:
+        """The variance that the model gives an outcome with this mean, or None if it is learned."""
+        return None
+
+    def weaken_prior(self, dispersion: float) -> None:  # noqa: B027
+        """Allow for this many outcomes counting as one, if the prior is made of outcomes."""
+
+    def outcome_sums(self) -> Floats | None:
+        """For each arm: the weight of its outcomes, that of those not 0, and their sum of squares.
+
+        It is None unless the posterior treats 0 apart from other outcomes.
+        """
+        return None
 
     def at_pairs(self, X: Matrix, arm: int, rows: int) -> Marginals:
         """One regression that serves many arms: X has all the arms of a row, then of the next.

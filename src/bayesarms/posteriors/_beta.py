@@ -1,24 +1,20 @@
 """Beta posteriors of a rate between 0 and 1."""
 
 from itertools import starmap
-from typing import Self
 
 import numpy as np
 
 from bayesarms.core import Undo
 from bayesarms.core.types import ALL, Floats, Ints, Matrix, Selection
-from bayesarms.posteriors._base import Marginals
-from bayesarms.posteriors._periods import Exposed
+from bayesarms.posteriors._base import Marginals, Posterior
 from bayesarms.posteriors._quantiles import beta_quantile
 
 FEW_ARMS = 16
 """Up to this many arms, one scalar draw for each is quicker than NumPy's call for an array."""
 
 
-class Beta(Exposed):
+class Beta(Posterior):
     """Beta(alpha + successes, beta + failures). The prior has a row (alpha, beta) for each arm."""
-
-    parts = ("rate",)
 
     overdrawn = False
     """Whether the count of failures may be negative.
@@ -28,7 +24,7 @@ class Beta(Exposed):
     """
 
     def __init__(self, prior: Floats) -> None:
-        super().__init__(prior)
+        self.prior, self.counts = prior, np.zeros_like(prior)
         self.evidence = {"outcomes": self.counts}
         self.may_tie = bool(prior.min() < 0.5)  # draws with a tiny shape round to 0 or 1
 
@@ -73,13 +69,11 @@ class Beta(Exposed):
         self.overdrawn |= bool((evidence["outcomes"] < 0).any())
         super().merge(arms, evidence)
 
-    def exposure(self) -> Floats:
-        return self.counts.cumsum(axis=1)[:, None]
+    def outcome_variance(self, mean: Floats) -> Floats:
+        return mean * (1 - mean)
 
-    def with_exposure(self, counts: Floats) -> Self:
-        twin = type(self)(self.prior)
-        twin.counts[:] = np.diff(counts[:, 0], prepend=0)
-        return twin
+    def outcome_sums(self) -> Floats:
+        return np.column_stack([self.counts.sum(axis=1), self.counts[:, 0], self.counts[:, 0]])
 
 
 class BetaMarginals(Marginals):

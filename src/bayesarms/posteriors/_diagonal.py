@@ -37,8 +37,13 @@ class DiagonalCovariance(Gaussian):
 
     def merge(self, arms: Ints, evidence: dict[str, Floats]) -> None:
         """Evidence with fewer weights than this posterior is about the first weights."""
+        self.adopt_units(evidence)
         for name, array in self.evidence.items():
             array[arms, : evidence[name].shape[1]] += evidence[name]
+
+    @property
+    def weights_in_use(self) -> int:  # type: ignore[override]
+        return 1 + int(np.count_nonzero(self.squares)) // len(self.squares)
 
     def checkpoint(self, undo: Undo, arms: Selection, X: Matrix = None) -> None:
         index: Any = arms

@@ -44,10 +44,12 @@ NARROW = 128
 
 
 class FullCovariance(Gaussian):
+    sizes_features = True
+
     def __init__(self, prior: GaussianPrior, intercept: bool, link: Link | None) -> None:
         super().__init__(prior, intercept, link)
         arms, d = prior.mean.shape
-        self.d, self.passes = d, 1 if link is None else 14
+        self.d, self.passes, self.weights_in_use = d, 1 if link is None else 14, d
         self.triangle, self.factor = zero_triangles(arms, d + 1), zero_triangles(arms, d + 1)
         self.weight = np.zeros(arms)
         self.evidence = {"triangle": self.triangle, "weight": self.weight}
@@ -125,6 +127,7 @@ class FullCovariance(Gaussian):
 
     def merge(self, arms: Ints, evidence: dict[str, Floats]) -> None:
         """Evidence with fewer weights than this posterior is about the first weights."""
+        self.adopt_units(evidence)
         theirs = evidence["triangle"]
         kept = np.array([*range(theirs.shape[1] - 1), self.d])
         rows = np.zeros((len(arms), self.d + 1, self.d + 1))
@@ -178,6 +181,14 @@ class FullCovariance(Gaussian):
         """Undo: keep only the first `length` buffered rows, and have the factors rebuilt."""
         del self.buffer[length:]
         self.up_to_date = False
+
+    def _residuals(self) -> tuple[float, float]:
+        """They include the weights' distance from the prior, so few rows do not fit exactly."""
+        if self.link is not None:
+            return 0.0, 0.0
+        self._refresh_factors()
+        errors = self.factor[:, -1, -1] ** 2 / self.prior.beta
+        return float(errors.sum()), float(self.weight.sum())
 
     def _whiten(self, arm: int, x: Floats) -> tuple[Floats, float]:
         """Wx and the mean at x. A narrow model's Wx has an extra last entry, which is 0."""

@@ -1,23 +1,36 @@
 """Gamma posteriors of a Poisson rate."""
 
-from typing import Self
-
 import numpy as np
 
+from bayesarms.core import Undo
 from bayesarms.core.types import Floats, Ints, Matrix, Selection
-from bayesarms.posteriors._base import Marginals
-from bayesarms.posteriors._periods import Exposed
+from bayesarms.posteriors._base import Marginals, Posterior
 from bayesarms.posteriors._quantiles import gamma_quantile
 
 
-class Gamma(Exposed):
+class Gamma(Posterior):
     """Gamma(alpha + events, rate beta + exposure). The prior has a row (alpha, beta) per arm."""
 
-    parts = ("count",)
-
     def __init__(self, prior: Floats) -> None:
-        super().__init__(prior)
+        self.prior, self.counts = prior, np.zeros_like(prior)
         self.evidence = {"events_exposure": self.counts}
+        self._given, self._dispersion = prior, 1.0
+
+    @property
+    def shared(self) -> dict[str, Floats] | None:
+        return None if self._dispersion == 1 else {"dispersion": np.array(self._dispersion)}
+
+    def weaken_prior(self, dispersion: float) -> None:
+        """The prior counts events too. At full weight it would pull the mean toward its own."""
+        self.prior, self._dispersion = self._given / dispersion, dispersion
+
+    def merge(self, arms: Ints, evidence: dict[str, Floats]) -> None:
+        self.weaken_prior(max(self._dispersion, float(evidence.get("dispersion", 1))))
+        super().merge(arms, evidence)
+
+    def checkpoint(self, undo: Undo, arms: Selection, X: Matrix = None) -> None:
+        undo.call(self.weaken_prior, self._dispersion)
+        super().checkpoint(undo, arms)
 
     def at(self, X: Matrix, arms: Selection) -> "GammaMarginals":
         parameters = self.prior[arms] + self.counts[arms]
@@ -27,13 +40,8 @@ class Gamma(Exposed):
         np.add.at(self.counts[:, 0], arms, weight * y)
         np.add.at(self.counts[:, 1], arms, weight)
 
-    def exposure(self) -> Floats:
-        return self.counts[:, None].copy()
-
-    def with_exposure(self, counts: Floats) -> Self:
-        twin = type(self)(self.prior)
-        twin.counts[:] = counts[:, 0]
-        return twin
+    def outcome_variance(self, mean: Floats) -> Floats:
+        return mean
 
 
 class GammaMarginals(Marginals):

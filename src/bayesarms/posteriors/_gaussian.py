@@ -8,14 +8,15 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg.lapack import dgeqrf, dpotrf
 
-from bayesarms.core import group_rows
+from bayesarms.core import Undo, group_rows
 from bayesarms.core.types import ALL, Floats, Ints, Matrix, Selection
 from bayesarms.posteriors._base import Marginals, Posterior
-from bayesarms.posteriors._designs import Explicit, LinearMap, WithIntercept, touched
+from bayesarms.posteriors._designs import Explicit, Indexed, LinearMap, WithIntercept, touched
 from bayesarms.posteriors._glm import LeastSquares, pseudo_observations
 from bayesarms.posteriors._lazy import LazyRows
 from bayesarms.posteriors._links import Link
 from bayesarms.posteriors._predictor import Predictor
+from bayesarms.posteriors._units import FIRST_ROWS, Units
 
 MOST_RANK = 256
 """Up to this rank, many draws for one row use a low-rank factor of the predictions' covariance."""
@@ -42,8 +43,67 @@ class Gaussian(Posterior):
 
     takes_offsets = True
 
+    sizes_features = False
+    """Whether features in any unit get a prior to suit. Wide sparse ones are taken as they are."""
+
+    up_to_date = False
+
+    given_prior = True
+    """Whether the user gave any of the prior. If not, it may have `units`."""
+
     def __init__(self, prior: GaussianPrior, intercept: bool, link: Link | None) -> None:
         self.prior, self.intercept, self.link = prior, intercept, link
+
+    @property
+    def shared(self) -> dict[str, Floats] | None:
+        if not (self.units and self.units.seen):
+            return None
+        return {"sizes": self.units.sizes, "units": np.array(self.units[1:])}
+
+    def new_units(self) -> Units:
+        return Units(np.zeros((2, self.prior.mean.shape[1] if self.sizes_features else 0)))
+
+    def rescale(self, undo: Undo, X: Matrix, y: Floats, weight: Floats) -> bool:
+        """Take the sizes of rows about to be learned. Says whether it refitted the prior."""
+        undo.append((self._use, self.units))
+        early = self.units.seen < FIRST_ROWS and self.sizes_features
+        X = X.tocsr() if early and isinstance(X, Indexed) else X
+        X = self._with_intercept(X[:1000]) if early else None
+        self.units = self.units.plus(X, y, weight)
+        if due := self.units.is_due:
+            self.refit()
+        return bool(due)
+
+    def refit(self) -> None:
+        self._use(self.units.fitted(*self._residuals()))
+
+    def adopt_units(self, evidence: dict[str, Floats]) -> None:
+        """Take the units that come with some evidence, if they rest on more data."""
+        if self.given_prior:
+            return
+        if "units" not in evidence:  # it was learned alone, and keeps the prior that it had
+            self.units = self.units if self.units and self.units.seen else None
+        elif self.units is None or evidence["units"][0] > self.units.seen:
+            sizes = self.new_units().sizes
+            sizes[:, : evidence["sizes"].shape[1]] = evidence["sizes"]
+            self._use(Units(sizes, *evidence["units"].tolist()))
+
+    def _use(self, units: Units) -> None:
+        self.units, (mean, _, beta, noise) = units, self.prior
+        precision = units.precision(self.link is not None)
+        if noise is not None:  # the weights' precision is in units of the noise's
+            precision, noise = (
+                precision * units.noise,
+                np.broadcast_to([1, units.noise], noise.shape),
+            )
+        elif self.link is None:
+            beta = np.full_like(beta, 1 / units.noise)
+        self.prior = GaussianPrior(mean, np.broadcast_to(precision, mean.shape), beta, noise)
+        self.up_to_date = False
+
+    def _residuals(self) -> tuple[float, float]:
+        """The residual sum of squares and the weight of the outcomes, if it keeps them."""
+        return 0.0, 0.0
 
     def at(self, X: Matrix, arms: Selection) -> Predictor:
         location, variance = self._predict(self._with_intercept(X), arms)
@@ -73,6 +133,23 @@ class Gaussian(Posterior):
     def noise(self, arms: Selection = ALL) -> tuple[Floats, Floats] | None:
         """The posterior (a, b) of sigma^2 as columns, where it is unknown."""
         return None
+
+    def expected(self, arm: int, X: Matrix) -> float:
+        if type(X) is np.ndarray and not self.intercept:
+            return float(X[0].dot(self.weights(arm, ALL)))
+        columns, (x,) = touched(X)
+        if self.intercept:
+            columns, x = np.append(0, columns + 1), np.append(1.0, x)
+        return float(x.dot(self.weights(arm, columns)))
+
+    def outcome_variance(self, mean: Floats) -> Floats | None:
+        if self.link is not None:
+            return np.asarray(self.link.variance(mean))
+        return (
+            None
+            if self.prior.noise is not None or self.units
+            else 0 * mean + 1 / self.prior.beta.min()
+        )
 
     def _with_intercept(self, X: Matrix) -> Matrix:
         if not self.intercept:

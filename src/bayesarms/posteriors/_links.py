@@ -32,6 +32,10 @@ class Link(ABC):
         """The cumulant's second derivative."""
 
     @abstractmethod
+    def variance(self, mean: Floats) -> Floats:
+        """The curvature, which is also an outcome's variance, as a function of the mean."""
+
+    @abstractmethod
     def moments(self, location: Any, scale: Any) -> tuple[Any, Any]:
         """The mean and deviation of mean(eta), for a normal eta."""
 
@@ -63,6 +67,9 @@ class Logit(Link):
     def curvature(self, eta: Any) -> Any:
         rarer = expit(-abs(eta))
         return rarer * (1 - rarer)
+
+    def variance(self, mean: Floats) -> Floats:
+        return mean * (1 - mean)
 
     def likelihood(self, eta: Floats, y: float, weight: float) -> Floats:
         if weight == 1 and y in (0, 1):
@@ -105,6 +112,9 @@ class Log(Link):
     def moments(self, location: Any, scale: Any) -> tuple[Any, Any]:
         mean = self.mean(location + scale**2 / 2)
         return mean, mean * np.sqrt(np.expm1(np.minimum(scale**2, 230.0)))
+
+    def variance(self, mean: Floats) -> Floats:
+        return mean
 
 
 LINKS: dict[str, Link] = {"logit": Logit(), "log": Log()}

@@ -1,12 +1,11 @@
 """Posteriors of an outcome that is mostly 0: a rate of sales times the mean amount of a sale."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesarms.core.types import Bools, Floats, Ints, Matrix, Selection
-from bayesarms.posteriors._base import Marginals
-from bayesarms.posteriors._periods import Exposed
+from bayesarms.posteriors._base import Marginals, Posterior
 from bayesarms.posteriors._quantiles import beta_quantile
 
 LEAST_STRENGTH, MOST_STRENGTH = 1.5, 10.0
@@ -34,17 +33,16 @@ class Amounts(NamedTuple):
     """If some arm has had rare large sales: the shape if all had twice as many again."""
 
 
-class RateTimesAmount(Exposed):
+class RateTimesAmount(Posterior):
     """A Beta rate of sales times a mean amount, whose prior is pooled over the arms.
 
     The prior of the rate has a row (alpha, beta) for each arm.
     """
 
     independent = False
-    parts = ("rate", "amount")
 
     def __init__(self, prior: Floats) -> None:
-        super().__init__(prior)
+        self.prior, self.counts = prior, np.zeros_like(prior)
         self.sales = self.counts[:, 0]  # the other column counts the zeros
         self.amounts = np.zeros_like(prior)  # the sum of the sales, and of their squares
         self.evidence = {"outcomes": self.counts, "amounts": self.amounts}
@@ -68,18 +66,8 @@ class RateTimesAmount(Exposed):
         np.add.at(self.counts, (arms, (y == 0).astype(np.intp)), weight)
         np.add.at(self.amounts, arms, np.column_stack([weight * y, weight * y * y]))
 
-    def exposure(self) -> Floats:
-        amounts = np.column_stack([self.amounts[:, 0], self.sales])
-        return np.stack([self.counts.cumsum(axis=1), amounts], axis=1)
-
-    def with_exposure(self, counts: Floats) -> Self:
-        result, (total, sales) = type(self)(self.prior), counts[:, 1].T
-        result.counts[:], result.sales = np.diff(counts[:, 0], prepend=0), sales
-        # Scale the sums of squares so that each arm keeps the dispersion that was observed.
-        seen, squares = self.amounts.T
-        spread = np.maximum(squares / np.maximum(seen**2, 1e-300) * self.sales, 1)
-        result.amounts[:] = np.column_stack([total, spread * total**2 / np.maximum(sales, 1e-300)])
-        return result
+    def outcome_sums(self) -> Floats:
+        return np.column_stack([self.counts.sum(axis=1), self.sales, self.amounts[:, 1]])
 
     def mean_amounts(self) -> Amounts:
         """The posterior of each arm's mean amount.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from bayesarms.core.types import Floats, Ints
+from bayesarms.core.types import Floats
 
 ARM_PRECISION, GROUP_PRECISION = 1 / 16, 1 / 4
 """Weak priors on the log scale. They only keep the fit finite where data is lacking."""
@@ -73,37 +73,6 @@ def adjusted(fitted: Fit, reference: Floats) -> Floats:
     # The leader's own blur is that of the level. All arms share it, so it must not swamp them.
     blur[leader] = min(blur[leader], 1)
     return np.asarray(counts / (1 + blur[:, None]))
-
-
-def alike(fitted: Fit, groups: Ints, most: int) -> list[Ints]:
-    """These groups in at most `most` clusters, each of groups that split their traffic alike.
-
-    Such groups can be pooled with no loss, whatever their factors. It halves the cluster whose
-    splits vary most, along the arm that varies most, and repeats.
-    """
-    information = fitted.counts[..., 1] * fitted.slope
-    size = information.sum(axis=0) + 1e-300
-    split = information / size
-
-    def halves(members: Ints) -> tuple[float, list[Ints]]:
-        deviations = split[:, members] - np.average(split[:, members], 1, size[members])[:, None]
-        spread = deviations**2 @ size[members]
-        above = deviations[spread.argmax()] > 0
-        divisible = 0 < above.sum() < len(members)
-        return spread.sum() * divisible, [members[above], members[~above]]
-
-    clusters = [halves(groups)]
-    while len(clusters) < most and max(spread for spread, _ in clusters) > 1e-9:
-        clusters.sort(key=lambda cluster: cluster[0])
-        clusters += map(halves, clusters.pop()[1])
-    return [np.concatenate(parts) for _, parts in clusters]
-
-
-def pooled(fitted: Fit, groups: Ints) -> Floats:
-    """Counts of shape (arms, 2) for these groups as one, corrected by their fitted factors."""
-    counts, rate, slope = (part[:, groups] for part in fitted[:3])
-    part = Fit(counts, rate, slope, fitted.effects[groups], fitted.bounded)
-    return _standardised(part, counts[..., 1].sum(axis=0))
 
 
 def _standardised(fitted: Fit, reference: Floats) -> Floats:

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 from bayesarms.core import Guard, checks
-from bayesarms.models import Model
 from bayesarms.serving._threads import Chore, logger
 from bayesarms.serving.codec import Codec
 from bayesarms.serving.db import BATCH, Database, Decisions, Journal, Row, prepare, to_json
@@ -58,7 +57,6 @@ class Worker:
 
     def open(self, migrate: bool, period: float | None, window: float | None) -> None:
         """Make the tables and the bandit if they are not there, and check that the code fits."""
-        self._check_exposed(self.template.model, period)
         prepare(self.journal.database)
         if self.journal.find() is None:
             self.journal.create(checked(self.template, self.template.first(self.now())))
@@ -67,7 +65,6 @@ class Worker:
         # A clock that agrees with the database's overrules the one that happened to come first.
         if stored is None or abs(offset) <= MOST_SKEW < abs(stored):
             self.journal.settle("clock_offset", offset, stored)
-        self._check_exposed(self.template.model, head.period)
         while True:
             replica, changed = fit_code(self.learning, self.example, now, migrate)
             if not changed:
@@ -75,7 +72,6 @@ class Worker:
             snapshot = checked(self.template, replica.snapshot())
             migrate = not self.journal.save(snapshot, replica.version, replica.epoch, migrated=True)
         replica.check()
-        self._check_exposed(replica.model, period)
         if period not in (None, head.period):
             self.journal.settle("period", period, head.period)
         replica.period = period or head.period
@@ -166,11 +162,6 @@ class Worker:
         deleted = self.decisions.prune(before)
         self.codec.prune(min(before, self.journal.head().time))
         return deleted
-
-    def _check_exposed(self, model: Model, period: float | None) -> None:
-        if period or self.template.early:
-            with model.guard.lock:
-                model.exposed_stack("period" if period else "learn_early")
 
     def _own_lock(self) -> threading.Lock:
         if self._forks != Guard.forks:  # the thread that held the lock did not come along

@@ -23,7 +23,7 @@ from bayesarms.inputs import take_rows
 from bayesarms.learners import Adapter, check_outcomes, copy_to_stack, find_evidence
 from bayesarms.models import CandidateView, Parts, Source, Tallies, reported_marginals, reward_of
 from bayesarms.posteriors import Marginals
-from bayesarms.simulation._bandits import Bandit
+from bayesarms.simulation._bandits import Bandit, BernoulliBandit, GaussianBandit
 from bayesarms.simulation._slates import SlateBandit
 
 
@@ -42,22 +42,33 @@ class Player(Protocol):
         """The estimated and the true worth of each arm at the end, given the last step's."""
 
 
-def can_stack(agent: BaseAgent[Any]) -> bool:
-    """Whether runs can share arrays: no context, an anonymous policy, and one stack of learners."""
+def can_stack(agent: BaseAgent[Any], bandit: Bandit) -> bool:
+    """Whether runs can share arrays: no context, an anonymous policy, and one stack of learners.
+
+    Stacked runs look for no change, so there must be none to find, or the agent must not adapt.
+    """
     kind, model = type(agent), engine_of(agent).model
     if agent.positions not in (None, "learn", "cascade"):  # the first slot's chance may be below 1
         return False
     if any(getattr(kind, name) is not getattr(Agent, name) for name in ("pull", "update", "decay")):
         return False
-    first, *others = model.learners()
+    first = (learners := model.learners())[0]
+    if isinstance(first, Adapter) or any(each.overrides_partial_fit for each in learners):
+        return False
+    posterior, evidence = first.make_posterior([first], Columns(1)), find_evidence(learners)
+    allowed = posterior.outcome_variance(np.array(0.5))
+    noise = {BernoulliBandit: 0.25, GaussianBandit: getattr(bandit, "_noise", 0) ** 2}.get(
+        type(bandit)
+    )
+    steady = noise is not None and not evidence and (allowed is None or noise <= allowed)
     return (
-        declared(agent.policy, "anonymous", *CHOOSING) is True
+        (steady or not agent.adapt)
+        and declared(agent.policy, "anonymous", *CHOOSING) is True
         and model.candidates.has_reward_function is None
-        and not isinstance(first, Adapter)
-        and not any(each.overrides_partial_fit for each in (first, *others))
-        and all(evidence.shared is None for evidence in find_evidence([first, *others]))
-        and all(other.stack_key() == first.stack_key() for other in others)
-        and first.make_posterior([first], Columns(1)).independent
+        and all(each.shared is None for each in evidence)
+        and len({(each.stack_key(), each.has_own_prior) for each in learners}) == 1
+        and posterior.independent
+        and (posterior.shared is None or posterior.units is not None)
     )
 
 

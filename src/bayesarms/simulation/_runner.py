@@ -139,7 +139,7 @@ def _plan(
                 f"one run have shape (runs, arms) = {shape}"
             )
         decay, order = checks.fraction("decay_rate", rates.get(name, 1.0)), _order(bandit, tokens)
-        stacked = not own and can_stack(agent) and not isinstance(bandit, SlateBandit)
+        stacked = not own and can_stack(agent, bandit) and not isinstance(bandit, SlateBandit)
         size, player = (BLOCK, Stacked) if stacked else (1, partial(Single, bandit, own))
         blocks = np.split(np.arange(runs), range(size, runs, size))
         tasks += [_Task(name, agent, player, block, decay, tokens, order) for block in blocks]

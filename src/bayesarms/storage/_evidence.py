@@ -17,6 +17,8 @@ from bayesarms.learners import (
     find_evidence,
     seat_of,
 )
+from bayesarms.models import Model
+from bayesarms.storage._migrations import read_1_1_periods
 from bayesarms.storage._values import Reader, Writer
 
 _TALLIES = ("count", "total")
@@ -49,18 +51,23 @@ def write_evidence(learners: Sequence[Stackable], writer: Writer) -> list[Any]:
     return blocks
 
 
-def read_evidence(blocks: list[Any], learners: Sequence[Stackable], reader: Reader) -> None:
+def read_evidence(
+    blocks: list[Any], learners: Sequence[Stackable], reader: Reader, model: Model | None = None
+) -> None:
     """Point each learner at its row. Nothing is allocated for a width until it is used.
 
     A subclass of a built-in learner may have been stacked when it was saved and not now, or the
     reverse, so the block may hold more than its seat takes, or only its tallies.
     """
     for block in blocks:
-        owners = [learners[position] for position in reader.value(block["learners"]).tolist()]
+        positions = reader.value(block["learners"]).tolist()
+        owners = [learners[position] for position in positions]
         columns = read_columns(block["columns"], reader)
         arrays = {name: reader.value(array) for name, array in block["arrays"].items()}
         if (shared := block.get("shared")) is not None:
             shared = {name: reader.value(array) for name, array in shared.items()}
+        if "by_period" in arrays:
+            shared = read_1_1_periods(arrays, shared, model, positions)
         tallies = {name: arrays[name] for name in _TALLIES}
         checked: dict[Key, Evidence] = {}
         for row, owner in enumerate(owners):

@@ -25,6 +25,7 @@ from bayesarms.models import FittedPrior, Model, SeparateModel, SharedModel, rea
 from bayesarms.storage import _file
 from bayesarms.storage._evidence import read_columns, read_evidence
 from bayesarms.storage._parts import builtin_class, read_attributes, read_part
+from bayesarms.storage._time import read_timeline
 from bayesarms.storage._values import NotLentError, Reader
 
 AnyAgent = TypeVar("AnyAgent", bound=BaseAgent[Any])
@@ -91,7 +92,11 @@ class _Loader:
         if (kind := _AGENTS.get(header["agent"])) is None:
             raise ValueError(f"it holds a {header['agent']}, which this release lacks")
         model = self.shared() if kind is SharedModelAgent else self.separate(kind is Agent)
-        read_evidence(header["evidence"], model.learners(), self.reader)
+        if "time" in header:
+            model.timeline = read_timeline(header["time"], self.reader)
+        read_evidence(header["evidence"], model.learners(), self.reader, model)
+        if self.follow:
+            model.timeline.adapt = self.like.adapt
         agent = with_model(kind, model, kind is not Agent, self.policy())
         engine = engine_of(agent)
         if engine.contextual:

@@ -14,6 +14,7 @@ from bayesarms.policies import ThompsonSampling
 from bayesarms.storage import _file
 from bayesarms.storage._evidence import write_columns, write_evidence
 from bayesarms.storage._parts import builtin_class, write_attributes, write_part
+from bayesarms.storage._time import write_timeline
 from bayesarms.storage._values import Writer
 
 
@@ -27,7 +28,7 @@ def dump(agent: BaseAgent[Any], choices: bool = True) -> bytes:
     engine, arrays = engine_of(agent), bytearray()
     model, writer = engine.model, Writer(arrays)
     with engine.lock:
-        arms = list(model.arms.values())
+        arms, timeline = list(model.arms.values()), write_timeline(model, writer)
         if model.needs_arms and not arms:
             raise ValueError("An agent with no arms cannot be saved")
         header = {
@@ -39,6 +40,7 @@ def dump(agent: BaseAgent[Any], choices: bool = True) -> bytes:
             "stream": writer.value(agent.rng) if choices and engine.seeded else None,
             "columns": write_columns(model.columns, writer),
             "transformer": model.transformer is not None,
+            "time": timeline,
         }
         if model.transformer is not None:
             header["features"] = write_columns(model.features, writer)

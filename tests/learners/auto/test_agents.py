@@ -176,7 +176,8 @@ def test_the_unit_changes_no_choice(kind):
             agent.update(*X, offset + unit * (rng.random() < 0.1 * "ABC".index(made[-1])))
         return made
 
-    assert choices(1, 0) == choices(1e-6, 0) == choices(1e4, -3e9)
+    # With no context, outcomes of 0 and of 1 each have a meaning.
+    assert choices(1, 2 * (kind == "plain")) == choices(1e-6, 1e-5) == choices(1e4, -3e9)
 
 
 GROUPS = {

@@ -38,7 +38,7 @@ def encoded(frame, columns):
 
 def shared(featurizer):
     arms = [ba.Arm(token) for token in "ABC"]
-    return ba.SharedModelAgent(arms, ba.ThompsonSampling(), featurizer, ba.NormalRegressor())
+    return ba.SharedModelAgent(arms, ba.ThompsonSampling(), featurizer, ba.NormalRegressor(1.0))
 
 
 def by_index(X, tokens):

@@ -114,7 +114,7 @@ def test_an_arm_that_could_not_serve_is_refused(start, clock, url):
     before, nan.value = state(url), np.nan
     for learner, message in [
         (ba.NormalRegressor(mu=[1, 2]), "does not fit"),
-        (ba.NormalRegressor().fit([[1, 2, 3]], [1]), "does not fit"),
+        (ba.NormalRegressor(1.0).fit([[1, 2, 3]], [1]), "does not fit"),
         (ba.NormalRegressor(alpha=-1), "alpha"),
         (nan, "NaN"),
     ]:

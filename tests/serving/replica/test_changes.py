@@ -19,7 +19,7 @@ def tokens(live):
 def shared(table, learner=None, **options):
     features = ba.ArmFeatures(table, **options)
     arms = [Arm(token) for token in table]
-    return ba.SharedModelAgent(arms, ba.UCB1(), features, learner or ba.NormalRegressor())
+    return ba.SharedModelAgent(arms, ba.UCB1(), features, learner or ba.NormalRegressor(1.0))
 
 
 def priced(prices):

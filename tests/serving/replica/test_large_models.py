@@ -18,7 +18,7 @@ WIDTH = 2**13
 
 def wide(arms=4, width=WIDTH):
     """With evidence on every weight, which does not compress."""
-    arms = [ba.Arm(t, learner=ba.NormalRegressor(covariance="diagonal")) for t in range(arms)]
+    arms = [ba.Arm(t, learner=ba.NormalRegressor(1.0, covariance="diagonal")) for t in range(arms)]
     agent, rng = ba.ContextualAgent(arms, ba.ThompsonSampling()), np.random.default_rng(0)
     for arm in arms:
         agent.update(rng.random((1, width)), 1, arm=arm.action_token)
@@ -38,7 +38,7 @@ def serve(live, plain, column, **options):
 def test_workers_agree_with_a_plain_agent_across_changes_and_snapshots(start, url, monkeypatch):
     monkeypatch.setattr(_journal, "PIECE", 2**15)
     workers, plain = [start(wide(), reward_window=None) for _ in range(3)], wide()
-    new, saved = ba.NormalRegressor(covariance="diagonal"), set()
+    new, saved = ba.NormalRegressor(1.0, covariance="diagonal"), set()
     for turn in range(40):
         live = workers[turn % 2]  # the third is left far behind
         serve(live, plain, turn % 5, available=[turn % 4 if turn < 8 or turn > 20 else 1])
@@ -73,7 +73,7 @@ def test_a_sync_and_a_new_arm_move_only_what_changed(start, relay):
     assert relay.bytes > 4e6
     relay.bytes = 0
     one.reward(*one.decide(row(1)), 1)
-    one.sync(), one.add_arm(ba.Arm("new", learner=ba.NormalRegressor(covariance="diagonal")))
+    one.sync(), one.add_arm(ba.Arm("new", learner=ba.NormalRegressor(1.0, covariance="diagonal")))
     assert sum(other.summary(row(1)).observations) == 41 and len(other.arms) == 41
     assert relay.bytes < 1e5
 
@@ -110,9 +110,9 @@ def test_too_much_evidence_is_refused_before_anything_is_written(start, url, mon
     assert state(url) == [[], [], []]
     live, before = start(wide(4)), state(url)
     with pytest.raises(ValueError, match="stores at most"):
-        live.add_arm(ba.Arm("new", learner=ba.NormalRegressor(covariance="diagonal")))
+        live.add_arm(ba.Arm("new", learner=ba.NormalRegressor(1.0, covariance="diagonal")))
     assert state(url) == before
-    arms = [ba.Arm(t, learner=ba.NormalRegressor(covariance="diagonal")) for t in range(6)]
+    arms = [ba.Arm(t, learner=ba.NormalRegressor(1.0, covariance="diagonal")) for t in range(6)]
     live = start(ba.ContextualAgent(arms, ba.ThompsonSampling()), name="untaught")
     with pytest.raises(ValueError, match="stores at most"):
         live.decide(row(0))

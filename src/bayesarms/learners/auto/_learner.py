@@ -14,9 +14,11 @@ from bayesarms.learners._estimator import RegressorMixin
 from bayesarms.learners._stack import Evidence, Key, seat_of
 from bayesarms.learners.auto import hierarchy
 from bayesarms.learners.auto._ids import ID_SHAPES
+from bayesarms.learners.auto._no_context import SHAPES, AnyOutcome, teach
 from bayesarms.learners.auto._posterior import Adaptive, check_room, evidence_shapes, most_features
 from bayesarms.learners.auto._relevance import explained
 from bayesarms.learners.auto._state import SharedState
+from bayesarms.posteriors import Posterior
 
 
 class AutoLearner(RegressorMixin, StackedLearner):
@@ -30,6 +32,10 @@ class AutoLearner(RegressorMixin, StackedLearner):
     It holds its rows, with text hashed, until they have about 1,000 different contexts. It then
     fixes the encoding and keeps only sums, quantiles, frequent categories' hashes, and 256 of
     those contexts in encoded form.
+
+    In an `Agent`, which has no context, it keeps only a few sums for each arm. It then acts as
+    `BetaBernoulli` on clicks, as `ZeroInflated` on revenue and counts, and as a normal model with
+    unknown noise on any other outcomes.
 
     Args:
         random_state: Seeds `sample`. An agent draws from its own stream instead.
@@ -45,7 +51,7 @@ class AutoLearner(RegressorMixin, StackedLearner):
     """
 
     accepts_frames = True
-    _nonnegative = ("fit",)
+    _nonnegative = ("fit", "outcomes")
 
     def __init__(self, *, random_state: Seed = None) -> None:
         self.random_state = random_state
@@ -110,10 +116,28 @@ class AutoLearner(RegressorMixin, StackedLearner):
     def stack_key(self) -> Key:
         return ("AutoLearner",)
 
-    def make_posterior(self, learners: Sequence[Self], columns: Columns | None) -> Adaptive:
+    def make_posterior(self, learners: Sequence[Self], columns: Columns | None) -> Posterior:
+        if columns == Columns(1) and all(seat_of(each).contextual is False for each in learners):
+            return AnyOutcome(len(learners))
         return Adaptive(len(learners), columns)
 
+    @staticmethod
+    def merged(posterior: Posterior, rows: Ints, evidence: dict[str, Floats]) -> Posterior:
+        """Sums can be turned into a regression's evidence exactly, but not the reverse.
+
+        So learners that were taught with a constant X stay a regression in an `Agent` too.
+        """
+        if "amounts" not in evidence:
+            posterior = _as_regression(posterior)
+        elif not isinstance(posterior, AnyOutcome):
+            teach(posterior, rows, evidence)
+            return posterior
+        posterior.merge(rows, evidence)
+        return posterior
+
     def shapes_of(self, evidence: Evidence) -> dict[str, tuple[int, ...]]:
+        if "amounts" in evidence.arrays:
+            return dict(SHAPES)
         state = SharedState.from_arrays(evidence.shared or {})
         gaps = np.full((1, len(state.encoding.is_item)), cells.MISSING)
         state.encoding(cells.Cells(gaps))  # raises if its arrays do not agree
@@ -131,8 +155,7 @@ class AutoLearner(RegressorMixin, StackedLearner):
         return read_table(X, expected)
 
     def _fitted(self) -> tuple[Adaptive, SharedState]:
-        posterior = self._stack()[0].posterior
-        assert isinstance(posterior, Adaptive)
+        posterior = _as_regression(self._stack()[0].posterior)
         if not posterior.evidence:
             raise AttributeError(f"This {type(self).__name__} has not learned anything yet")
         posterior.solve()
@@ -142,6 +165,14 @@ class AutoLearner(RegressorMixin, StackedLearner):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
+
+
+def _as_regression(posterior: Posterior) -> Adaptive:
+    if isinstance(posterior, Adaptive):
+        return posterior
+    arms = np.arange(len(posterior.evidence["kinds"]))
+    teach(regression := Adaptive(len(arms), Columns(1)), arms, posterior.evidence)
+    return regression
 
 
 def _explained(posterior: Adaptive, state: SharedState, sets: list[Bools]) -> Floats:

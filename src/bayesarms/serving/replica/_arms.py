@@ -12,7 +12,6 @@ from bayesarms.core import Arm, Request, unknown_arm
 from bayesarms.learners import stackable_of
 from bayesarms.models import SeparateModel
 from bayesarms.policies import ThompsonSampling
-from bayesarms.posteriors import ByPeriod
 from bayesarms.serving.db import plain_tokens
 from bayesarms.serving.replica._replica import Replica
 from bayesarms.serving.replica._template import own_learner
@@ -37,15 +36,8 @@ def addition(replica: Replica, arm: Arm[Any], features: Any, example: Any) -> di
             change |= describe(replica, arm, features, example)
     except NotLentError as error:
         raise ValueError(f"Other workers cannot know {error.what}: {HOW_TO_DECLARE}") from None
-    arms = len(model.arms) + 1
     if isinstance(template.floor, float):
         replica.engine.check_floor(template.floor, added=1)
-    if replica.period or template.early:
-        learner = replica.learner_of(token) if token in replica.retired else stackable_of(arm)
-        if learner.stack_key() != model.learners()[0].stack_key():
-            raise ValueError(f"With period or learn_early, arm {token!r} needs the others' learner")
-        if arms > ByPeriod.most_arms:
-            raise ValueError(f"period and learn_early take at most {ByPeriod.most_arms:,} arms")
     return change
 
 
@@ -65,7 +57,7 @@ def alike(stored: Any, given: Any, priors: bool = True) -> bool:
     if not priors or not is_builtin(given):
         return True
     return all(
-        name == "random_state" or np.array_equal(getattr(stored, name), value)
+        name == "random_state" or value is None or np.array_equal(getattr(stored, name), value)
         for name, value in parameters(given).items()
     )
 

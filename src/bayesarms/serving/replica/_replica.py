@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from bayesarms.agents import Decision, Summary, engine_of
-from bayesarms.core import Arm, Columns, Contexts, Feedback, Request, Undo
+from bayesarms.core import Arm, Columns, Contexts, Feedback, NoContexts, Request, Undo
 from bayesarms.core.types import ALL, Bools, Floats, Ints
 from bayesarms.inputs import as_array, read_contexts
-from bayesarms.learners import Adapter, Stackable, as_if_seen, gather, seat_of, stackable_of
+from bayesarms.learners import Adapter, Stackable, gather, seat_of, stackable_of
 from bayesarms.serving.codec import Codec, read_logged_items, read_logged_offsets, read_seen_slots
 from bayesarms.serving.db import Logged, Row, Snapshot, plain_tokens, to_json
 from bayesarms.serving.replica._template import Template
@@ -110,8 +110,8 @@ class Replica:
         if isinstance(chances := self.agent.positions, tuple):  # a migration may have cut them
             feedback.slots = np.minimum(feedback.slots, len(chances) - 1)
         feedback.seen = np.array([row.seen is not None for row in rows])[owners]
-        if self.period:
-            feedback.periods = (times // self.period * self.period)[owners]
+        feedback.periods = (times // self.period * self.period if self.period else times)[owners]
+        feedback.named_periods = bool(self.period)
         return feedback
 
     def learn(self, feedback: Feedback) -> None:
@@ -121,18 +121,13 @@ class Replica:
     def expect(
         self, tokens: list[Any], slots: Ints, seen: Bools, cohorts: Ints, y: Floats, weights: Floats
     ) -> None:
-        """Count these outcomes provisionally, in place of any others, until the arms change."""
+        """Count these outcomes provisionally, in place of any others."""
         with self.engine.lock:
-            arms = np.array(
-                [self.model.candidates.index.get(token, -1) for token in tokens], np.intp
-            )
-            stack = self.model.exposed_stack("learn_early")
-            weights, exposures = self.engine.positions.discount(slots, y, weights, seen)
-            if exposures is not None:
-                at, y, views = as_if_seen(stack, arms, y, weights, exposures)
-                arms, cohorts, weights = arms[at], cohorts[at], weights[at] * views
-            served = arms >= 0
-            stack.by_period().expect(arms[served], cohorts[served], y[served], weights[served])
+            offered = self.model.candidates
+            arms, rows = offered.find(tokens, "arm", strict=False), np.arange(len(y))
+            feedback = Feedback(offered, arms, NoContexts(len(y)), y, weights, rows, None, slots)
+            feedback.seen, feedback.periods = seen, cohorts.astype(float)
+            self.engine.expect(feedback.take(rows[arms >= 0]) if (arms >= 0).any() else None)
             self._pools.clear()
 
     @contextmanager

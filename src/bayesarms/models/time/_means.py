@@ -1,0 +1,477 @@
+"""Watch arms that have one mean each, and make their evidence again from the blocks."""
+
+from typing import Any
+
+import numpy as np
+
+from bayesarms.core import Feedback, NoContexts, Undo
+from bayesarms.core.types import ALL, Floats, Ints
+from bayesarms.learners import Stack
+from bayesarms.models.time._blocks import Blocks
+from bayesarms.models.time._watch import LATE, MOST_PERIODS, REFUTED, SURE, Watch, Watched, scaled
+from bayesarms.posteriors import changes
+from bayesarms.posteriors.changes import Explanations
+from bayesarms.posteriors.events import Events
+
+WEIGHT, NOT_ZERO, SQUARES, TOTAL = range(4)
+"""The kinds of sum. Those after `TOTAL` count the classes, if outcomes are classes."""
+
+BEFORE_ALL = -1e12
+"""The time of evidence that a learner brought with it."""
+
+MOST_GONE = 1_000
+"""The rows of removed arms are dropped once there are more than this."""
+
+
+class MeansWatch(Watch):
+    """The blocks hold all that these learners know, so nothing that it does is for good."""
+
+    origin = lowest = 0.0
+    """`SQUARES` are about the origin, so that they keep their digits if outcomes are far from 0."""
+
+    scale = (0.0, 0.0, 0.5, 1.0)
+    """The scale of the explanations: the weight when it was set, the shift, centre and unit."""
+
+    rewritten = False
+    """Whether the learners' evidence may differ from the plain sums."""
+
+    provisional: Floats | None = None
+    """The outcomes so far of decisions that are still open. They are never saved."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.totals: Floats = np.zeros((0, 5))  # see `COUNTED`
+
+    def learn(self, undo: Undo, model: Watched, feedback: Feedback, now: float) -> None:
+        y = model.teach(
+            undo, feedback if self.dispersion == 1 else scaled(feedback, 1 / self.dispersion)
+        )
+        plain = feedback.exposures is None and feedback.importance is None
+        if y.shape == (1,) and plain:  # gathered in a list, as arrays would take most of the time
+            weight, token = (
+                feedback.weights.item(),
+                feedback.candidates.tokens[feedback.arms.item()],
+            )
+            time = now if feedback.periods is None else feedback.periods.item()
+            undo.append((_cut, self, len(self.pending), self.unreviewed))
+            self.pending.append((token, time, y.item(), weight / self.fade))
+            self.unreviewed += weight
+        else:
+            self.checkpoint(undo)
+            self.record(feedback, y, now)
+            self.unreviewed += (
+                np.inf if feedback.named_periods and len(y) > 1 else float(feedback.weights.sum())
+            )
+        if self.unreviewed >= self.size:
+            self.review(undo, model)
+
+    def record(self, feedback: Feedback, y: Floats, now: float, sign: float = 1.0) -> None:
+        """Add outcomes to the blocks or, with the sign -1, take them out."""
+        self.flush()
+        rows, times, values = self._tabulate(feedback, y, now)
+        if sign > 0 and feedback.named_periods:
+            self._check_not_pooled(rows, times, values[:, WEIGHT])
+        exposures = 1 if feedback.exposures is None else feedback.exposures
+        self._count(rows, sign * feedback.weights * exposures)
+        self._add(rows, times, sign * values)
+
+    def expect(self, feedback: Feedback | None, y: Floats | None) -> None:
+        """Replace the provisional outcomes. Their periods are cohorts, which are never pooled."""
+        self.provisional = None
+        if feedback is not None and y is not None and len(y):
+            self.flush()
+            rows, times, values = self._tabulate(feedback, y, 0.0)
+            cohorts, cohort_of = np.unique(times, return_inverse=True)
+            self.provisional = np.zeros((len(self.rows), len(cohorts), values.shape[1]))
+            np.add.at(self.provisional, (rows, cohort_of), values)
+
+    def note_late(self, feedback: Feedback) -> None:
+        """These decisions were learned as silent, and their rewards have now come."""
+        assert feedback.periods is not None
+        tokens, index = self._tokens_of(feedback.candidates, feedback.arms)
+        rows, lag = self._row_of(tokens)[index], self.blocks.ends[-1] - feedback.periods
+        self.totals = self.totals.copy()
+        np.add.at(self.totals[:, LATE_WEIGHT], rows, feedback.weights)
+        np.add.at(self.totals[:, LATE_LAG], rows, feedback.weights * lag.clip(0))
+
+    def add_sums(self, tokens: list[Any], counts: Floats, sums: Floats, times: Floats) -> None:
+        """Add these arms' counts, and their sums in blocks that start at these times."""
+        self._count(rows := self._row_of(tokens), counts)
+        if len(times):
+            self.late = np.inf
+            self._add(
+                rows.repeat(len(times)), np.tile(times, len(rows)), sums.reshape(-1, sums.shape[2])
+            )
+
+    def merge(self, other: "MeansWatch", times: Floats) -> None:
+        """Add another's blocks, which start at these times."""
+        self.flush()
+        sums, theirs = other.blocks.sums.copy(), other.origin
+        self.origin = self.origin if self.blocks.starts.size else theirs
+        move = (self.origin + theirs) * sums[..., WEIGHT] - 2 * sums[..., TOTAL]
+        sums[..., SQUARES] += (self.origin - theirs) * move
+        self.named_periods |= other.named_periods
+        self.add_sums(list(other.rows), other.totals[:, COUNTED], sums, times)
+        self.lowest, self.rewritten = (
+            min(self.lowest, other.lowest),
+            self.rewritten or other.rewritten,
+        )
+
+    def review(self, undo: Undo, model: Watched) -> None:
+        """Weigh the blocks, and give the learners the evidence that then counts."""
+        self._start_review(undo)
+        stacks = [(stack, self._row_of(tokens)) for stack, tokens in model.stacks()]
+        for stack, rows in stacks:
+            self._reconcile(stack, rows)
+        self._drop_gone(stacks)
+        if not len(self.blocks.starts):
+            self._add(
+                np.zeros(1, np.intp),
+                np.full(1, BEFORE_ALL),
+                np.zeros((1, self.blocks.sums.shape[2])),
+            )
+        sums, settled = self._sums()
+        first = stacks[0][0].posterior
+        events = self._as_events(sums, first, len(stacks) == 1)
+        z, precision = events.working(*self.scale[2:])
+        weights, self.drifts = np.ones_like(z), self.named_periods
+        current: Any = 1
+        if settled > 1 and (found := self._weigh(z, precision, settled)).against_steady > REFUTED:
+            self.drifts |= found.shared_drift > LIKELY_DRIFT
+            weights, current = self._block_weights(found, z, precision)
+        if self.named_periods and changes.levels_differ(z, precision):
+            self._report("shared")
+        compare_within = (self.drifts and settled > 1) or settled < sums.shape[1]
+        changed = compare_within or self.dispersion > 1 or bool((weights != 1).any())
+        if changed or self.rewritten:
+            traffic, sums = sums[..., WEIGHT].sum(axis=0) * current, sums * weights[:, :, None]
+            # Until a tenth of the traffic is settled, the oldest of the rest helps set the level.
+            so_far = traffic.cumsum()
+            reference = (
+                np.diff(so_far.clip(max=max(so_far[settled - 1], so_far[-1] / 10)), prepend=0)
+                if compare_within
+                else None
+            )
+            size, means = events.means(sums[..., WEIGHT], sums[..., TOTAL:], reference)
+            shares = means[:, 0]
+            if not events.bounded:  # a level may be in how many outcomes are 0, or in the rest
+                sales = events._replace(shift=0.0, size=1.0, bounded=True)
+                shares = sales.means(sums[..., WEIGHT], sums[..., [NOT_ZERO]], reference)[1][:, 0]
+            for stack, rows in stacks:
+                if stack.posterior.evidence:
+                    shape = (
+                        None
+                        if events.bounded
+                        else (shares[rows].clip(0, 1), sums[rows].sum(axis=1))
+                    )
+                    self._rewrite(undo, stack, size[rows], means[rows], shape)
+                else:
+                    self._discount(undo, stack, rows, size[rows], means[rows, 0], events)
+        self.rewritten = changed
+
+    def _block_weights(
+        self, found: Explanations, z: Floats, precision: Floats
+    ) -> tuple[Floats, Floats]:
+        """Each cell's weight, and each block's chance of being after the latest jump."""
+        self._latest_jump(found)
+        if found.shared_drift > SURE and not self.named_periods:
+            self._report("shared")
+        likely = found.likeliest(SHARPENING, self.drifts and not self.named_periods)
+        if likely.scatter * precision.max() > 1 and found.scatter_is_sure:
+            self._report("variance")
+        discount = 1 / (1 + precision * likely.scatter)
+        ends = np.append(self.blocks.ends, np.full(z.shape[1] - len(self.blocks.ends), np.inf))
+        # The jump may have come inside its first block, which later ones soon make needless.
+        first = ends.searchsorted(found.jumped_at)
+        first += (first > 0) & (first < len(ends) - 1)
+        after_jump, times = (
+            1.0 * (np.arange(len(ends)) >= first[:, None]),
+            likely.probability.sum(0),
+        )
+        weights = changes.block_weights(z, precision * discount, after_jump, times, not self.drifts)
+        return discount * weights, times @ after_jump
+
+    def _sums(self) -> tuple[Floats, int]:
+        """The sums of all blocks, open decisions' last, and how many blocks have all their rewards.
+
+        Where an arm's rewards come late, its recent outcomes count as partly seen.
+        """
+        sums, ends = self.blocks.sums.copy(), self.blocks.ends
+        sums[..., :TOTAL] = sums[..., :TOTAL].clip(0)
+        settled, late = len(ends), self.totals[: len(sums), LATE_WEIGHT]
+        if late.any():
+            share = late / np.maximum(sums[..., NOT_ZERO].sum(axis=1), late + 1)
+            lag = self.totals[: len(sums), LATE_LAG] / (late + 1e-300) + 1e-9
+            age = ends[-1] - (ends + self.blocks.starts) / 2
+            missing = share[:, None] * np.exp(-age / lag[:, None])
+            sums[..., WEIGHT] *= 1 - missing
+            settled = max(int((missing.max(axis=0) < 0.1).sum()), 1)
+        if self.provisional is not None:
+            more = self.provisional
+            sums = np.hstack([sums, np.pad(more, ((0, len(sums) - len(more)), (0, 0), (0, 0)))])
+        return sums, settled
+
+    def _as_events(self, sums: Floats, posterior: Any, one_kind: bool) -> Events:
+        """Also finds the dispersion."""
+        weight, total = sums[..., WEIGHT], sums[..., TOTAL]
+        means = total / np.maximum(weight, 1e-300)
+        within = (sums[..., SQUARES] - weight * (means - self.origin) ** 2).clip(0)
+        by_arm = sums.sum(axis=1)
+        count, mean = by_arm[:, WEIGHT], total.sum() / max(weight.sum(), 1e-300)
+        arm_means = by_arm[:, TOTAL] / np.maximum(count, 1e-300)
+        squares = (by_arm[:, SQUARES] - count * (arm_means - self.origin) ** 2).clip(0)
+        allowed = posterior.outcome_variance(means) if one_kind else None
+        freedom = (weight - 1).clip(0)
+        if allowed is None:
+            variance = squares.sum() / max(count.sum(), 1e-300)
+        else:
+            seen = float(by_arm[:, NOT_ZERO].sum())
+            self._find_dispersion(
+                within.sum(), float((freedom * allowed).sum()), freedom.sum(), seen
+            )
+            variance = self.dispersion * posterior.outcome_variance(np.array(mean)).item()
+        clicks = self.origin == 0 and np.allclose(
+            by_arm[:, [NOT_ZERO, SQUARES]].T, by_arm[:, TOTAL]
+        )
+        rates = clicks and 0 <= arm_means.max() <= 1 and self.lowest >= 0
+        if rates or (allowed is not None and posterior.outcome_variance(np.array(2.0)) < 0):
+            self._keep_scale(0.0, 0.0, 0.5, 1.0)
+            return Events(weight, total, 0.0, 1.0, np.ones((1, 1)), True)
+        deviation = max(np.sqrt(variance), 1e-9 * abs(mean)) or 1.0
+        shift = 20 * deviation - mean if self.lowest < 0 or not 0 < mean < 20 * deviation else 0.0
+        unit = min(1.0, 0.5 * deviation / (mean + shift))  # a jump is a fraction of a deviation
+        shift = self._keep_scale(count.sum(), shift, mean + shift, unit)
+        size = deviation**2 / (mean + shift)
+        # A cell with an outlier, or an arm with large amounts, is noisier than the rest.
+        own = squares / np.maximum(by_arm[:, TOTAL] + shift * count, 1e-300)
+        noise = np.maximum(
+            own[:, None], within / np.maximum(weight * (arm_means[:, None] + shift), 1e-300)
+        )
+        return Events(weight, total, shift, size, np.maximum(noise / size, 1), False)
+
+    def _keep_scale(self, weight: float, shift: float, centre: float, unit: float) -> float:
+        """Adopt this scale and weigh all blocks anew, unless the last suits. Gives the shift."""
+        old_weight, old_shift, old_centre, _ = self.scale
+        suits = 0.5 < (centre - shift + old_shift) / old_centre < 2 and bool(shift) == bool(
+            old_shift
+        )
+        if not (suits and (0 < weight < 2 * old_weight or weight == 0 == old_weight)):
+            self.scale, self.late = (
+                (float(weight), float(shift), float(centre), float(unit)),
+                np.inf,
+            )
+        return self.scale[1]
+
+    def _rewrite(
+        self,
+        undo: Undo,
+        stack: Stack,
+        size: Floats,
+        means: Floats,
+        shape: tuple[Floats, Floats] | None,
+    ) -> None:
+        """Replace a stack's evidence by a few weighted outcomes with these sizes and means."""
+        arms, size = np.arange(len(size)), size / self.dispersion
+        y: Floats
+        if classes := stack.total.ndim > 1:
+            shares = means[:, 1:] / np.maximum(means[:, 1:].sum(axis=1, keepdims=True), 1e-300)
+            y, weights, mean = np.eye(shares.shape[1]).repeat(len(arms), 0), shares.T, shares
+        else:
+            mean = means[:, 0]
+            y, weights = (
+                (np.array([0 * mean, 0 * mean + 1]), np.array([1 - mean, mean]))
+                if shape is None
+                else self._three_points(mean, *shape)
+            )
+        y, weights = y if classes else y.ravel(), (weights * size).ravel()
+        stack.checkpoint(undo, ALL)
+        stack.total[:] = (mean.T * stack.count).T
+        stack.posterior.decay(0.0)
+        stack.posterior.weaken_prior(self.dispersion)
+        if (seen := weights > 0).any():
+            ones = np.ones((np.count_nonzero(seen), 1))
+            stack.posterior.update(np.resize(arms, len(y))[seen], ones, y[seen], weights[seen])
+
+    def _three_points(self, mean: Floats, share: Floats, sums: Floats) -> tuple[Floats, Floats]:
+        """0 and two other outcomes, and their shares, that have this mean and these sums' spread.
+
+        `share` is that of the outcomes that are not 0.
+        """
+        weight = np.maximum(sums[:, WEIGHT], 1e-300)
+        own_share, squares, own_mean = sums.T[NOT_ZERO : TOTAL + 1] / weight
+        share = np.where(own_share > 1 - 1e-9, 1, share)
+        amount, own_amount = (
+            mean / np.maximum(share, 1e-300),
+            own_mean / np.maximum(own_share, 1e-300),
+        )
+        variance = (squares - (own_mean - self.origin) ** 2) / np.maximum(own_share, 1e-300)
+        spread = (variance - (1 - own_share).clip(0) * own_amount**2).clip(0)
+        below = np.sqrt(spread)
+        if self.lowest >= 0:  # amounts stay positive, and keep their relative spread
+            spread = spread * (amount / np.maximum(own_amount, 1e-300)) ** 2
+            below = np.minimum(np.sqrt(spread), amount / 2)
+        above = spread / np.maximum(below, 1e-300)
+        lower = 1 - below / np.maximum(above + below, 1e-300)
+        points = np.array([0 * mean, amount - below, amount + above])
+        return points, np.array([1 - share, share * lower, share * (1 - lower)])
+
+    def _discount(
+        self, undo: Undo, stack: Any, rows: Ints, size: Floats, mean: Floats, events: Events
+    ) -> None:
+        """Decay a user's learners, until the error of what each holds is within its uncertainty."""
+        held, totals = self.totals[rows, HELD].clip(1e-300), self.totals.copy()
+        errors = totals[rows, HELD_TOTAL] / held - mean
+        errors -= self.drifts * np.average(errors, weights=held)  # a shared error changes no choice
+        target = np.minimum(size, events.variance(mean) / np.maximum(errors**2, 1e-300))
+        for arm in np.flatnonzero((target < 0.8 * held) & (held > 1)).tolist():
+            if hasattr(learner := stack.posterior.adapters[arm].learner, "decay"):
+                stack.posterior.checkpoint(undo, slice(arm, arm + 1))
+                learner.decay(decay_rate=(factor := float(target[arm] / held[arm])))
+                totals[rows[arm], [HELD, HELD_TOTAL]] *= factor
+        self.totals = totals
+
+    def _reconcile(self, stack: Stack, rows: Ints) -> None:
+        """Put first in the blocks any evidence that did not come through this agent."""
+        self._count(rows, 0 * stack.count)
+        if not (odd := ~np.isclose(stack.count, self.totals[rows, COUNTED], 1e-6)).any():
+            return
+        count, total = stack.count[odd], stack.total[odd]
+        self.totals, sums = self.totals.copy(), self.blocks.sums.copy()
+        recorded = sums[..., TOTAL].sum()
+        clicks = 0 < recorded == sums[..., SQUARES].sum() == sums[..., NOT_ZERO].sum()
+        brought = np.zeros((len(count), sums.shape[2]))
+        self.totals[rows[odd]], brought[:, WEIGHT] = 0, count
+        self.totals[rows[odd], COUNTED] = count
+        if total.ndim > 1:
+            brought[:, TOTAL + 1 :], total = total, total @ _class_values(total.shape[1])
+        mean = total / np.maximum(count, 1e-300)
+        if (known := stack.posterior.outcome_sums()) is not None:
+            share, square = (known[odd, 1:] / np.maximum(known[odd, :1], 1e-300)).T
+        elif clicks and (mean >= 0).all() and (mean <= 1).all():
+            share = square = mean
+        elif (variance := stack.posterior.outcome_variance(mean)) is not None:
+            share, square = np.minimum(np.abs(mean), 1), variance + mean**2
+        else:
+            share, square = 1 + 0 * mean, _variances(stack)[odd] * count + mean**2
+        brought[:, NOT_ZERO], brought[:, TOTAL] = count * share, total
+        brought[:, SQUARES] = count * (square + self.origin * (self.origin - 2 * mean))
+        # If the agent has only added to what a learner brought, its own blocks stay.
+        own = sums[rows[odd]].sum(axis=1)
+        grown = count > own[:, WEIGHT]
+        sums[rows[odd][~grown]] = 0
+        if known is not None:  # it may have been discounted
+            brought *= np.where(own[:, WEIGHT] > 0, 1, known[odd, 0] / np.maximum(count, 1e-300))[
+                :, None
+            ]
+        brought -= own * grown[:, None]
+        self.totals[rows[odd], HELD:LATE_WEIGHT] = own[:, [WEIGHT, TOTAL]] * grown[:, None]
+        self.lowest = min(self.lowest, float(mean.min()))
+        self.blocks, self.late = self.blocks._replace(sums=sums), np.inf
+        self._add(rows[odd], np.full(len(count), BEFORE_ALL), brought)
+
+    def _drop_gone(self, stacks: list[tuple[Stack, Ints]]) -> None:
+        present = np.concatenate([rows for _, rows in stacks])
+        if len(self.rows) > len(present) + MOST_GONE:
+            tokens = {row: token for token, row in self.rows.items()}
+            self.rows = {tokens[row]: new for new, row in enumerate(present.tolist())}
+            self.blocks = self.blocks._replace(sums=self.blocks.sums[present])
+            self.totals, self.watched = self.totals[present], present[:0]
+            for _, rows in stacks:
+                rows[:] = self._row_of([tokens[row] for row in rows.tolist()])
+
+    def _tabulate(self, feedback: Feedback, y: Floats, now: float) -> tuple[Ints, Floats, Floats]:
+        tokens, index = self._tokens_of(feedback.candidates, feedback.arms)
+        weights = feedback.weights * (1 if feedback.importance is None else feedback.importance)
+        times = np.full(len(y), now) if feedback.periods is None else feedback.periods
+        return self._row_of(tokens)[index], times, self._values(y, weights, feedback.exposures)
+
+    def _values(self, y: Floats, weights: Floats, exposures: Floats | None = None) -> Floats:
+        classes, y = (y, y @ _class_values(y.shape[1])) if y.ndim > 1 else (y[:, None][:, :0], y)
+        if not self.blocks.starts.size:
+            self.origin = (
+                float(y[0]) if exposures is None and abs(y[0]) > 1e3 * np.ptp(y) > 0 else 0.0
+            )
+            self.blocks = Blocks(np.zeros((len(self.totals), 0, 4 + classes.shape[1])))
+        self.lowest, seen = (
+            min(self.lowest, float(y.min())),
+            1 + 0 * y if exposures is None else exposures,
+        )
+        squares = (y - self.origin) ** 2 - (1 - seen) * self.origin**2
+        return np.column_stack([seen, y != 0, squares, y, classes]) * weights[:, None]
+
+    def _add_pending(self, columns: list[Any]) -> None:
+        rows, (times, y, weights) = self._row_of(columns[0]), np.array(columns[1:])
+        self._count(rows, weights)
+        self._add(rows, times, self._values(y, weights))
+
+    def _add(self, rows: Ints, times: Floats, values: Floats) -> None:
+        super()._add(rows, times, values)
+        self.outcomes += float(values[:, WEIGHT].sum()) * self.fade
+        for column, kind in ((HELD, WEIGHT), (HELD_TOTAL, TOTAL)):
+            self.totals[:, column] += np.bincount(rows, values[:, kind], len(self.totals))
+
+    def _count(self, rows: Ints, weights: Floats) -> None:
+        """Add to the rows' counts, in a new array with room for all the rows."""
+        totals = np.zeros((len(self.rows), self.totals.shape[1]))
+        totals[: len(self.totals)] = self.totals
+        totals[:, COUNTED] += np.bincount(rows, weights, len(totals))
+        self.totals, sums = totals, self.blocks.sums
+        if len(sums) < len(totals):
+            self.blocks = self.blocks._replace(
+                sums=np.pad(sums, ((0, len(totals) - len(sums)), (0, 0), (0, 0)))
+            )
+
+    def _decay_totals(self, factor: float) -> None:
+        self.totals = self.totals * factor
+
+    def _check_not_pooled(self, rows: Ints, times: Floats, weights: Floats) -> None:
+        """Refuse an arm's history, if the other arms' periods have been pooled without it."""
+        blocks = self.blocks
+        if len(blocks.starts) < MOST_PERIODS / 2:
+            return
+        at = (blocks.starts.searchsorted(times, "right") - 1).clip(0)
+        pooled = (blocks.starts[at] < blocks.ends[at]) & (times <= blocks.ends[at])
+        absent = (
+            blocks.sums[rows.clip(max=len(blocks.sums) - 1), at, WEIGHT] * (rows < len(blocks.sums))
+            == 0
+        )
+        if (
+            len(np.unique(at[pooled & absent])) > 8
+            and weights[pooled & absent].sum() > LATE * blocks.traffic.sum()
+        ):
+            raise ValueError(
+                "These outcomes are from early periods, which have been pooled without this arm. "
+                "Pass all the arms of a period together, or the whole history in one call"
+            )
+
+
+COUNTED, HELD, HELD_TOTAL, LATE_WEIGHT, LATE_LAG = range(5)
+"""The columns of `totals`: the count that a row's learner should have; the weight and the total
+that a user's learner holds; and the weight and the summed delay of the rewards that came late."""
+
+LIKELY_DRIFT = 0.3
+"""Once steady means are refuted, arms are compared within blocks if shared drift is this likely."""
+
+SHARPENING = 3
+"""Explanations count by this power of their probabilities.
+
+There may always have been a jump just now. At face value, that doubt would keep a policy exploring
+among arms that it knows well.
+"""
+
+
+def _cut(watch: Watch, length: int, unreviewed: float) -> None:
+    del watch.pending[length:]
+    watch.unreviewed = unreviewed
+
+
+def _class_values(classes: int) -> Floats:
+    """Moves among classes are looked for in their mean rank, from 0 to 1."""
+    return np.linspace(0, 1, classes)
+
+
+def _variances(stack: Stack) -> Floats:
+    marginals = stack.at(NoContexts(1), ALL)
+    if not marginals.exact_moments or not stack.posterior.evidence:
+        return np.zeros(len(stack.count))
+    return np.nan_to_num(marginals.deviation()[:, 0] ** 2, posinf=0)

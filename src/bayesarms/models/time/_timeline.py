@@ -1,0 +1,109 @@
+"""An agent's own clock, and the route from its feedback to whichever watch suits its learners."""
+
+import math
+from copy import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayesarms.core import Feedback, Undo
+from bayesarms.core.types import Floats
+from bayesarms.inputs import periods
+from bayesarms.models.time._means import BEFORE_ALL, MeansWatch
+from bayesarms.models.time._residuals import ResidualsWatch
+from bayesarms.models.time._watch import Watch, Watched
+
+FIRST_PERIOD = -1e10
+
+MOST_NAMES = 4096
+"""How many names of periods, such as "week 9", are remembered."""
+
+
+class Timeline:
+    """Periods are numbers in time order. One that has no label comes just after the latest."""
+
+    now = FIRST_PERIOD
+    """The period of the latest choices, and so of the outcomes that come before the next."""
+
+    left = 0.0
+    """How many more choices this period takes."""
+
+    def __init__(self, adapt: bool) -> None:
+        self.adapt = adapt
+        self.watch: Watch = MeansWatch()
+        self.names: dict[float, float] = {}  # the period of each label that has no order of its own
+
+    def tick(self, choices: int) -> None:
+        """Count some choices. They start a period if the last one has had enough."""
+        if self.left <= 0:
+            self.now, self.left = self._next_period(), self.watch.size
+        self.left -= 4 * choices - 3  # a batch that is not small is a period of its own
+
+    def learn(self, undo: Undo, model: Watched, feedback: Feedback, reads_contexts: bool) -> None:
+        if reads_contexts != (type(self.watch) is ResidualsWatch):
+            undo.call(setattr, self, "watch", self.watch)
+            self.watch = ResidualsWatch() if reads_contexts else MeansWatch()
+        if (times := feedback.periods) is not None:
+            self.watch.checkpoint(undo)
+            self.watch.named_periods |= feedback.named_periods
+            self.watch.has_timestamps |= feedback.named_periods or bool(times.item(0) > self.now)
+            feedback = replace(feedback, periods=self._in_order(undo, times))
+        self.watch.learn(undo, model, feedback, self.now)
+
+    def merge(self, undo: Undo, model: Watched, other: "Timeline") -> None:
+        """Add the blocks of an agent whose evidence has been added. Periods go by their labels."""
+        mine, theirs = self.watch, copy(other.watch)
+        theirs.flush()
+        mine.checkpoint(undo)
+        if isinstance(mine, MeansWatch) and isinstance(theirs, MeansWatch) and theirs.rows:
+            names = {period: name for name, period in other.names.items()}
+            times = np.array([names.get(start, start) for start in theirs.blocks.starts.tolist()])
+            mine.merge(theirs, self._in_order(undo, times))
+            mine.review(undo, model)
+        elif isinstance(mine, ResidualsWatch) and isinstance(theirs, ResidualsWatch):
+            mine.held += theirs.held / mine.fade
+
+    def fresh(self) -> "Timeline":
+        timeline = Timeline(self.adapt)
+        timeline.now, timeline.names = self.now, self.names
+        if isinstance(self.watch, ResidualsWatch):  # its evidence must be on the same scale
+            watch = timeline.watch = ResidualsWatch()
+            watch.dispersion, watch.level = self.watch.dispersion, self.watch.level
+        return timeline
+
+    def start_from(self, tokens: list[Any], counts: Floats, sums: Floats, labels: Floats) -> None:
+        """Take the sums by period of arms whose evidence has been adjusted for drift already."""
+        assert isinstance(self.watch, MeansWatch)
+        self.watch.rewritten = self.watch.named_periods = self.watch.drifts = True
+        self.watch.add_sums(tokens, counts, sums, self._in_order(Undo(), labels))
+
+    def _next_period(self) -> float:
+        watch = self.watch
+        latest = [self.now, *watch.blocks.ends[-1:], *[*self.names.values()][-1:]]
+        return _just_after(max(latest), named=False)
+
+    def _in_order(self, undo: Undo, times: Floats) -> Floats:
+        """Give each new name the next period, in the order in which they come."""
+        if not (named := periods.is_hashed(times) & (times != BEFORE_ALL)).any():
+            return times
+        undo.call(setattr, self, "names", self.names)
+        self.names, latest = dict(self.names), self._next_period()
+        for name in dict.fromkeys(times[named].tolist()):
+            if name not in self.names:
+                self.names[name] = latest = _just_after(latest, named=True)
+        times = np.array([self.names.get(time, time) for time in times.tolist()])
+        self.names = dict([*self.names.items()][-MOST_NAMES:])
+        return times
+
+    def __copy__(self) -> "Timeline":
+        twin = object.__new__(Timeline)
+        vars(twin).update(vars(self), watch=copy(self.watch))
+        twin.watch.pending = list(self.watch.pending)
+        return twin
+
+
+def _just_after(time: float, named: bool) -> float:
+    """Names get the odd floats and other periods the even, so that merged agents never mix them."""
+    time = math.nextafter(time, math.inf)
+    return time if np.float64(time).view(np.int64) % 2 == named else math.nextafter(time, math.inf)

@@ -1,0 +1,39 @@
+"""Running moments of outcomes: a weight, a total, and a sum of squares about the mean.
+
+An array of moments has these three columns. All three scale with the weights. Squares about the
+mean keep their precision however far from 0 the outcomes are, but they add only through `add`.
+"""
+
+import numpy as np
+
+from bayesarms.core import Undo
+from bayesarms.core.types import Floats, Ints, Selection
+
+
+def of_rows(arms: Ints, y: Floats, weight: Floats, size: int) -> Floats:
+    """The moments of each of `size` arms, where arms[i] gave y[i], weight[i] times."""
+    count, total = np.array([np.bincount(arms, each, size) for each in (weight, weight * y)], float)
+    errors = y - ratio(total, count)[arms]
+    return np.column_stack([count, total, np.bincount(arms, weight * errors**2, size)])
+
+
+def add(moments: Floats, arms: Selection, other: Floats) -> None:
+    """Add a row of `other` to each of these distinct arms, by Chan's formula."""
+    (mine, my_total, _), (theirs, their_total, _) = moments[arms].T, other.T
+    gap = ratio(my_total, mine) - ratio(their_total, theirs)
+    moments[arms, 2] += mine * ratio(theirs, mine + theirs) * gap**2
+    moments[arms] += other
+
+
+def add_one(undo: Undo, moments: Floats, arm: int, y: float, weight: float) -> None:
+    """`add` for a single outcome, without arrays."""
+    count, total, squares = old = moments[arm].tolist()
+    undo.call(moments.__setitem__, arm, old)
+    if count > 0 < count + weight:
+        squares += count * weight / (count + weight) * (y - total / count) ** 2
+    moments[arm] = count + weight, total + weight * y, squares
+
+
+def ratio(top: Floats, bottom: Floats) -> Floats:
+    """top / bottom, or 0 where the bottom is 0."""
+    return np.divide(top, bottom, out=np.zeros(len(top)), where=bottom != 0)

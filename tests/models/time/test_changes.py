@@ -1,0 +1,185 @@
+"""With no option given, an agent finds drift, changes and excess variance, and only those."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import bayesarms as ba
+from tests.support import LEARNERS, OwnLearner, make_agent
+
+
+def serve(agent, rates, rng, batches, size=1000, outcome=lambda y, rng: y):
+    """`rates` is a list, or a function of the batch's number. Returns the last batch's arms."""
+    for batch in range(batches):
+        shown = np.array(agent.pull(size))
+        now = np.array(rates(batch) if callable(rates) else rates)
+        agent.update(outcome(1 * (rng.random(size) < now[shown]), rng))
+    return shown
+
+
+def kinds(agent):
+    return {change.kind for change in agent.changes_}
+
+
+def test_steady_traffic_gives_the_closed_form():
+    exact = 0
+    for seed in range(20):
+        rng, agent = np.random.default_rng(seed), make_agent("plain", range(3), seed=seed)
+        clicks = 0
+        for _ in range(30):
+            shown = np.array(agent.pull(300))
+            agent.update(y := rng.random(300) < np.array([0.1, 0.11, 0.12])[shown])
+            clicks += y[shown == 2].sum()
+        exact += agent.arm(2).learner.alpha_ == 1 + clicks and not agent.changes_
+    assert exact >= 19
+
+
+@pytest.mark.parametrize("name", [*LEARNERS, "own"])
+def test_every_learner_follows_a_fall_of_the_best_arm(name):
+    rng, learner = np.random.default_rng(0), LEARNERS.get(name, OwnLearner)
+    agent = make_agent("plain", range(3), learner=learner, min_probability=0.01)
+    serve(agent, [0.5, 0.7, 0.9], rng, 40, 500)
+    assert np.mean(serve(agent, [0.5, 0.7, 0.2], rng, 10, 500) == 1) > 0.7
+    assert agent.summary().observations.sum() == 25_000
+    (change,) = [change for change in agent.changes_ if change.kind == "arms"]
+    assert change.began == pytest.approx(20_000, abs=1000)
+    assert str(agent.changes_[-1]) in repr(agent.summary())
+
+
+def test_single_pulls_follow_a_change_unless_the_agent_does_not_adapt():
+    for adapt in (True, False):
+        rng, agent = np.random.default_rng(0), make_agent("plain", range(2), adapt=adapt)
+        for step in range(2300):
+            (arm,) = agent.pull()
+            agent.update(rng.random() < [0.4, 0.8 if step < 2000 else 0.1][arm])
+        assert (agent.summary().best == 0) == adapt == bool(agent.changes_)
+
+
+@pytest.mark.parametrize("kind", ["plain", "contextual", "shared"])
+def test_drift_that_arms_share_does_not_favour_the_arm_that_was_served_late(kind):
+    """Equal arms, a weekly cycle and a trend; the second arm gets more and more of the traffic."""
+    rng, gaps = np.random.default_rng(0), []
+    for adapt in (True, False):
+        agent = make_agent(kind, range(2), learner=LEARNERS["logit"], adapt=adapt)
+        X = [] if kind == "plain" else [np.ones((2000, 1))]
+        for day in range(42):
+            agent.pull(*X or [2000])
+            shown = 1 * (rng.random(2000) < 0.1 + 0.8 * day / 42)
+            rate = 0.1 * (1 + day / 42) * (1.3 if day % 7 > 4 else 1)
+            agent.update(*X, rng.random(2000) < rate, arm=shown)
+        mean = agent.summary(*[[[1]]] * len(X)).mean
+        gaps.append(mean[1] / mean[0] - 1)
+        assert ("shared" in kinds(agent)) == adapt
+    assert abs(gaps[0]) < 0.06 < 0.15 < gaps[1]
+
+
+def test_a_decision_s_reward_belongs_to_the_decision_s_period():
+    rng, agent = np.random.default_rng(0), make_agent("plain", range(2))
+    rewards = []
+    for rate, floor in [(0.1, {0: 0.8, 1: 0.2}), (0.5, {0: 0.2, 1: 0.8})] * 3:
+        agent.min_probability = floor
+        rewards += [(decision, rng.random() < rate) for decision in agent.decide(400)]
+    for row in rng.permutation(len(rewards)):
+        agent.reward(*rewards[row])
+    assert np.ptp(agent.summary().mean) < 0.05
+
+
+@pytest.mark.parametrize("kind", ["plain", "contextual"])
+def test_counts_that_vary_more_than_a_poisson_count_for_less(kind):
+    rng, covered = np.random.default_rng(0), []
+    learner = ba.GammaPoisson if kind == "plain" else lambda: ba.BayesianGLM(link="log")
+    for _ in range(20):
+        agent, X = make_agent(kind, learner=learner), [np.ones((1500, 1))] * (kind != "plain")
+        agent.update(*X, rng.negative_binomial(0.3, 0.3 / 50.3, 1500), arm=list("ABC") * 500)
+        summary = agent.summary(*[[[1]]] * len(X))
+        covered += list((summary.lower < 50) & (summary.upper > 50))
+        assert kinds(agent) == {"variance"}
+        assert summary.observations.tolist() == [500] * 3
+    assert 0.85 < np.mean(covered) < 1
+
+
+@pytest.mark.parametrize("kind", [ba.ContextualAgent, ba.SharedModelAgent])
+def test_a_contextual_agent_relearns_when_the_arms_swap(kind):
+    rng, agent = np.random.default_rng(0), kind(range(2), random_seed=0)
+    for batch in range(70):
+        side = rng.integers(2, size=200)
+        right = np.array(agent.pull(side[:, None])) == (side if batch < 60 else 1 - side)
+        agent.update(side[:, None], rng.random(200) < 0.2 + 0.4 * right)
+    assert right.mean() > 0.9
+    assert kinds(agent) >= {"arms"}
+
+
+def loyal_log(rng, rows=60_000):
+    """Loyal visitors mostly got A, and others B. B is 30% better for both."""
+    loyal = rng.random(rows) < 0.5
+    usual = rng.random(rows) < 0.9
+    is_a = loyal == usual
+    y = rng.random(rows) < np.where(loyal, 0.1, 0.02) * np.where(is_a, 1, 1.3)
+    return y, np.where(is_a, 0, 1), np.where(usual, 0.9, 0.1)
+
+
+@pytest.mark.parametrize("calls", [1, 600])
+def test_probabilities_correct_a_log_that_another_system_chose(calls):
+    agent = ba.Agent(range(2))
+    for y, arm, p in zip(
+        *(np.split(c, calls) for c in loyal_log(np.random.default_rng(0))), strict=True
+    ):
+        agent.update(y, arm=arm, probability=p)
+    summary = agent.summary()
+    assert summary.best == 1
+    assert (summary.lower < [0.06, 0.078]).all() and (summary.upper > [0.06, 0.078]).all()
+    assert summary.observations.sum() == 60_000
+
+
+def test_without_them_live_traffic_corrects_it():
+    agent, (y, arm, _) = (
+        ba.Agent(range(2), random_seed=0),
+        loyal_log(rng := np.random.default_rng(0)),
+    )
+    agent.update(y, arm=arm)
+    serve(agent, [0.06, 0.078], rng, 80, 500)
+    assert agent.summary().best == 1
+
+
+def test_an_agent_goes_on_alike_after_saving_or_pickling(tmp_path):
+    agent = make_agent("plain", range(3))
+    serve(
+        agent,
+        lambda batch: [0.2, 0.3, 0.5 if batch < 20 else 0.1],
+        np.random.default_rng(0),
+        25,
+        200,
+    )
+    agent.update(1, arm=0)
+    agent.save(tmp_path / "agent")
+    agents = [ba.load(tmp_path / "agent"), pickle.loads(pickle.dumps(agent)), agent]
+    for each in agents:
+        serve(each, [0.2, 0.3, 0.1], np.random.default_rng(1), 5, 200)
+    for each in agents:
+        assert each.changes_ == agent.changes_ != ()
+        assert each.summary().lower == pytest.approx(agent.summary().lower)
+
+
+def test_evidence_that_a_learner_brings_is_discounted_too():
+    learners = [
+        ba.BetaBernoulli().fit([[1]] * 2, [1, 0], [wins, 1e5 - wins]) for wins in (3e4, 6e4)
+    ]
+    agent = ba.Agent([ba.Arm(i, learner=each) for i, each in enumerate(learners)], random_seed=0)
+    serve(agent, [0.3, 0.1], np.random.default_rng(0), 10, 200)
+    assert agent.summary().best == 0
+
+
+def test_a_history_one_arm_at_a_time_equals_one_call_or_is_refused():
+    def backfill(days, calls):
+        day, arm = np.tile(np.arange(days), 2), np.repeat([0, 1], days)
+        trials = 100 + 800 * np.where(arm, day / days, 1 - day / days)
+        agent = make_agent("plain", range(2))
+        for rows in np.split(np.arange(2 * days), calls):
+            wins = trials * (0.02 + 0.03 * day / days)
+            agent.update_counts(arm[rows], wins[rows], trials[rows], period=day[rows])
+        return agent.summary().lower
+
+    assert backfill(300, 2) == pytest.approx(backfill(300, 1))
+    with pytest.raises(ValueError, match="pooled without this arm"):
+        backfill(900, 2)
