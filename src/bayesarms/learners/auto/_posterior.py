@@ -119,7 +119,10 @@ class Adaptive(Posterior):
         mean, apart, root = map(np.concatenate, zip(*parts, strict=True)) if parts[1:] else parts[0]
         return self._marginals(mean.T, apart.T, root, solved.noise[arms])
 
-    def expected(self, arms: Ints, X: Any) -> Floats:
+    def expected(self, arm: int, X: Any) -> float:
+        return self.means(np.array([arm]), X).item()
+
+    def means(self, arms: Ints, X: Any) -> Floats:
         """The mean of row i of X for the arm arms[i]."""
         rows = self._read(X)
         if not self.evidence:
