@@ -38,6 +38,7 @@ SECTIONS = [
     "experiments",
     "verdicts",
     "serving",
+    "operating",
 ]
 NEED_DATA = {"regret", "contextual", "auto", "priors", "experiments"}
 PACKAGES = [

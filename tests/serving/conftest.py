@@ -78,6 +78,7 @@ def start(url, clock):
 
     def start(agent=None, url=url, **options):
         options = {"reward_window": timedelta(seconds=WINDOW), "clock": clock, **options}
+        options.setdefault("learn_early", False)  # so that learners hold only what has settled
         workers.append(DurableAgent(agent or beta(), url, **options))
         return workers[-1]
 

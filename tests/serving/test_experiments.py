@@ -6,10 +6,11 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
-from bayesarms import Agent, Arm, BetaBernoulli, ThompsonSampling
-from bayesarms.serving import AsyncDurableAgent
-from bayesarms.serving.db._decisions import Decisions
-from tests.serving.helpers import WINDOW, assert_same, beta, eventually, linear
+from bayesarms import Agent, Arm, BetaBernoulli, GammaPoisson, ThompsonSampling, ZeroInflated
+from bayesarms.serving import AsyncDurableAgent, _requests
+from bayesarms.serving.db import Archive
+from bayesarms.serving.replica import _early
+from tests.serving.helpers import WINDOW, assert_same, beta, counts, eventually
 
 HOUR = timedelta(hours=1)
 
@@ -75,6 +76,20 @@ def test_open_decisions_keep_to_periods(start, clock):
     assert live.summary().p_best == pytest.approx([0.5, 0.5], abs=0.07)
 
 
+@pytest.mark.parametrize("learner", [BetaBernoulli, GammaPoisson, ZeroInflated])
+@pytest.mark.parametrize("half_life", [None, timedelta(seconds=WINDOW)])
+def test_open_decisions_leave_no_trace_once_they_settle(start, clock, learner, half_life):
+    agent = Agent([Arm(token, learner=learner()) for token in "AB"], ThompsonSampling())
+    early, waiting = (start(agent, learn_early=on, half_life=half_life) for on in (True, False))
+    for _ in range(6):
+        for arm in "AB":
+            serve(early, arm, 2, 10)
+        clock.now += 0.4 * WINDOW
+        assert observations(early) == pytest.approx(observations(waiting))
+    clock.now += WINDOW
+    assert_same(early, waiting)
+
+
 def test_a_decision_that_closes_between_counts_is_not_counted_twice(start, clock):
     live = start(beta("AB"), learn_early=True, sync_interval=timedelta(0))
     serve(live, "A", 3, 10)
@@ -95,9 +110,28 @@ def test_early_conversions_move_the_traffic_with_no_call_to_sync(start, clock, b
     assert {decision.tokens for decision in live.decide(n=50)} == {("B",)}
 
 
-def test_learning_early_needs_a_window(start):
-    with pytest.raises(ValueError, match="reward_window"):
-        start(learn_early=True, reward_window=None)
+def test_slates_count_early_by_the_slots_seen(start):
+    live = start(learn_early=True)
+    (decision,) = live.decide(top_k=3)
+    live.add_reward(decision.id, 1, slot=1)
+    live.mark_seen(decision.id, 1)
+    live.sync()
+    assert sum(map(sum, counts(live).values())) == pytest.approx(2, abs=0.6)
+    assert counts(live)[decision.tokens[2]] == (0, 0) and not any(observations(live))
+
+
+def test_many_open_decisions_are_counted_less_often(start, clock, monkeypatch):
+    monkeypatch.setattr(_early, "FEW", 20)
+    live, read, cohorts = start(learn_early=True), [], Archive.open_cohorts
+    monkeypatch.setattr(Archive, "open_cohorts", lambda *a: read.append(cohorts(*a)) or read[-1])
+    work = []
+    for more in (40, 360):
+        live.decide(n=more), read.clear()
+        for _ in range(100):
+            clock.now += WINDOW / 1000
+            live.sync()
+        work.append(sum(row.size for rows in read for row in rows))
+    assert 0 < work[1] < 1.5 * work[0]
 
 
 def test_compare_reads_closed_windows_only(start, clock, url):
@@ -119,7 +153,8 @@ def test_compare_reads_closed_windows_only(start, clock, url):
 
 
 def test_compare_holds_when_the_split_and_the_rates_move_within_a_period(start, clock, monkeypatch):
-    monkeypatch.setattr(Decisions, "restricted", lambda *_: {})  # as if the policy made this split
+    # As if the policy made this split:
+    monkeypatch.setattr(_requests, "_strata", lambda _, request: [0] * request.contexts.rows)
     live = start(beta("AB"), period=24 * HOUR)
     serve(live, "A", 9, 180), serve(live, "B", 1, 20)
     serve(live, "A", 10, 20), serve(live, "B", 90, 180)
@@ -148,8 +183,6 @@ def test_compare_gives_no_credit_for_visitors_that_only_one_arm_could_get(start,
 
 
 def test_compare_refuses_what_the_log_cannot_judge(start):
-    with pytest.raises(ValueError, match="chooses by context"):
-        start(linear()).compare(control="A")
     priced = Agent([Arm("A", lambda y: 2 * y, BetaBernoulli())], ThompsonSampling())
     with pytest.raises(ValueError, match="reward functions"):
         start(priced, name="priced").compare(control="A")

@@ -60,6 +60,19 @@ def test_a_slot_that_is_marked_as_seen_counts_in_full(start, clock):
     assert [counts(live)[token] for token in decision.tokens] == [(0, 1), (0, 1), (0, 0)]
 
 
+@pytest.mark.parametrize(("positions", "views"), [(SEEN, SEEN), ("cascade", [1, 1, 0])])
+def test_open_decisions_count_by_their_slots(start, clock, positions, views):
+    live = start(beta(positions=positions), learn_early=True)
+    (decision,) = live.decide(top_k=3)
+    live.add_reward(decision, 1, slot=1)
+    for _ in ("while open", "once closed"):
+        clock.now += 0.6 * WINDOW
+        summary = live.summary()
+        order = [summary.tokens.index(token) for token in decision.tokens]
+        assert summary.mean.argmax() == order[1]
+    assert_allclose(summary.observations[order], views)
+
+
 def test_other_positions_need_a_migration_which_keeps_the_evidence(start):
     agent = beta()
     agent.update([1, 0], arm="A")

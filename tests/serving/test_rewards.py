@@ -9,7 +9,7 @@ import pytest
 
 import bayesarms as ba
 from bayesarms.evaluation import evaluate
-from bayesarms.serving import DurableAgent, _worker
+from bayesarms.serving import DurableAgent
 from bayesarms.serving.db import _journal
 from tests.serving.conftest import postgresql_only
 from tests.serving.helpers import WINDOW, assert_same, beta, counts, refusal, sql
@@ -41,8 +41,7 @@ def test_workers_keep_themselves_current(start, clock):
 
 
 def test_a_backlog_is_learned_a_batch_a_call(start, clock, monkeypatch):
-    for module in (_journal, _worker):
-        monkeypatch.setattr(module, "BATCH", 4)
+    monkeypatch.setattr(_journal, "BATCH", 4)
     live = start(beta("A"))
     live.decide(n=10)
     clock.now += WINDOW
@@ -230,11 +229,12 @@ def test_work_per_call_does_not_grow_with_the_log(tmp_path, clock):
         clock.now += 3600
         live.sync()
         live.add_reward(live.decide(unit=clock.now.hex())[0], 1)
-        live.status()
         return len(steps)
 
     steps = []
-    with DurableAgent(beta(), f"sqlite:///{tmp_path / 'a.db'}", clock=clock) as live:
+    with DurableAgent(
+        beta(), f"sqlite:///{tmp_path / 'a.db'}", clock=clock, learn_early=False
+    ) as live:
         live._database.run(lambda db: db.raw.set_progress_handler(lambda: steps.append(1), 1))
         _, small = cost(), cost()
         live.decide(n=1500, key="many")
@@ -249,9 +249,9 @@ def test_nor_does_postgresql_scan_the_log_of_a_bandit_that_is_newer_than_its_sta
     start, clock, url
 ):
     def rows_read():
-        live._database.read("SELECT pg_stat_force_next_flush()")
+        live._bandit.journal.read("SELECT pg_stat_force_next_flush()")
         ours = "pg_stat_user_tables WHERE relid = CAST('bayesarms_decisions' AS regclass)"
-        return live._database.read(f"SELECT seq_tup_read + idx_tup_fetch FROM {ours}")[0][0]
+        return live._bandit.journal.read(f"SELECT seq_tup_read + idx_tup_fetch FROM {ours}")[0][0]
 
     start(name="old").decide(n=500)
     sql(url, "ANALYZE bayesarms_decisions")
@@ -260,5 +260,5 @@ def test_nor_does_postgresql_scan_the_log_of_a_bandit_that_is_newer_than_its_sta
     before = rows_read()
     for key in range(3):
         live.reward(*live.decide(key=key, unit=key), 1)
-    live.decide(key=0), live.sync(), live.status()
+    live.decide(key=0), live.sync()
     assert 0 < rows_read() - before < 500

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 import bayesarms as ba
-from bayesarms.serving import DurableAgent
 from tests.serving.conftest import also_pooled, sqlite_only
 from tests.serving.helpers import WINDOW, at_once, beta, counts, linear, refusal, sql
 
@@ -45,15 +44,23 @@ def test_workers_that_race_agree_on_a_unit_and_count_each_event_once(start, cloc
     assert workers[0].log().reward.tolist() == [41] * 5
 
 
-def test_a_unit_whose_arm_is_retired_gets_one_new_arm(start, clock):
-    one, other = start(), start()
+@pytest.mark.parametrize("why", ["paused", "shipped", "unavailable"])
+def test_a_unit_that_is_moved_keeps_one_new_arm_and_counts_once_for_its_first(start, clock, why):
+    one, other, options = start(), start(), {}
     (old,) = one.decide(unit="v", available=["A"])
-    one.remove_arm("A")
-    (new,) = one.decide(unit="v")
-    assert new.token != "A" and other.decide(unit="v") == one.decide(unit="v") == [new]
-    assert one.reward(old, 1)
+    if why == "unavailable":
+        options = {"available": ["B", "C"]}
+    else:
+        one.ship("B") if why == "shipped" else one.remove_arm("A")
+    other.sync()
+    (new,) = one.decide(unit="v", **options)
+    assert new.token != "A" and new.id == old.id
+    assert [live.decide(unit="v", **options) for live in (one, other) * 4] == [[new]] * 8
+    assert one.reward(new, 1)
     clock.now += WINDOW
-    assert one.log().id == [old.id, new.id]
+    assert (one.log().arm, one.log().reward.tolist()) == (["A"], [1])
+    one.add_arm("A") if why == "paused" else one.ship(None)
+    assert one.decide(unit="v") == [old]
 
 
 def test_a_stale_worker_does_not_take_away_an_arm_that_was_just_added_or_brought_back(start):
@@ -75,20 +82,15 @@ def test_a_forgotten_unit_is_a_new_one_and_its_name_was_never_stored(start, cloc
     assert not sql(url, "SELECT * FROM bayesarms_units")
     assert live.decide([[2.0]], unit="ann@example.com")[0].id != first.id
     clock.now += WINDOW
-    assert len(live.log().id) == 2
+    assert len(live.log().id) == 1
 
 
 @sqlite_only
-def test_a_unit_takes_one_row_and_is_warned_of_the_default_window(start, url, caplog):
+def test_a_unit_takes_one_row(start):
     with pytest.raises(ValueError, match="A unit has one decision"):
         start().decide(n=2, unit="v")
     with pytest.raises(ValueError, match="unit must be"):
         start().decide(unit="")
-    start(reward_window=timedelta(minutes=30)).decide(unit="v")
-    assert not caplog.text
-    with DurableAgent(beta(), url) as live:
-        live.decide(unit="v"), live.decide(unit="w")
-    assert caplog.text.count("only for 30 minutes") == 1
 
 
 def test_orders_add_up_and_each_counts_once(start, clock, url):
@@ -102,16 +104,18 @@ def test_orders_add_up_and_each_counts_once(start, clock, url):
     for y in (-61, "a lot", [1, 2], float("nan"), None):
         assert refusal(one.add_reward, buyer, y, event="bad") == "invalid"
     assert refusal(one.add_reward, "0" * 32, 1, event="x") == "unknown"
+    assert one.add_reward(topped := one.decide()[0], 50, event=1, cap=30)
+    assert one.add_reward(topped, -10, event=2)
     with pytest.raises(ValueError, match="needs an event"):
         one.add_reward(buyer, 1)
     assert [one.add_reward(capped, 2, cap=3) for _ in range(3)] == [True, True, False]
     clock.now += WINDOW
     assert refusal(one.add_reward, buyer, 1, event="late") == "late"
-    assert one.log().reward.tolist() == [60, 3, 7]
+    assert one.log().reward.tolist() == [60, 3, 7, 30]
     assert not one.add_reward(buyer, 20, event=2)
     assert refusal(one.add_reward, silent, 1, event="late") == "late"
     clock.now += 1
-    assert one.prune(timedelta(0)) == 3 and not sql(url, "SELECT * FROM bayesarms_events")
+    assert one.prune(timedelta(0)) == 4 and not sql(url, "SELECT * FROM bayesarms_events")
 
 
 def logit():

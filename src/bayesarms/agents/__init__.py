@@ -1,7 +1,7 @@
 """The three agents, and the engine that they, serving and simulation work through."""
 
 from bayesarms.agents._agent import Agent
-from bayesarms.agents._arms import Removed
+from bayesarms.agents._arms import Removed, as_arm
 from bayesarms.agents._base import BaseAgent, engine_of, twin_of, with_model, write_agent
 from bayesarms.agents._choosing import Chooser
 from bayesarms.agents._contextual import ContextualAgent, SharedModelAgent
@@ -22,6 +22,7 @@ __all__ = [
     "Removed",
     "SharedModelAgent",
     "Summary",
+    "as_arm",
     "choose_to_learn",
     "engine_of",
     "has_learned",

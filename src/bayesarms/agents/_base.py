@@ -63,6 +63,8 @@ class BaseAgent(Generic[Token]):
             self.min_probability = min_probability
         elif policy is None:
             self._engine.even_share = EVEN_SHARE
+        given = {"policy": policy, "min_probability": min_probability}
+        self._engine.left_out = frozenset(name for name in given if given[name] is None)
         self._engine.positions = read_positions(positions)
         self._engine.positions.check_learners(arm.learner for arm in model.arms.values())
 
@@ -92,6 +94,7 @@ class BaseAgent(Generic[Token]):
             if needs_counts(policy) and not self._engine.model.counts_by_arm:
                 raise no_counts(policy)
             self._engine.policy, self._engine.even_share = policy, 0.0
+            self._engine.left_out -= {"policy"}
 
     @property
     def rng(self) -> np.random.Generator:
@@ -122,6 +125,7 @@ class BaseAgent(Generic[Token]):
                 floor = dict(zip(tokens, least, strict=True))
             self._engine.check_floor(floor)
             self._engine.floor, self._engine.even_share = floor, 0.0
+            self._engine.left_out -= {"min_probability"}
 
     @property
     def positions(self) -> str | tuple[float, ...] | None:

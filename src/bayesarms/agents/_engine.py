@@ -57,6 +57,8 @@ class Engine(Generic[Token]):
     floor: Floor
     even_share = 0.0
     """The share of the traffic that is split evenly, unless a floor or a policy was given."""
+    left_out: frozenset[str] = frozenset()
+    """Which of `policy` and `min_probability` were never given, so that stored ones can apply."""
     positions = Positions()
     uses_offsets = False
     """Whether it has chosen or learned with offsets."""

@@ -6,9 +6,10 @@ require("sqlalchemy", "sql")
 require("pyarrow", "sql")
 
 from bayesarms.serving._async import AsyncDurableAgent  # noqa: E402
-from bayesarms.serving._durable import DurableAgent  # noqa: E402
+from bayesarms.serving._bandit import Event  # noqa: E402
+from bayesarms.serving._durable import DurableAgent, bandits  # noqa: E402
 from bayesarms.serving._log import Log  # noqa: E402
 from bayesarms.serving._rewards import RewardError  # noqa: E402
 from bayesarms.serving._status import Status  # noqa: E402
 
-__all__ = ["AsyncDurableAgent", "DurableAgent", "Log", "RewardError", "Status"]
+__all__ = ["AsyncDurableAgent", "DurableAgent", "Event", "Log", "RewardError", "Status", "bandits"]

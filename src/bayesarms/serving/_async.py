@@ -2,12 +2,13 @@
 
 import asyncio
 import contextvars
+import os
 import threading
 import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial, wraps
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 
 from sqlalchemy import URL
 
@@ -26,8 +27,9 @@ def _awaited(
 ) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
     @wraps(method)
     async def call(self: "AsyncDurableAgent[Any]", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        threads = self._deciders if method is DurableAgent.decide else self._threads
-        return await self._run(lambda: method(self._open(), *args, **kwargs), threads)
+        return await self._run(
+            lambda: method(self._open(), *args, **kwargs), method is DurableAgent.decide
+        )
 
     return call
 
@@ -61,13 +63,29 @@ class AsyncDurableAgent(Generic[Token]):
     def __init__(
         self, agent: BaseAgent[Token], url: str | URL = "sqlite:///bandits.db", **options: Any
     ) -> None:
-        self._build = partial(DurableAgent, agent, url, **options)
+        self._build: Callable[[], DurableAgent[Token]] = partial(
+            DurableAgent, agent, url, **options
+        )
         self._live: DurableAgent[Token] | None = None
-        self._opening, self._closed = threading.Lock(), False
+        self._pid, self._closed = 0, False
         self._failure: tuple[float, Exception] | None = None
-        self._threads = ThreadPoolExecutor(8, "bayesarms")
-        # Other calls may wait for learning or for a database that is away, and `decide` must not.
-        self._deciders = ThreadPoolExecutor(8, "bayesarms")
+        self._start_threads()
+
+    @classmethod
+    def open(cls, url: str | URL, name: str = "default", **options: Any) -> Self:
+        """Open a stored bandit, as `DurableAgent.open` does.
+
+        Args:
+            url: The database.
+            name: The bandit's name.
+            **options: Those of `DurableAgent.open`.
+
+        Returns:
+            An agent that connects on `async with` or at its first call.
+        """
+        self = cls(cast(Any, None))
+        self._build = partial(DurableAgent.open, url, name, **options)
+        return self
 
     decide = _awaited(DurableAgent.decide)
     reward = _awaited(DurableAgent.reward)
@@ -82,6 +100,10 @@ class AsyncDurableAgent(Generic[Token]):
     compare = _awaited(DurableAgent.compare)
     add_arm = _awaited(DurableAgent.add_arm)
     remove_arm = _awaited(DurableAgent.remove_arm)
+    ship = _awaited(DurableAgent.ship)
+    exclude = _awaited(DurableAgent.exclude)
+    history = _awaited(DurableAgent.history)
+    totals = _awaited(DurableAgent.totals)
     prune = _awaited(DurableAgent.prune)
 
     async def arms(self) -> tuple[Arm[Token], ...]:
@@ -91,6 +113,14 @@ class AsyncDurableAgent(Generic[Token]):
             The arms being served, in the order that masks use.
         """
         return await self._run(lambda: self._open().arms)
+
+    async def settings(self) -> dict[str, Any]:
+        """What the property `DurableAgent.settings` gives.
+
+        Returns:
+            The stored settings by their names.
+        """
+        return await self._run(lambda: self._open().settings)
 
     async def close(self) -> None:
         """Finish the calls that are under way, and close the connections."""
@@ -104,13 +134,23 @@ class AsyncDurableAgent(Generic[Token]):
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _run(self, work: Callable[[], T], threads: ThreadPoolExecutor | None = None) -> T:
+    async def _run(self, work: Callable[[], T], decides: bool = False) -> T:
         if self._closed:
             raise ValueError("This AsyncDurableAgent is closed")
+        self._start_threads()
         context = contextvars.copy_context()
         context.run(QUEUED_AT.set, time.monotonic())
         loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(threads or self._threads, context.run, work)
+        return await loop.run_in_executor(
+            self._deciders if decides else self._threads, context.run, work
+        )
+
+    def _start_threads(self) -> None:
+        """Threads do not survive a fork, so each process has its own."""
+        if self._pid != os.getpid():
+            self._opening, self._threads = threading.Lock(), ThreadPoolExecutor(8, "bayesarms")
+            # Other calls may wait for learning or for the database, and `decide` must not.
+            self._deciders, self._pid = ThreadPoolExecutor(8, "bayesarms"), os.getpid()
 
     def _open(self) -> DurableAgent[Token]:
         """Calls that waited for an attempt share its failure. Later ones try again."""
@@ -125,6 +165,7 @@ class AsyncDurableAgent(Generic[Token]):
             return self._live
 
     def _close(self) -> None:
+        self._start_threads()
         self._threads.shutdown()
         self._deciders.shutdown()
         if self._live:

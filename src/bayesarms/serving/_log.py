@@ -1,7 +1,7 @@
 """Logged decisions as columns."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from bayesarms.core import ChosenWithOffsets
 from bayesarms.core.types import ALL, Floats, Ints
 from bayesarms.inputs import as_array, is_column
-from bayesarms.serving.codec import Codec, read_offered, read_seen_slots
-from bayesarms.serving.db import Row
-from bayesarms.storage import Reader
+from bayesarms.serving._bandit import Bandit
+from bayesarms.serving.codec import read_offered
+from bayesarms.serving.db import read_seen_slots
 
 _KEYS = ("arm", "reward", "probability", "X")
 _IF_USED = ("slot", "top_k", "candidates", "offset")
@@ -22,7 +22,7 @@ _IF_USED = ("slot", "top_k", "candidates", "offset")
 class Log(Mapping[str, Any]):
     """Learned decisions, oldest first. It unpacks as `evaluate(agent, **log)`.
 
-    The last four attributes are None, and are not among its keys, unless they were used.
+    `slot`, `top_k`, `candidates` and `offset` are None, and not among its keys, unless used.
 
     Attributes:
         arm: The token served.
@@ -35,6 +35,8 @@ class Log(Mapping[str, Any]):
         top_k: The length of the longest slate.
         candidates: Each row's candidates, if the agent has `log_candidates`.
         offset: Their offsets, likewise.
+        metrics: For each other metric by name, each row's total.
+        stratum: A number that rows share if the same arms could be chosen for them.
 
     Examples:
         >>> log = Log(["A"], np.array([1.0]), np.array([0.5]), None, ["17"], np.array([0.0]))
@@ -52,6 +54,8 @@ class Log(Mapping[str, Any]):
     top_k: int | None = None
     candidates: list[Any] | None = None
     offset: list[Any] | None = None
+    metrics: dict[str, Floats] = field(default_factory=dict)
+    stratum: Ints | None = None
 
     def __getitem__(self, key: str) -> Any:
         if key not in list(self):
@@ -68,35 +72,35 @@ class Log(Mapping[str, Any]):
         return f"Log(<{len(set(self.id)):,} decisions>)"
 
 
-def read_log(
-    batches: Iterable[Sequence[Row]], reader: Reader, codec: Codec, slot: int | None
-) -> Log:
+def read_log(bandit: Bandit, since: float, slot: int | None) -> Log:
     """A row for this slot of each decision, or for each of its slots in turn, if it was seen."""
-    arm, reward, probability, contexts, ids, times, slots, top_k = [], [], [], [], [], [], [], 1
-    offered: list[str | None] = []
-    unlogged = False
-    for rows in batches:
-        unlogged |= any(row.offsets and not row.offered for row in rows)
-        top_k = max(top_k, *(row.probabilities.count(",") + 1 for row in rows))
-        for row, slate, probabilities, outcomes in zip(
-            rows, *read_seen_slots(rows, reader), strict=True
-        ):
-            for at in range(len(slate))[ALL if slot is None else slice(slot, slot + 1)]:
-                arm.append(slate[at])
-                reward.append(outcomes[at])
-                probability.append(probabilities[at])
-                contexts.append(row.context)
-                ids.append(row.id)
-                times.append(row.decided_at)
-                slots.append(at)
-                offered.append(row.offered)
-    X = codec.read(contexts) if contexts and contexts[0] is not None else None
+    entries: list[tuple[Any, ...]] = []
+    top_k = 1
+    for batch in bandit.archive.learned(since):
+        top_k = max(top_k, *(row.probabilities.count(",") + 1 for row in batch))
+        for row, *slots in zip(batch, *read_seen_slots(batch, bandit.reader), strict=True):
+            wanted = range(len(slots[0]))[ALL if slot is None else slice(slot, slot + 1)]
+            entries += [
+                (row, at, *(each[at] for each in slots))
+                for at in wanted
+                if slots[2][at] is not None
+            ]
+    rows, at, arm, probability, reward = ([entry[i] for entry in entries] for i in range(5))
+    X = bandit.codec.decode([row.context for row in rows]) if rows and rows[0].context else None
     if isinstance(X, list) and is_column(X[0]):
         X = as_array(X)
-    arm = ChosenWithOffsets(arm) if unlogged else arm
-    log = Log(arm, as_array(reward), np.array(probability), X, ids, np.array(times))
-    candidates, offset = read_offered(offered, reader)
-    log = replace(log, candidates=candidates, offset=offset)
-    if top_k > 1:
-        log = replace(log, slot=np.array(slots, np.intp) if slot is None else slot, top_k=top_k)
-    return log
+    if any(row.offsets and not row.offered for row in rows):
+        arm = ChosenWithOffsets(arm)
+    ids, times = [row.id for row in rows], np.array([row.decided_at for row in rows])
+    amounts: dict[str, dict[str, float]] = {}
+    for id_, metric, amount in bandit.archive.metrics(since):
+        amounts.setdefault(metric, {})[id_] = amount
+    log = Log(
+        *(arm, as_array(reward), np.array(probability), X, ids, times, None, None),
+        *read_offered([row.offered for row in rows], bandit.codec, bandit.reader),
+        {name: np.array([own.get(id_, 0.0) for id_ in ids]) for name, own in amounts.items()},
+        np.array([row.stratum or 0 for row in rows], np.int64),
+    )
+    if top_k == 1:
+        return log
+    return replace(log, slot=np.array(at, np.intp) if slot is None else slot, top_k=top_k)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from bayesarms.agents import UNLOGGED, Decision
-from bayesarms.serving._threads import Chore, logger
+from bayesarms.serving._threads import BackgroundTask, logger
 from bayesarms.serving.db import Decisions
 
 PROBE_EVERY = 0.1
@@ -16,7 +16,7 @@ class Outages:
     """After a failure that was slow, requests leave the database to a probe until it is back."""
 
     def __init__(self, decisions: Decisions) -> None:
-        self._decisions, self._probe = decisions, Chore(self._try_again, PROBE_EVERY)
+        self._decisions, self._probe = decisions, BackgroundTask(self._try_again, PROBE_EVERY)
         self.away, self.unlogged = False, 0
 
     @property

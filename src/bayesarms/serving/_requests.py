@@ -16,7 +16,7 @@ from bayesarms.agents import Decision
 from bayesarms.core import Request
 from bayesarms.core.types import Ints
 from bayesarms.serving._worker import Worker
-from bayesarms.serving.codec import Layouts, read_decision, write_offered, write_shown
+from bayesarms.serving.codec import Definitions, read_decision, write_offered, write_shown
 from bayesarms.serving.db import Row, plain_tokens, to_json
 from bayesarms.serving.replica import Replica
 from bayesarms.storage import NotLentError
@@ -25,7 +25,6 @@ Name = str | int | UUID
 """A key, a unit or an event. One that is not text stands for its text."""
 
 _TEXT = re.compile(r"[^\x00\ud800-\udfff]{1,255}")
-_ASKED = ("context", "available", "candidates", "offsets", "offered")
 
 
 class Call(NamedTuple):
@@ -47,91 +46,111 @@ class Call(NamedTuple):
 class Requests:
     """`retract` is whether a call that fails is served all the same, and so must not be logged."""
 
-    def __init__(
-        self, worker: Worker, window: float | None, retract: bool, whole_lists: bool
-    ) -> None:
-        self._worker, self._log = worker, worker.decisions
-        self._window, self._retract, self._whole_lists = window, retract, whole_lists
+    def __init__(self, worker: Worker, retract: bool, whole_lists: bool) -> None:
+        self._worker, self._log = worker, worker.bandit.decisions
+        self._retract, self._whole_lists = retract, whole_lists
         self._slate_text = lru_cache(1024)(self._write_tokens)
 
     def decide(self, call: Call) -> list[Decision[Any]]:
-        worker, replaces = self._worker, None
-        replica = worker.current()
-        if call.unit and (earlier := self._decisions(self._log.by_unit(call.unit))):
-            if replica.retires(earlier[0].tokens):  # unless it has just been brought back
-                replica = worker.refreshed(replica) or replica
-            if not replica.retires(earlier[0].tokens):
-                return earlier
-            replaces = earlier[0].id
+        replica = self._worker.current()
         try:
-            chosen, asked, layouts = self._choose(replica, call)
+            return self._decide(replica, call)
         except ValueError:  # the arms or columns may have changed, since the first call or just now
             if call.key and (first := self._log.by_key(call.key)):
                 return self._decisions(first)
-            if not (newer := worker.refreshed(replica)):
+            if not (newer := self._worker.refreshed(replica)):
                 raise
-            chosen, asked, layouts = self._choose(newer, call)
+            return self._decide(newer, call)
+
+    def _decide(self, replica: Replica, call: Call) -> list[Decision[Any]]:
+        if call.unit and (known := self._log.by_unit(call.unit)):
+            return [self._revisit(replica, call, call.unit, known[0])]
+        chosen, asked, definitions = self._choose(replica, call)
         if not chosen:
             return []
-        now = worker.now()
-        for layout in layouts.items():
-            worker.codec.keep(*layout, now)
-        rows: list[dict[str, Any]] = [
+        worker, settings, now = self._worker, replica.settings, self._worker.bandit.now()
+        if definitions:
+            worker.codec.keep(definitions, now)
+        common: dict[str, Any] = {"bandit": self._log.name, "decided_at": now}
+        if call.key:
+            common["key"] = call.key
+        if settings.reward_window:
+            common["closes_at"] = now + settings.reward_window
+        if default := worker.template.default:
+            common |= {"default_reward": default, "learn_at": common["closes_at"]}
+        if settings.accepts_late:
+            common["accepts_late"] = 1
+        rows = [
             {
-                "bandit": self._log.name,
                 "id": self._log.new_id(now),
-                "key": call.key,
                 "part": part,
-                "decided_at": now,
-                "closes_at": None if self._window is None else now + self._window,
                 "tokens": self._slate_text(decision.tokens),
                 "probabilities": f"[{','.join(map(repr, decision.probabilities))}]",
-                "default_reward": worker.template.default,
+                **common,
                 **asked[part],
             }
             for part, decision in enumerate(chosen)
         ]
-        if quicker := self._log.append(rows, call.unit, replaces, self._retract):
+        if quicker := self._log.append(rows, call.unit, self._retract):
             return self._decisions(quicker)
         return [
             Decision(d.tokens, d.probabilities, d.context, row["id"], d.features, d.offsets)
             for d, row in zip(chosen, rows, strict=True)
         ]
 
+    def _revisit(self, replica: Replica, call: Call, unit: str, row: Row) -> Decision[Any]:
+        """A unit's first decision, showing other arms if its own cannot be served.
+
+        It keeps its id. So the unit counts once, for the arm that chance gave it, and moving it
+        biases no arm.
+        """
+        (first,), template = self._decisions([row]), self._worker.template
+        if _can_serve(replica, call, first.tokens):
+            return first
+        if row.moved:
+            tokens, probabilities = map(tuple, template.tokens(row.moved))
+            if _can_serve(replica, call, tokens):
+                return Decision(tokens, probabilities, first.context, first.id)
+        if newer := self._worker.refreshed(replica):
+            return self._revisit(newer, call, unit, row)
+        (other,), _ = replica.decide(*call._replace(top_k=len(first.tokens)).request)
+        moved = f"[{self._slate_text(other.tokens)},{to_json(other.probabilities)}]"
+        self._log.move(unit, moved, row.moved)
+        return self._decide(replica, call)[0]
+
     def _choose(
         self, replica: Replica, call: Call
-    ) -> tuple[list[Decision[Any]], list[dict[str, Any]], Layouts]:
-        """Decisions, the columns that say what each was asked, and the layouts of any frames."""
-        codec, asked = self._worker.codec, dict.fromkeys(_ASKED)
+    ) -> tuple[list[Decision[Any]], list[dict[str, Any]], Definitions]:
+        """Decisions, the columns that say what each was asked, and the definitions those name."""
+        codec = self._worker.codec
         if not self._worker.template.contextual:
             chosen, request = replica.decide(*call.request)
-            return chosen, [asked | {"available": each} for each in _checksums(request)], {}
-        texts, layout = codec.write(call.X, replica.model.columns)
+            return chosen, [{"stratum": each} for each in _strata(replica, request)], {}
+        texts, schema = codec.encode(call.X, replica.model.columns)
         if not texts:
             return [], [], {}
         if call.candidates is not None and replica.model.columns is None:
             self._check_loggable(replica, call)
         chosen, request = replica.decide(*call.request)
         if self._worker.bind(replica):
-            texts, layout = codec.write(call.X, replica.model.columns)
+            texts, schema = codec.encode(call.X, replica.model.columns)
             chosen, request = replica.decide(*call.request)
-        rows, layouts = (
-            [asked | {"context": text} for text in texts],
-            dict([layout] if layout else []),
-        )
+        strata = _strata(replica, request)
+        rows = [{"context": t, "stratum": s} for t, s in zip(texts, strata, strict=True)]
+        definitions = dict([schema] if schema else [])
         if call.candidates is not None or call.offset is not None:
             lists: Any = [None] * len(rows)
             if self._whole_lists:
-                lists = write_offered(request.candidates, len(rows))
+                lists = write_offered(request.candidates, len(rows), definitions)
             for row, decision, offered in zip(rows, chosen, lists, strict=True):
-                row.update(write_shown(decision, codec, layouts), offered=offered)
-        return chosen, rows, layouts
+                row.update(write_shown(decision, codec, definitions), offered=offered)
+        return chosen, rows, definitions
 
     def _check_loggable(self, replica: Replica, call: Call) -> None:
         """The first candidates fix the columns for good, so they must not be refused after that."""
         request = replica.request(*call.request)
         self._write_tokens(tuple(request.candidates.index))
-        write_offered(request.candidates, request.contexts.rows)
+        write_offered(request.candidates, request.contexts.rows, {})
 
     def _write_tokens(self, tokens: tuple[Any, ...]) -> str:
         text = to_json(plain_tokens(tokens))
@@ -147,7 +166,7 @@ class Requests:
         template, codec, result = self._worker.template, self._worker.codec, []
         for row in rows:
             tokens, probabilities = template.tokens(row.tokens), json.loads(row.probabilities)
-            context = row.context and codec.read([row.context])
+            context = row.context and codec.decode([row.context])
             shown = read_decision(row, tokens, codec, template.reader)
             result.append(Decision(tuple(tokens), tuple(probabilities), context, row.id, **shown))
         return result
@@ -166,19 +185,29 @@ def read_unit(unit: Any) -> str:
     return hashlib.sha256(read_name("unit", unit).encode()).hexdigest()[:32]
 
 
-def _checksums(request: Request) -> list[int | None]:
-    """For each row, a number that stands for its available arms, or None if all are."""
+def _can_serve(replica: Replica, call: Call, tokens: tuple[Any, ...]) -> bool:
+    """Whether a returning unit may be shown this slate again."""
+    shipped = replica.template.shipped
+    if call.available is not None or call.candidates is not None:
+        request = replica.request(*call.request)
+        offered = set(request.candidates.token_array[request.available].tolist())
+        if not offered.issuperset(tokens):
+            return False
+        shipped = [token for token in shipped if token in offered]
+    shipped = [token for token in shipped if replica.knows(token) and not replica.retires([token])]
+    return not replica.retires(tokens) and shipped in ([], [tokens[0]])
 
-    def checksum(indices: Ints) -> int | None:
-        return (
-            None
-            if len(indices) == len(request.candidates)
-            else zlib.crc32(indices.astype("<i8").tobytes())
-        )
+
+def _strata(replica: Replica, request: Request) -> list[int]:
+    """For each row, a checksum of the arms that it could get."""
+
+    def checksum(indices: Ints) -> int:
+        some = indices[: 0 if len(indices) == len(request.candidates) else None]
+        return zlib.crc32(some.astype("<i8").tobytes(), replica.stratum)
 
     available, rows = request.available, request.contexts.rows
     if isinstance(available, slice):
-        return [None] * rows
+        return [replica.stratum] * rows
     if available.ndim == 1:
         return [checksum(available)] * rows
     return [checksum(np.flatnonzero(mask)) for mask in available]

@@ -36,7 +36,7 @@ class RewardError(ValueError):
 
 
 class Rewards:
-    """What can be said of one logged decision. Each method says whether it was news.
+    """What can be said of one logged decision. Each method says whether it recorded anything new.
 
     Args:
         row: The decision, as it was last read.
@@ -92,7 +92,8 @@ class Rewards:
             outcomes = json.loads(self.row.reward or "null") or [None] * len(self.tokens)
             amounts = [amount, *(known.amount for known in events if known.slot == slot)]
             total = float(sum(map(Fraction, map(str, amounts))))  # so 1.1 + 2.2 - 3.3 is 0
-            total = total if limit is None else min(total, max(limit, outcomes[slot] or 0))
+            if limit is not None or amount < 0:  # a refund must not lift an earlier cap
+                total = min(total, max(0 if amount < 0 else limit or 0, outcomes[slot] or 0))
             if event is None and total == outcomes[slot]:
                 return False
             try:
@@ -104,6 +105,17 @@ class Rewards:
             if self.log.add_event(self.row.id, added, len(events), self.now):
                 return True
             refused_with = len(events)
+
+    def add_metric(self, y: Any, metric: str, event: str) -> bool:
+        amount = _amount(y)
+        new, stands = self.log.add_metric(
+            self.row.id, self.now, metric=metric, event=event, amount=amount
+        )
+        if stands is None:
+            raise self._late()
+        if stands != amount:
+            raise self._conflict(f"already has {stands:g} for this event of the metric {metric!r}")
+        return new
 
     def mark_seen(self, slots: int) -> bool:
         try:
@@ -129,20 +141,31 @@ class Rewards:
                 raise ValueError(f"slot must be below {slots}, got {slot}")
             if self.learners[slot].outcome_classes is not None:
                 raise ValueError("Outcomes that are classes cannot be added up: use reward()")
-            if (given := as_array(y)).size != 1:
-                raise ValueError(f"y must be one number, got shape {given.shape}")
-            amount = in_range("y", given.reshape(1)).item() + 0.0
         except ValueError as error:
             raise RewardError(str(error), "invalid") from None
-        return slot, amount, min(cap or 1, 1) if self.learners[slot].outcome_range[1] == 1 else cap
+        return (
+            slot,
+            _amount(y),
+            min(cap or 1, 1) if self.learners[slot].outcome_range[1] == 1 else cap,
+        )
 
     def _read_again(self) -> None:
         if (row := self.log.find(self.row.id)) is None:
-            raise self._late()
+            raise RewardError(f"Decision {self.row.id} has been deleted", "unknown")
         self.row = row
 
     def _late(self) -> RewardError:
+        self.log.count_refusal(self.now)
         return RewardError(f"The reward window of decision {self.row.id} has closed", "late")
 
     def _conflict(self, why: str) -> RewardError:
         return RewardError(f"Decision {self.row.id} {why}", "conflict")
+
+
+def _amount(y: Any) -> float:
+    try:
+        if (given := as_array(y)).size != 1:
+            raise ValueError(f"y must be one number, got shape {given.shape}")
+        return float(in_range("y", given.reshape(1)).item()) + 0.0
+    except ValueError as error:
+        raise RewardError(str(error), "invalid") from None

@@ -1,11 +1,27 @@
 """How a bandit is doing, for a health check or a dashboard."""
 
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
+
+from bayesarms.serving._bandit import Bandit, utc
+from bayesarms.serving.db import DECISIONS, HOUR, THIS_BANDIT, Row, id_at, read_sums
+from bayesarms.serving.replica import Settings
+
+DAY = 24 * HOUR
+
+SURPRISE = 25
+"""A count is a problem when this many were expected and hardly any came, which is never chance."""
+
+MOST_ROWS = 50_000
+"""No check reads more decisions than this."""
 
 
 @dataclass(frozen=True)
 class Status:
-    """What `DurableAgent.status` found. The first three are None if the database is away.
+    """What `DurableAgent.status` found. If the database is away, what it holds is None or empty.
 
     Attributes:
         backlog: How many decisions are due, and not yet learned.
@@ -14,10 +30,15 @@ class Status:
         unlogged: How many decisions this worker has served without logging them.
         connected: Whether the database answered, and this worker is logging its decisions.
         behind: How many stored changes this worker's copy of the agent lacks, if that is known.
+        problems: A sentence for each thing that is wrong. It is empty when the bandit is healthy.
+        decisions: How many decisions have been learned and not excluded, pruned ones too.
+        arms: The tokens being served.
+        paused: The tokens of the arms that have been removed, and can be resumed.
+        shipped: The token that everyone gets, or None.
 
     Examples:
         >>> status = Status(backlog=0, lag=0.0, failed=0, unlogged=0, connected=True, behind=0)
-        >>> status.connected and status.lag < 60
+        >>> status.connected and not status.problems
         True
     """
 
@@ -27,3 +48,106 @@ class Status:
     unlogged: int
     connected: bool
     behind: int | None
+    problems: tuple[str, ...] = ()
+    decisions: int | None = None
+    arms: tuple[Any, ...] = ()
+    paused: tuple[Any, ...] = ()
+    shipped: Any = None
+
+
+def read_status(bandit: Bandit, unlogged: int, connected: bool, version: int | None) -> Status:
+    """`version` is that of this worker's copy of the agent, if it has one."""
+    now, (head, arms) = bandit.poll()[1], bandit.arms()
+    settings, found = Settings(**json.loads(head.settings)), bandit.journal.backlog(now)
+    serving, paused = (tuple(t for t, (_, on) in arms.items() if on == s) for s in (True, False))
+    lag = 0.0 if found.since is None else max(now - found.since, 0.0)
+    query = (
+        f"SELECT decided_at, candidates IS NULL AS among_arms {DECISIONS} ORDER BY id DESC LIMIT 1"
+    )
+    latest = next(iter(bandit.decisions.read(query)), None)
+    problems = [*_stopped_rewards(bandit, now), *_late_rewards(bandit, now)]
+    if found.failed:
+        problems.append(
+            f"{found.failed:,} decisions could not be learned. The workers' log says why."
+        )
+    # An idle bandit keeps its last few decisions until its next request, which does no harm.
+    if latest and lag > 600 and (found.due >= 1000 or latest.decided_at > found.since + 600):
+        problems.append(
+            f"A backlog of {found.due:,} decisions has gone unlearned for {lag / 60:,.0f} minutes."
+        )
+    if latest and latest.among_arms and not settings.shipped:
+        problems += _starved_arms(bandit, settings, serving, latest)
+    if not connected:
+        problems.append("This worker is serving decisions that it cannot log.")
+    behind = None if version is None else max(head.version - version, 0)
+    shipped = next(iter(bandit.reader.value(list(settings.shipped))), None)
+    counts = found.due, lag, found.failed, unlogged, connected, behind
+    return Status(*counts, tuple(problems), head.decisions, serving, paused, shipped)
+
+
+def _stopped_rewards(bandit: Bandit, now: float) -> Iterator[str]:
+    """Rewards may be slow or come in a daily batch, so the silence must outlast their delays."""
+
+    def count(where: str, time: float) -> Row:
+        rows = (
+            f"SELECT rewarded_at {DECISIONS} AND id {where} :id ORDER BY id DESC LIMIT {MOST_ROWS}"
+        )
+        query = f"SELECT count(*) AS size, count(rewarded_at) AS rewarded FROM ({rows}) AS these"
+        return bandit.decisions.read(query, id=id_at(time))[0]
+
+    query = f"SELECT rewarded_at, rewarded_at - decided_at AS delay {DECISIONS}"
+    recent = bandit.decisions.read(
+        f"{query} AND rewarded_at IS NOT NULL ORDER BY 1 DESC LIMIT 1000"
+    )
+    if not recent:
+        if (size := count("<", now - DAY - 2 * HOUR).size) >= 500:
+            yield f"No reward has come for {size:,} decisions that are over a day old."
+        return
+    last, usual = recent[0].rewarded_at, 2 * max(row.delay for row in recent)
+    if now - last > min(max(usual, HOUR / 2), DAY + 2 * HOUR):
+        before, size = count("<", last + 1), count(">", last + 1).size
+        if size * before.rewarded >= SURPRISE * max(before.size, 1) and before.rewarded >= 5:
+            when = f"{utc(last):%Y-%m-%d %H:%M} UTC, {size:,} decisions ago"
+            yield f"Rewards have stopped: no reward has come since {when}."
+
+
+def _late_rewards(bandit: Bandit, now: float) -> Iterator[str]:
+    since = (now - DAY) // HOUR
+    query = f"SELECT late FROM bayesarms_refusals WHERE {THIS_BANDIT} AND hour >= :hour"
+    if (late := sum(row.late for row in bandit.decisions.read(query, hour=int(since)))) >= 10:
+        rows = f"SELECT 1 {DECISIONS} AND rewarded_at >= :since LIMIT {4 * late + 1}"
+        ((accepted,),) = bandit.decisions.read(
+            f"SELECT count(*) FROM ({rows}) AS these", since=since * HOUR
+        )
+        if accepted <= 4 * late:
+            yield (
+                f"{late:,} of the last day's {late + accepted:,} rewards were refused as late. "
+                "The reward window may be too short."
+            )
+
+
+def _starved_arms(
+    bandit: Bandit, settings: Settings, serving: tuple[Any, ...], latest: Row
+) -> Iterator[str]:
+    """Over the last day that has been learned, and only since the arms or settings last changed."""
+    floor = bandit.reader.value(settings.min_probability) or settings.even_share / max(
+        len(serving), 1
+    )
+    if not floor:
+        return
+    history = bandit.journal.history()
+    times = [row.time for row in history if row.kind in ("arm", "setting", "ship")]
+    since = latest.decided_at - (settings.reward_window or 0) - DAY
+    created = next((row.time for row in history if row.kind == "created"), -1)
+    since = max([since, *(time + HOUR for time in times if time > created + 1)])
+    trials: Counter[Any] = Counter()
+    for row in bandit.database.run(lambda db: read_sums(db, bandit.name, since, 10**6)):
+        trials[bandit.reader.value(json.loads(row.arm))] += row.trials
+    total = trials.total()
+    for token in serving:
+        least = floor.get(token, 0) if isinstance(floor, Mapping) else floor
+        if least * total >= 2 * SURPRISE and trials[token] < least * total / 3:
+            yield (
+                f"Arm {token!r} has had {trials[token] / total:.2%} of recent traffic, far below "
+                f"its floor of {least:.2%}. It may seldom be available."
+            )

@@ -11,7 +11,7 @@ Step = Callable[[], float | None]
 """A method that does some work, and gives the seconds until its next call, or None to end."""
 
 
-class Chore:
+class BackgroundTask:
     """Repeats a step in a thread, which keeps neither the process nor the step's object alive."""
 
     def __init__(self, step: Step, pause_after_error: float) -> None:

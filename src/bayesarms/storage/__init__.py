@@ -1,7 +1,7 @@
 """Saving and loading, without pickle. docs/file-format.md describes the format."""
 
-from bayesarms.storage._loading import load, restore
-from bayesarms.storage._parts import is_builtin, parameters
+from bayesarms.storage._loading import load, restore, saved_tokens
+from bayesarms.storage._parts import is_builtin, parameters, read_part, write_part
 from bayesarms.storage._saving import dump
 from bayesarms.storage._values import NotLentError, NotPlainError, Reader, Writer
 
@@ -14,5 +14,8 @@ __all__ = [
     "is_builtin",
     "load",
     "parameters",
+    "read_part",
     "restore",
+    "saved_tokens",
+    "write_part",
 ]

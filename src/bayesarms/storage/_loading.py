@@ -79,6 +79,11 @@ def restore(content: bytes, name: str, like: BaseAgent[Any] | None, follow: bool
         raise ValueError(f"{name} cannot be loaded: {cause}") from error
 
 
+def saved_tokens(content: bytes) -> list[Any]:
+    """A saved agent's tokens as JSON data, which takes none of its code."""
+    return list(_file.unpack(content, "The stored agent")[0]["tokens"])
+
+
 class _Loader:
     def __init__(self, header: Any, reader: Reader, like: Any, follow: bool) -> None:
         self.header, self.reader, self.like, self.follow = header, reader, like, follow

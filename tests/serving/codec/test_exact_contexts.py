@@ -121,7 +121,7 @@ def test_every_type_comes_back_and_the_schema_is_stored_once(start, clock, url, 
         live.decide(X[at : at + 1])
     clock.now += WINDOW
     assert_same_values(start(reader()).log().X, X)
-    assert len(sql(url, "SELECT digest FROM bayesarms_layouts")) == 1
+    assert len(sql(url, "SELECT digest FROM bayesarms_definitions")) == 1
 
 
 @sqlite_only
@@ -182,5 +182,5 @@ def test_pruning_drops_the_schemas_that_nothing_uses(start, clock, url):
         live.decide(pd.DataFrame({"age": [age]}))
     clock.now += WINDOW
     assert live.prune(timedelta(hours=1)) == 2
-    assert len(sql(url, "SELECT digest FROM bayesarms_layouts")) == 1
+    assert len(sql(url, "SELECT digest FROM bayesarms_definitions")) == 1
     assert start(reader()).log().X["age"].tolist() == [1]

@@ -77,7 +77,7 @@ def test_labels_that_are_numbers_are_learned_as_labels(start, clock, url):
     plain.update(pd.concat(rows).astype("category"), outcomes, arm=["A"] * 12)
     clock.now += WINDOW
     assert_same(live, plain, rows[1])
-    assert len(sql(url, "SELECT digest FROM bayesarms_layouts")) == 1
+    assert len(sql(url, "SELECT digest FROM bayesarms_definitions")) == 1
 
 
 @sqlite_only

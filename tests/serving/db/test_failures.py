@@ -9,7 +9,7 @@ from datetime import timedelta
 import pytest
 
 from bayesarms.serving import DurableAgent, RewardError
-from bayesarms.serving.db import _journal, _sqlite
+from bayesarms.serving.db import Journal, Snapshots, _sqlite
 from tests.serving import chaos
 from tests.serving.conftest import POSTGRES, also_pooled
 from tests.serving.helpers import WINDOW, assert_same, at_once, beta, counts, forks, in_processes
@@ -102,20 +102,25 @@ def test_a_sync_that_stops_at_any_step_learns_each_decision_once(
             original(*arguments)
         raise KeyboardInterrupt
 
-    live, original = start(beta("A")), getattr(_journal.Journal, step)
+    owner = Snapshots if step == "save" else Journal
+    live, original = start(beta("A")), getattr(owner, step)
     live.decide(n=3)
     clock.now += WINDOW
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(_journal.Journal, step, interrupted)
+        patch.setattr(owner, step, interrupted)
         live.sync()
     for worker in (live, start(beta("A"))):
         assert worker.summary().observations == [3]
 
 
 @forks
-@pytest.mark.parametrize(("url", "arms"), [("sqlite", 1500), ("pgbouncer", 3)], indirect=["url"])
-def test_nothing_is_lost_or_learned_twice_under_random_kills(url, arms):
-    assert chaos.run(url, kills=8, restarts=1, arms=arms).events > 0
+@pytest.mark.parametrize(
+    ("url", "options"),
+    [("sqlite", {"arms": 1500}), ("pgbouncer", {"deadline": True})],
+    indirect=["url"],
+)
+def test_nothing_is_lost_or_learned_twice_under_random_kills(url, options):
+    assert chaos.run(url, kills=8, restarts=1, **options).events > 0
 
 
 @forks

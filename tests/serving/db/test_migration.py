@@ -10,7 +10,7 @@ import pytest
 import sqlalchemy as sa
 
 import bayesarms as ba
-from bayesarms.serving.db import _schema
+from bayesarms.serving.db import _migrations, _schema
 from tests.frozen import journalled, recommended, served, test_frozen
 from tests.serving.conftest import also_pooled
 from tests.serving.helpers import (
@@ -62,8 +62,8 @@ def assert_clicks_carry_on(live, clock):
     assert counts(live) == {"A": (1, 0), "B": (1, 1), "C": (1, 0), ("D", 1): (0, 2)}
 
 
-@pytest.mark.parametrize("schema", range(1, _schema.VERSION + 1))
-def test_the_same_bandit_carries_on_from_every_schema(thaw, start, clock, schema):
+@pytest.mark.parametrize("schema", range(1, _schema.VERSION))
+def test_the_same_bandit_carries_on_from_every_older_schema(thaw, start, clock, schema):
     thaw(test_frozen.HERE / f"bandits-{schema}.sqlite")
     test_frozen.assert_carries_on(start(test_frozen.template()), clock)
 
@@ -71,7 +71,7 @@ def test_the_same_bandit_carries_on_from_every_schema(thaw, start, clock, schema
 def test_every_bandit_keeps_its_evidence_open_decisions_keys_and_log(
     thaw, start, clock, monkeypatch
 ):
-    monkeypatch.setattr(_schema, "_PIECE", 300)
+    monkeypatch.setattr(_migrations, "_PIECE", 300)
     thaw()
     assert_clicks_carry_on(start(served.clicks(), name="clicks"), clock)
 
@@ -160,8 +160,8 @@ def test_workers_that_race_migrate_once(thaw, start, clock):
 @forks
 def test_a_kill_in_mid_migration_leaves_schema_1_as_it_was(thaw, start, clock, url):
     def die_midway():
-        move = _schema._move_agents
-        _schema._move_agents = lambda db: (move(db), os.kill(os.getpid(), signal.SIGKILL))
+        move = _migrations._move_agents
+        _migrations._move_agents = lambda db: (move(db), os.kill(os.getpid(), signal.SIGKILL))
         start(served.clicks(), name="clicks")
 
     def everything():

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import contextmanager
+from dataclasses import astuple
 
 import pytest
 import sqlalchemy as sa
@@ -107,7 +108,9 @@ def test_a_decision_that_got_no_answer_is_not_learned_when_the_server_thaws(
     live.sync()
     relay.freeze_after = after
     assert not live.decide(unit="v")[0].logged
-    assert live.status() == Status(None, None, None, 1, False, None)
+    status = live.status()
+    assert status == Status(None, None, None, 1, False, None, status.problems)
+    assert "is unavailable" in status.problems[0]
     relay.thaw()
     eventually(lambda: live.status().connected)
     (decision,) = live.decide(unit="v")
@@ -117,14 +120,14 @@ def test_a_decision_that_got_no_answer_is_not_learned_when_the_server_thaws(
 
 def test_status_shows_what_waits_to_be_learned(start, clock):
     live, other = start(), start()
-    assert live.status() == Status(0, 0.0, 0, 0, True, 0)
+    assert astuple(live.status())[:7] == (0, 0.0, 0, 0, True, 0, ())
     live.decide(n=3)
     clock.now += 10
     live.decide(n=2)
     clock.now += WINDOW - 5
-    assert live.status() == Status(3, 5.0, 0, 0, True, 0)
+    assert astuple(live.status())[:7] == (3, 5.0, 0, 0, True, 0, ())
     other.sync()
-    assert live.status() == Status(0, 0.0, 0, 0, True, 1)
+    assert astuple(live.status())[:8] == (0, 0.0, 0, 0, True, 1, (), 3)
 
 
 @needs_postgresql

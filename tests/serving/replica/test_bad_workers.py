@@ -11,6 +11,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 import bayesarms as ba
 from bayesarms.serving import _worker
+from bayesarms.serving.db import Journal
 from bayesarms.serving.replica import _learning
 from tests.serving.conftest import postgresql_only, sqlite_only
 from tests.serving.helpers import WINDOW, beta, counts, eventually, linear, sql, state
@@ -194,11 +195,11 @@ def test_a_clock_that_takes_the_databases_with_it_destroys_no_evidence(start, cl
     live = start(beta("A"), reward_window=None, **HOURLY)
     for decision in live.decide(n=8):
         live.reward(decision, 1)
-    head = _worker.Journal.head
+    head = Journal.head
     with monkeypatch.context() as patch:
         patch.setattr(clock, "now", clock.now + YEAR)
         patch.setattr(
-            _worker.Journal,
+            Journal,
             "head",
             lambda j: SimpleNamespace(**(h := head(j))._asdict() | {"time": h.time + YEAR}),
         )

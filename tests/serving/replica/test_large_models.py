@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 
 import bayesarms as ba
-from bayesarms.serving.db import _journal
+from bayesarms.serving.db import _snapshots
 from bayesarms.serving.replica import _replica
 from tests.serving.conftest import postgresql_only, sqlite_only
 from tests.serving.helpers import WINDOW, assert_same, at_once, sql, state
@@ -36,7 +36,7 @@ def serve(live, plain, column, **options):
 
 
 def test_workers_agree_with_a_plain_agent_across_changes_and_snapshots(start, url, monkeypatch):
-    monkeypatch.setattr(_journal, "PIECE", 2**15)
+    monkeypatch.setattr(_snapshots, "PIECE", 2**15)
     workers, plain = [start(wide(), reward_window=None) for _ in range(3)], wide()
     new, saved = ba.NormalRegressor(1.0, covariance="diagonal"), set()
     for turn in range(40):
@@ -50,7 +50,7 @@ def test_workers_agree_with_a_plain_agent_across_changes_and_snapshots(start, ur
         live.sync()
         saved |= set(sql(url, "SELECT saved FROM bayesarms_bandits"))
     assert 2 < len(saved) < 5
-    assert len(sql(url, "SELECT DISTINCT snapshot FROM bayesarms_snapshots")) == 1
+    assert len(sql(url, "SELECT DISTINCT snapshot FROM bayesarms_snapshots")) == 2  # checkpoint
     for live in (*workers, start(wide()), workers[0].snapshot()):
         assert_same(live, plain, row(3))
 

@@ -113,6 +113,12 @@ class AutoLearner(RegressorMixin, StackedLearner):
             state = self._fitted()[1]
             return len(state.encoding.is_item) - state.sharing.items
 
+    def fix_encoding(self) -> None:
+        """Fix the encoding now, and drop the rows that are held. Their evidence stays."""
+        with seat_of(self).locked():
+            posterior, state = self._fitted()
+            posterior.state = state if state.basis else state.fixed()
+
     def stack_key(self) -> Key:
         return ("AutoLearner",)
 

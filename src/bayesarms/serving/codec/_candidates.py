@@ -16,32 +16,37 @@ from bayesarms.core import CandidateSet
 from bayesarms.core.types import Floats
 from bayesarms.inputs import read_list
 from bayesarms.serving.codec._cells import WRITER
-from bayesarms.serving.codec._contexts import Codec
+from bayesarms.serving.codec._contexts import Codec, digest_of
 from bayesarms.serving.codec._migrations import READER
 from bayesarms.serving.db import Row, plain_tokens, to_json
 from bayesarms.storage import NotPlainError, Reader
 
-Layouts = dict[str, str]
-"""The layouts of frames by their digests, to be kept before any row that has one is logged."""
+Definitions = dict[str, str]
+"""Frames' schemas and items' features by their digests, to be stored before a row names them."""
 
 
-def write_shown(decision: Decision[Any], codec: Codec, layouts: Layouts) -> dict[str, Any]:
+def write_shown(decision: Decision[Any], codec: Codec, definitions: Definitions) -> dict[str, Any]:
     """A decision's `candidates` and `offsets`."""
     features, text = decision.features, None
     if isinstance(features, dict):
         text = to_json(_described(read_list(features, ())))
     elif features is not None:
-        rows, layout = codec.write(features, None)
-        layouts.update([layout] if layout else [])
+        rows, schema = codec.encode(features, None)
+        definitions.update([schema] if schema else [])
         text = to_json({"featurized": True, "values": rows})
     return {"candidates": text, "offsets": decision.offsets and to_json(decision.offsets)}
 
 
-def write_offered(offered: CandidateSet, rows: int) -> list[str]:
-    """Each row's `offered`."""
+def write_offered(offered: CandidateSet, rows: int, definitions: Definitions) -> list[str]:
+    """Each row's `offered`. An item with long features is named by their digest."""
     texts = np.empty(rows, dtype=object)
     for at, items in offered.lists():
-        whole = to_json({**_described(items), "tokens": plain_tokens(items.tokens)})
+        part = _described(items)
+        for item, values in enumerate(part["values"] or ()):
+            if len(body := to_json(values)) > 100:
+                part["values"][item] = digest = digest_of(body)
+                definitions[digest] = body
+        whole = to_json({**part, "tokens": plain_tokens(items.tokens)})
         numbers = [None] if items.offsets is None else items.offsets.tolist()
         texts[at] = [f"{whole}\n{to_json(own)}" for own in numbers]
     return list(texts)
@@ -68,7 +73,7 @@ def read_logged_items(
     each = zip(parts, slates, strict=True)
     values = [value for part, slate in each for value in (part["values"] or [])[: len(slate)]]
     if "featurized" in parts[0]:
-        return CandidateSet(tokens), codec.read(values) if values else None
+        return CandidateSet(tokens), codec.decode(values) if values else None
     return _items(tokens, {**parts[0], "values": values}, reader), None
 
 
@@ -80,7 +85,7 @@ def read_logged_offsets(rows: Sequence[Row], slates: list[list[Any]]) -> Floats 
     return np.array([own[slot] if own else 0.0 for own, slots in each for slot in range(slots)])
 
 
-def read_offered(texts: Sequence[str | None], reader: Reader) -> tuple[Any, Any]:
+def read_offered(texts: Sequence[str | None], codec: Codec, reader: Reader) -> tuple[Any, Any]:
     """The `candidates` and `offset` of a `Log`: for each row its own, or None if none has any."""
     tables: dict[str, CandidateSet] = {}  # rows with the same list share it, so it is scored once
     candidates: list[CandidateSet | None] = []
@@ -89,6 +94,8 @@ def read_offered(texts: Sequence[str | None], reader: Reader) -> tuple[Any, Any]
         whole, _, numbers = (text or "\nnull").partition("\n")
         if whole and whole not in tables:
             part = json.loads(whole)
+            rows = part["values"] or ()
+            part["values"] = [codec.definition(row) if type(row) is str else row for row in rows]
             tables[whole] = _items(reader.value(part["tokens"]), part, reader)
         candidates.append(tables.get(whole))
         offsets.append(json.loads(numbers))

@@ -12,31 +12,32 @@ import numpy as np
 from bayesarms.core import Columns
 from bayesarms.inputs import count_rows, join_tables, match_columns, take_rows
 from bayesarms.serving.codec._arrays import read_rows, write_rows
-from bayesarms.serving.codec._frames import Schema, library_of, read_frame, write_frame
+from bayesarms.serving.codec._frames import library_of, read_frame, write_frame
 from bayesarms.serving.codec._migrations import read_1_1_frame
-from bayesarms.serving.db import Database, to_json
+from bayesarms.serving.db import Database, Queries, to_json
 from bayesarms.storage import Reader
 
 RESTAMP_AFTER = 3600.0
-"""How often, in seconds, a worker marks a schema as in use, so that pruning spares it."""
+"""How often, in seconds, a worker marks a definition as in use, so that pruning spares it."""
 
 # A row's text starts with its form: a digest, or the keys that come before its own values.
 _FORM = re.compile(r'\w+:|\{.*?,"(?:index|at|values)":')
 _KEEP = (
-    "INSERT INTO bayesarms_layouts VALUES (:bandit, :digest, :now, :body) ON CONFLICT (bandit, "
-    "digest) DO UPDATE SET used_at = :now WHERE bayesarms_layouts.used_at < :now"
+    "INSERT INTO bayesarms_definitions VALUES (:bandit, :digest, :now, :body) ON CONFLICT (bandit, "
+    "digest) DO UPDATE SET used_at = :now WHERE bayesarms_definitions.used_at < :now"
 )
 
 
-class Codec:
+class Codec(Queries):
     """A frame's row is `<digest of its schema>:<values>`. Any other row is a JSON object."""
 
     def __init__(self, database: Database, name: str, reader: Reader) -> None:
-        self._database, self._name, self._reader = database, name, reader
+        super().__init__(database, name)
+        self._reader = reader
         self._stamped: dict[str, float] = {}
-        self._schema = lru_cache(256)(self._fetch_schema)
+        self.definition = lru_cache(4096)(self._fetch)
 
-    def write(self, X: Any, expected: Columns | None) -> tuple[list[str], tuple[str, str] | None]:
+    def encode(self, X: Any, expected: Columns | None) -> tuple[list[str], tuple[str, str] | None]:
         """A text for each row and, for a frame, the schema to `keep` before they are logged.
 
         A frame's columns are put in the order expected, so that all rows of a log line up.
@@ -46,7 +47,7 @@ class Codec:
         if not library_of(X):
             return write_rows(X), None
         schema, rows = write_frame(match_columns(X, expected)[0])
-        digest = hashlib.sha256((body := to_json(schema)).encode()).hexdigest()[:16]
+        digest = digest_of(body := to_json(schema))
         if digest not in self._stamped:
             try:
                 read_frame(schema, rows[:1], self._reader)
@@ -54,42 +55,51 @@ class Codec:
                 raise TypeError(f"X cannot be logged and read back: {error}") from error
         return [f"{digest}:{row}" for row in rows], (digest, body)
 
-    def keep(self, digest: str, body: str, now: float) -> None:
-        if not 0 <= now - self._stamped.get(digest, -np.inf) < RESTAMP_AFTER:
-            self._database.write(_KEEP, bandit=self._name, digest=digest, now=now, body=body)
-            if len(self._stamped) > 10_000:
+    def keep(self, definitions: dict[str, str], now: float) -> None:
+        """Store these definitions by their digests, unless this worker has lately done so."""
+        rows = [
+            {"bandit": self.name, "digest": digest, "now": now, "body": body}
+            for digest, body in sorted(definitions.items())
+            if not 0 <= now - self._stamped.get(digest, -np.inf) < RESTAMP_AFTER
+        ]
+        if rows:
+            self.database.run(lambda db: db.write_many(_KEEP, rows), atomic=True)
+            if len(self._stamped) > 200_000:
                 self._stamped = {}
-            self._stamped[digest] = now
+            self._stamped.update((str(row["digest"]), now) for row in rows)
 
     def prune(self, before: float) -> None:
-        """Delete the schemas that no decision uses, and that no worker believes to be stored."""
+        """Delete the definitions that no decision uses, and no worker believes to be stored."""
         ours, unused = "WHERE bandit = :bandit", f"used_at + {2 * RESTAMP_AFTER} <"
         oldest_decision = f"SELECT decided_at FROM bayesarms_decisions {ours} ORDER BY id LIMIT 1"
         oldest_copy = f"SELECT min(oldest) FROM bayesarms_changes {ours}"
-        self._database.write(
-            f"DELETE FROM bayesarms_layouts {ours} AND {unused} :before "
+        self.write(
+            f"DELETE FROM bayesarms_definitions {ours} AND {unused} :before "
             f"AND {unused} coalesce(({oldest_decision}), :before) "
             f"AND {unused} coalesce(({oldest_copy}), :before)",
-            bandit=self._name,
             before=before,
         )
 
-    def read(self, texts: Sequence[str]) -> Any:
+    def decode(self, texts: Sequence[str]) -> Any:
         """One table. If the rows came with different types, it has types that suit them all."""
         if len(groups := group_alike(texts)) > 1:
-            tables = [self.read([texts[position] for position in group]) for group in groups]
+            tables = [self.decode([texts[position] for position in group]) for group in groups]
             return take_rows(join_tables(tables), np.argsort(np.concatenate(groups)))
         if texts[0].startswith("{"):
             return read_rows(texts)
         digests, rows = zip(*(text.split(":") for text in texts), strict=True)
-        schema = self._schema(digests[0])
+        schema = self.definition(digests[0])
         return (read_frame if "dtypes" in schema else read_1_1_frame)(schema, rows, self._reader)
 
-    def _fetch_schema(self, digest: str) -> Schema:
-        query = "SELECT body FROM bayesarms_layouts WHERE bandit = :bandit AND digest = :digest"
-        if not (rows := self._database.read(query, bandit=self._name, digest=digest)):
-            raise LookupError(f"The schema {digest} is missing from bayesarms_layouts")
-        return dict(json.loads(rows[0].body))
+    def _fetch(self, digest: str) -> Any:
+        query = "SELECT body FROM bayesarms_definitions WHERE bandit = :bandit AND digest = :digest"
+        if not (rows := self.read(query, digest=digest)):
+            raise LookupError(f"{digest} is missing from bayesarms_definitions")
+        return json.loads(rows[0].body)
+
+
+def digest_of(body: str) -> str:
+    return hashlib.sha256(body.encode()).hexdigest()[:16]
 
 
 def group_alike(*columns: Sequence[str | None]) -> list[list[int]]:

@@ -17,7 +17,8 @@ Row = Any
 """A row of a result, with an attribute for each column."""
 
 Statement = str | sa.Select[Any]
-"""SQL that both databases understand, with `:name` parameters; or a query that `select` made."""
+"""SQL that both databases understand, with `:name` parameters and perhaps `IN ids` for a list of
+decisions; or a query that `select` made."""
 
 THIS_BANDIT = "bandit = (SELECT CAST(:bandit AS TEXT))"
 """The subquery hides the name from PostgreSQL's planner. Shown a name that its statistics lack,
@@ -30,11 +31,11 @@ DEADLINE: ContextVar[float] = ContextVar("DEADLINE", default=math.inf)
 class Connection:
     """Each answer gives the next statement `timeout` seconds."""
 
-    def __init__(self, engine: sa.Engine, timeout: float) -> None:
+    def __init__(self, engine: sa.Engine, timeout: float, read_only: bool) -> None:
         opened = engine.raw_connection()
         self.raw: Any = opened.driver_connection
         opened.detach()  # or a forked child would close its parent's connection
-        self.dialect, self.timeout = engine.dialect, timeout
+        self.dialect, self.timeout, self._read_only = engine.dialect, timeout, read_only
 
     def has_table(self, name: str) -> bool:
         if self.dialect.name == "sqlite":
@@ -49,6 +50,8 @@ class Connection:
 
     def write(self, sql: str, **values: Any) -> int:
         """Run a statement, and count the rows that it changed."""
+        if self._read_only:
+            raise PermissionError("This bandit was opened with read_only=True")
         return int(self._execute(sql, values).rowcount)
 
     def write_many(self, sql: str, rows: list[dict[str, Any]]) -> int:
@@ -57,14 +60,15 @@ class Connection:
         return sum(self._execute(sql, rows[start : start + 1000]).rowcount for start in starts)
 
     def _execute(self, sql: Statement, values: Any) -> Any:
-        compiled, cursor = _compile(sql, self.dialect), self.raw.cursor()
+        text, cursor = _compile(sql, self.dialect), self.raw.cursor()
         if isinstance(values, list):
-            cursor.executemany(compiled.string, values)
-        elif compiled.post_compile_params:
-            expanded = compiled.construct_expanded_state(values)
-            cursor.execute(expanded.statement, expanded.parameters)
+            cursor.executemany(text, values)
+        elif "ids" in values:  # thousands of parameters would be slow, and ids are hexadecimal
+            assert "".join(values["ids"]).isalnum()
+            listed = "','".join(values["ids"])
+            cursor.execute(text.replace("IN ids", f"IN ('{listed}')"), values)
         else:
-            cursor.execute(compiled.string, values)
+            cursor.execute(text, values)
         DEADLINE.set(time.monotonic() + self.timeout)
         return cursor
 
@@ -75,12 +79,8 @@ def select(query: str, *columns: Any) -> sa.Select[Any]:
 
 
 @lru_cache(512)
-def _compile(sql: Statement, dialect: sa.Dialect) -> Any:
-    """The parameter `:ids` takes a list."""
-    if not isinstance(sql, str):
-        return sql.compile(dialect=dialect)
-    lists: Any = [sa.bindparam("ids", expanding=True)] if ":ids" in sql else []
-    return sa.text(sql).bindparams(*lists).compile(dialect=dialect)
+def _compile(sql: Statement, dialect: sa.Dialect) -> str:
+    return str((sa.text(sql) if isinstance(sql, str) else sql).compile(dialect=dialect))
 
 
 @lru_cache(256)

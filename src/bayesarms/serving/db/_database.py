@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import sqlite3
 import threading
 import time
@@ -22,16 +23,22 @@ T = TypeVar("T")
 QUEUED_AT: ContextVar[float | None] = ContextVar("QUEUED_AT", default=None)
 """When this call began to wait for a thread. In an outage, that counts toward its timeout."""
 
+TRANSACTION: ContextVar[Connection | None] = ContextVar("TRANSACTION", default=None)
+"""A transaction that all of this thread's work joins, as during a migration."""
+
 
 class OutageError(ConnectionError):
     """The database is unavailable. A plain `ConnectionError` could come from a user's own code."""
 
 
 class Database:
-    """Outside a transaction, each statement is on disk when it returns."""
+    """Outside a transaction, each statement is on disk when it returns.
 
-    def __init__(self, url: str | sa.URL, timeout: float) -> None:
-        address = _read_url(url)
+    As in SQLite, `mode` is "ro" to read, "rw" to write too, and "rwc" to create what is missing.
+    """
+
+    def __init__(self, url: str | sa.URL, timeout: float, mode: str = "rwc") -> None:
+        address, self.read_only = _read_url(url), mode == "ro"
         self.sqlite = address.get_backend_name() == "sqlite"
         self.timeout, self.closed, self.failing = timeout, False, False
         host = "" if address.host is None else f"{address.host}:{address.port or 5432}"
@@ -45,7 +52,7 @@ class Database:
             paramstyle="named" if self.sqlite else "pyformat",
         )
         backend = importlib.import_module("._sqlite" if self.sqlite else "._postgres", __package__)
-        self._begin: str = backend.configure(self._engine, timeout)
+        self._begin: str = backend.configure(self._engine, timeout, mode)
         with _registry_lock:
             self._start_afresh()
             _databases.add(self)
@@ -58,6 +65,8 @@ class Database:
         """
         if self.closed:
             raise ValueError("This DurableAgent is closed")
+        if (outer := TRANSACTION.get()) is not None:
+            return work(outer)
         began = (self.failing and QUEUED_AT.get()) or time.monotonic()
         deadline, turns = began + self.timeout, self._turns
         try:
@@ -70,16 +79,12 @@ class Database:
             if not self._is_outage(error):
                 raise
             self.failing = True
+            if not self.sqlite:  # the other connections are likely to be as dead as this one
+                self._close_idle()
             cause = str(error) or f"no answer within {self.timeout:g} s"
             raise OutageError(f"The database {self.label} is unavailable: {cause}") from error
         self.failing = False
         return result
-
-    def read(self, sql: Statement, **values: Any) -> list[Row]:
-        return self.run(lambda db: db.read(sql, **values))
-
-    def write(self, sql: str, **values: Any) -> int:
-        return self.run(lambda db: db.write(sql, **values))
 
     def close(self) -> None:
         """Close the idle connections. The others close when their work is done."""
@@ -121,7 +126,7 @@ class Database:
         with suppress(IndexError):
             return self._idle.pop()
         try:
-            return Connection(self._engine, self.timeout)
+            return Connection(self._engine, self.timeout, self.read_only)
         except sa.exc.DBAPIError as error:
             raise error.orig or error from None
 
@@ -147,6 +152,19 @@ class Database:
             self._turns.put(None)
 
 
+class Queries:
+    """The base of a set of statements about one bandit, whose name they know as `:bandit`."""
+
+    def __init__(self, database: Database, name: str) -> None:
+        self.database, self.name = database, name
+
+    def read(self, sql: Statement, **values: Any) -> list[Row]:
+        return self.database.run(lambda db: db.read(sql, bandit=self.name, **values))
+
+    def write(self, sql: str, **values: Any) -> int:
+        return self.database.run(lambda db: db.write(sql, bandit=self.name, **values))
+
+
 def _read_url(url: str | sa.URL) -> sa.URL:
     wanted = "url must be like 'sqlite:///bandits.db' or 'postgresql://user@host/database'"
     try:
@@ -155,6 +173,8 @@ def _read_url(url: str | sa.URL) -> sa.URL:
         raise ValueError(wanted) from None  # the cause may quote a password
     if "@" in (address.host or ""):
         raise ValueError(f"{wanted}, with any @ in its password written as %40")
+    if re.search(r"[;& ]\s*(password|pwd)\s*=", f"{address.host}/{address.database}", re.I):
+        raise ValueError(f"{wanted}, with any password after the user's name and a colon")
     if address.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
         return address.set(drivername="postgresql+psycopg")
     if address.drivername not in ("sqlite", "sqlite+pysqlite"):

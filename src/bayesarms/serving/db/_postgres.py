@@ -15,12 +15,18 @@ import sqlalchemy as sa
 from bayesarms.serving.db._connection import DEADLINE
 
 
-def configure(engine: sa.Engine, timeout: float) -> str:
+def configure(engine: sa.Engine, timeout: float, mode: str) -> str:
     """Bound the engine's waits, and return the statement that begins a transaction.
 
     In that transaction each statement sees all commits. If the worker freezes, the server ends
     the transaction, and so frees its locks.
     """
+    known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
+    if unknown := sorted(engine.url.query.keys() - known):
+        raise ValueError(
+            f"PostgreSQL has no option {unknown[0]!r}, which the url gives. To choose a schema, "
+            "write ?options=-csearch_path%3Dname"
+        )
     sa.event.listen(engine, "do_connect", _Connector(timeout).connect)
     milliseconds = math.ceil(1000 * timeout)
     return (

@@ -4,7 +4,9 @@ import os
 import sqlite3
 import time
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import sqlalchemy as sa
 
@@ -17,12 +19,29 @@ CHECK_EVERY = 16
 
 BEGIN = "BEGIN IMMEDIATE"
 
+_NOT_A_FILE = (
+    "url must name a file that workers can lock and share: a database in memory would not outlive "
+    "a crash"
+)
 
-def configure(engine: sa.Engine, timeout: float) -> str:
+
+def configure(engine: sa.Engine, timeout: float, mode: str) -> str:
     """Set up the engine's connections, and return the statement that begins a transaction."""
+    (name,), given = engine.dialect.create_connect_args(engine.url)
+    path, _, query = (
+        name.removeprefix("file:").partition("?") if given.get("uri") else (name, "", "")
+    )
+    path = unquote(urlsplit(path).path) if given.get("uri") else path
+    if path in ("", ":memory:") or "mode=memory" in query:
+        raise ValueError(_NOT_A_FILE)
+    if mode != "rwc" and not os.path.exists(path):
+        raise FileNotFoundError(f"There is no database {path}")
+    # The path is made absolute now, in case the process changes its directory.
+    uri = f"{Path(path).absolute().as_uri()}?mode={mode}&{query}"
 
-    def connect(dialect: Any, record: Any, arguments: Any, options: dict[str, Any]) -> None:
-        options |= {"factory": _Connection, "timeout": min(timeout, 0.05)}
+    def connect(*_: Any) -> _Connection:
+        options: Any = {"uri": True, "timeout": 0, "check_same_thread": False}
+        return sqlite3.connect(uri, factory=_Connection, **options)
 
     sa.event.listen(engine, "do_connect", connect)
     return BEGIN
@@ -33,13 +52,11 @@ class _Connection(sqlite3.Connection):
         super().__init__(*arguments, **options)
         self._next_check, run = 0, self.cursor().execute
         try:
-            ((mode,),) = run("PRAGMA journal_mode = WAL")
+            read_only = "?mode=ro&" in arguments[0]
+            ((mode,),) = [("wal",)] if read_only else run("PRAGMA journal_mode = WAL")
             self._path = run("PRAGMA database_list").fetchall()[0][2]
             if mode != "wal" or not self._path:
-                raise ValueError(
-                    "url must name a file that workers can lock and share: a database in memory "
-                    "would not outlive a crash"
-                )
+                raise ValueError(_NOT_A_FILE)
             limit = f"journal_size_limit = {MOST_WAL_BYTES}"
             for setting in ("synchronous = FULL", "fullfsync = 1", "wal_autocheckpoint = 0", limit):
                 run(f"PRAGMA {setting}").fetchall()
@@ -68,7 +85,11 @@ class _Connection(sqlite3.Connection):
 
 class _Cursor(sqlite3.Cursor):
     def execute(self, sql: str, values: Any = (), /) -> Any:
-        """Retry until the deadline. SQLite's own timeout does not cover every kind of lock."""
+        """Retry until the deadline.
+
+        SQLite's own wait does not cover every kind of lock. It also sleeps ever longer, so a
+        writer that has waited keeps losing to those that have just come.
+        """
         while True:
             try:
                 return super().execute(sql, values)
@@ -76,4 +97,4 @@ class _Cursor(sqlite3.Cursor):
                 busy = error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
                 if not busy or time.monotonic() > DEADLINE.get():
                     raise
-                time.sleep(0.001)
+                time.sleep(0.0003)

@@ -1,20 +1,25 @@
 """One worker's copy of the agent, and how it follows the journal."""
 
-from bayesarms.serving.replica._arms import addition, retirement
-from bayesarms.serving.replica._early import Early
-from bayesarms.serving.replica._fitting import fit_code
+from bayesarms.serving.replica._arms import addition
+from bayesarms.serving.replica._early import FEW, OpenDecisions
+from bayesarms.serving.replica._fitting import fit_code, follow_code
 from bayesarms.serving.replica._learning import Learning, SlowError
+from bayesarms.serving.replica._relearning import REST, Relearning
 from bayesarms.serving.replica._replica import Replica, checked
-from bayesarms.serving.replica._template import Template
+from bayesarms.serving.replica._template import Settings, Template
 
 __all__ = [
-    "Early",
+    "FEW",
+    "REST",
     "Learning",
+    "OpenDecisions",
+    "Relearning",
     "Replica",
+    "Settings",
     "SlowError",
     "Template",
     "addition",
     "checked",
     "fit_code",
-    "retirement",
+    "follow_code",
 ]

@@ -1,4 +1,4 @@
-"""Check that an arm can be added or retired, and describe that as a change for the journal."""
+"""Check that an arm can be added, and describe that as a change for the journal."""
 
 from base64 import b64encode
 from contextlib import suppress
@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesarms.agents import Agent, ContextualAgent, engine_of, with_model
-from bayesarms.core import Arm, Request, unknown_arm
+from bayesarms.agents import Agent, ContextualAgent, as_arm, engine_of, with_model
+from bayesarms.core import Arm, Request
 from bayesarms.learners import stackable_of
 from bayesarms.models import SeparateModel
 from bayesarms.policies import ThompsonSampling
@@ -20,8 +20,12 @@ from bayesarms.storage import NotLentError, dump, is_builtin, parameters
 HOW_TO_DECLARE = "declare the arm in the agent, and start once with migrate=True"
 
 
-def addition(replica: Replica, arm: Arm[Any], features: Any, example: Any) -> dict[str, Any]:
-    """`example` is a context that has been served, if there is one."""
+def addition(replica: Replica, arm: Any, features: Any, example: Any) -> dict[str, Any]:
+    """`arm` may be just a token. `example` is a context that has been served, if there is one."""
+    if not isinstance(arm, Arm):
+        arm = as_arm(arm) if replica.knows(arm) else replica.model.new_arm(as_arm(arm).action_token)
+    elif arm.learner is None and not replica.knows(arm.action_token):
+        arm = replica.model.new_arm(arm.action_token, arm.reward_function)
     template, model, token = replica.template, replica.model, arm.action_token
     if arm.reward_function not in (None, template.reward_function(token)):
         raise ValueError(
@@ -39,15 +43,6 @@ def addition(replica: Replica, arm: Arm[Any], features: Any, example: Any) -> di
     if isinstance(template.floor, float):
         replica.engine.check_floor(template.floor, added=1)
     return change
-
-
-def retirement(replica: Replica, token: Any) -> dict[str, Any]:
-    with replica.engine.lock:
-        if token not in replica.model.candidates:
-            raise unknown_arm(token, replica.model.arms)
-        if len(replica.model.arms) == 1:
-            raise ValueError(f"Arm {token!r} is the last one: add another before it is removed")
-        return {"retire": plain_tokens([replica.model.arm(token).action_token])[0]}
 
 
 def alike(stored: Any, given: Any, priors: bool = True) -> bool:

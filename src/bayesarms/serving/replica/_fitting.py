@@ -23,9 +23,12 @@ _AFRESH = "To start afresh, use another name"
 
 
 def fit_code(
-    learning: Learning, example: Callable[[], Any], now: float, migrate: bool
+    learning: Learning, example: Callable[[], Any], now: float, migrate: bool | None
 ) -> tuple[Replica, bool]:
-    """A copy of the agent that the code fits, and whether it had to be migrated for that."""
+    """A copy of the agent that the code fits, and whether it had to be migrated for that.
+
+    With None for `migrate`, the code is only there to be borrowed, and may differ where it is not.
+    """
 
     def misfit(reasons: list[str], advice: str) -> ValueError:
         return ValueError(
@@ -42,10 +45,12 @@ def fit_code(
         raise misfit([str(error)], _AFRESH) from error
     if found := list(islice(_clashes(replica, code), 5)) or _other_width(replica.model, example):
         raise misfit(found, _AFRESH)
+    if migrate is None:
+        return replica, False
     found = list(islice(_differences(replica, code), 5))
     refitted = list(replica.model.fitted_priors) != list(code.fitted_priors)
     if migrate and (found or refitted or {*replica.declared} != {*code.arms}):
-        _migrate(replica, code)
+        follow_code(replica, code)
         return replica, True
     if found:
         raise misfit(found, "To adopt the code's arms and priors, start once with migrate=True")
@@ -71,7 +76,7 @@ def _clashes(replica: Replica, new: Model) -> Iterator[str]:
 
 
 def _differences(replica: Replica, code: Model) -> Iterator[str]:
-    """Differences that `_migrate` can settle with no loss."""
+    """Differences that `follow_code` can settle with no loss."""
     yield from (f"it has no arm {token!r}" for token in code.arms if not replica.knows(token))
     yield from (f"it still serves arm {token!r}" for token in _dropped(replica, code))
     for role, stored, given in _learners(replica, code):
@@ -82,7 +87,7 @@ def _differences(replica: Replica, code: Model) -> Iterator[str]:
     yield from (f"arm {token!r} has other features" for token, _ in _new_features(replica, code))
 
 
-def _migrate(replica: Replica, code: Model) -> None:
+def follow_code(replica: Replica, code: Model) -> None:
     """Take the code's arms, priors, features and positions, and keep the evidence."""
     model, before = replica.model, {*replica.declared}
     for _, stored, given in _learners(replica, code):

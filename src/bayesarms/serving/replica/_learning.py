@@ -4,6 +4,7 @@ import json
 import math
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from bayesarms.serving._threads import logger
 from bayesarms.serving.codec import Codec, group_alike
@@ -15,7 +16,8 @@ from bayesarms.serving.db import (
     Logged,
     OutageError,
     Row,
-    to_json,
+    Snapshots,
+    read_seen_slots,
 )
 from bayesarms.serving.replica._replica import Replica
 from bayesarms.serving.replica._template import Template
@@ -34,13 +36,17 @@ class SlowError(Exception):
 class Learning:
     def __init__(self, journal: Journal, codec: Codec, template: Template) -> None:
         self.journal, self.codec, self.template = journal, codec, template
+        self.snapshots = Snapshots(journal.database, journal.name)
 
     def load(self, now: float) -> Replica:
         """A new copy, from the snapshot and the changes since."""
         head = self.journal.head()
         while True:
-            if snapshot := self.journal.load(head):
+            if snapshot := self.snapshots.load(head.snapshot, head.size):
                 replica = Replica(self.template, snapshot, head.saved, head.epoch)
+                # A snapshot from the future was decayed too far, by a worker whose clock is wrong.
+                ahead = replica.aged_at > now + 3 * self.template.clock_tolerance
+                replica.needs_relearning |= ahead and not self._jumped(head, now)
                 if self._replay(replica, head, now):
                     return replica
             before, head = head, self.journal.head()
@@ -53,6 +59,7 @@ class Learning:
             replica is None
             or replica.dirty
             or replica.epoch != head.epoch
+            or replica.settings is not self.template.settings
             or replica.misdated(now)
             or (replica.version < head.saved and head.size <= CHANGE_COST)
             or (replica.incomplete_from or math.inf) <= head.saved
@@ -72,33 +79,33 @@ class Learning:
             return replica
         if "learn" not in (change := json.loads(sealed)):
             return self.catch_up(replica, self.journal.head(), now)
-        replica.dirty = True
-        learned, failures, half_done = self._learn(replica, change["learn"], now, patience)
-        body = sealed
+        replica.dirty, before = True, {(c.kind, c.began) for c in replica.agent.changes_}
+        learned, failures, half_done = self._apply(replica, change, now, patience)
         if failures or half_done:
-            body = to_json({"learn": [[row.stored() for row in part] for part in learned]})
+            change["learn"] = learned
+        found = [c for c in replica.agent.changes_ if (c.kind, c.began) not in before]
+        notes = [(now, "change", str(each)) for each in found]
         if failures:
             message = "%d decisions could not be learned, and will be tried again. %s: %s"
             logger.error(message, len(failures), *next(iter(failures.items())))
-        if not self.journal.confirm(version, sealed, body, failures, now) or half_done:
+        if not self.journal.confirm(version, sealed, change, failures, now, notes) or half_done:
             return self.load(now)
         replica.version, replica.dirty = version, False
         return replica
 
-    def save(self, replica: Replica, head: Row, now: float, force: bool = False) -> None:
+    def save(self, replica: Replica, head: Row, now: float) -> None:
         """Write a snapshot, once the changes since the last one cost more to load than it does.
 
         A snapshot cannot be taken back. So a copy that lacks some decisions writes none, nor does
         one whose evidence was decayed by a clock that jumped, with or against the database's.
         """
-        if replica.version <= head.saved or not (force or head.replay_cost >= head.size):
+        if replica.version <= head.saved or head.replay_cost < head.size:
             return
-        jump = abs(now - head.time - head.clock_offset)
-        jumped = jump > max(self.template.clock_tolerance, 15)
-        unsound = jumped or replica.leapt_at >= head.saved or replica.incomplete_from
+        jumped = self._jumped(head, now)
+        unsound = jumped or replica.long_decay_at >= head.saved or replica.incomplete_from
         if unsound and head.version - head.saved < BELIEVED_AFTER:
             return
-        if not force and head.size > PIECE // 16 and not self.journal.claim(head):
+        if head.size > PIECE // 16 and not self.snapshots.claim(head):
             return
         try:
             snapshot = replica.snapshot()
@@ -106,10 +113,15 @@ class Learning:
         except Exception as error:  # a user's learner may raise anything
             logger.error("No snapshot was written, so starting will grow slower: %s", error)
             return
-        if self.journal.save(snapshot, replica.version, replica.epoch):
+        if self.snapshots.save(snapshot, replica.version, replica.epoch, "learned"):
             replica.incomplete_from = None
             if jumped:
-                self.journal.settle("clock_offset", now - head.time, head.clock_offset)
+                self.journal.replace("clock_offset", now - head.time, head.clock_offset)
+
+    def _jumped(self, head: Row, now: float) -> bool:
+        """Whether this worker's clock has moved against the database's by enough to matter."""
+        jump = abs(now - head.time - (head.clock_offset or 0))
+        return bool(jump > max(self.template.clock_tolerance, 15))
 
     def _replay(self, replica: Replica, head: Row, now: float) -> bool:
         """Apply the confirmed changes that it lacks, or say that they are no longer stored."""
@@ -119,9 +131,9 @@ class Learning:
                 return False
             change, replica.dirty = json.loads(body), True
             if "learn" in change:
-                failures = list(self._learn(replica, change["learn"], now, math.inf)[1].values())
+                failures = list(self._apply(replica, change, now, math.inf)[1].values())
             else:
-                failures = self._edit(replica, change)
+                failures = self.edit(replica, change)
             if failures:
                 logger.error(
                     "This worker cannot repeat change %d in full: %s", version, failures[0]
@@ -130,7 +142,7 @@ class Learning:
             replica.version, replica.dirty = version, False
         return True
 
-    def _edit(self, replica: Replica, change: dict[str, object]) -> list[str]:
+    def edit(self, replica: Replica, change: dict[str, object]) -> list[str]:
         try:
             replica.edit(change)
         except NotLentError:
@@ -140,8 +152,38 @@ class Learning:
             return [ascii(error)]
         return []
 
-    def _learn(
-        self, replica: Replica, stored: list[list[Row]], now: float, patience: float
+    def _apply(
+        self, replica: Replica, change: dict[str, Any], now: float, patience: float
+    ) -> tuple[list[Part], dict[str, str], bool]:
+        """Unlearn and learn a change's decisions. It returns what `learn` does.
+
+        Corrections that cannot be made exactly are left until the agent is next relearned.
+        """
+        stored = [[Logged(*row) for row in part] for part in change["learn"]]
+        if not (old := {row[0]: Logged(*row) for row in change.get("unlearn", ())}):
+            return self.learn(replica, stored, now, patience)
+        new = {row.id: row for part in stored for row in part if row.id in old}
+        # A late reward that equals the default changes nothing.
+        left = {id_ for id_ in new if _outcome(new[id_]) == _outcome(old[id_])}
+        groups: dict[bool, list[Logged]] = {}
+        for row in (row for row in old.values() if row.id not in left):
+            # Only a reward that trails newer decisions shows that theirs are still to come.
+            trails = row.decided_at < replica.latest - (replica.settings.reward_window or 0)
+            groups.setdefault(trails and row.id in new and row.reward is None, []).append(row)
+        if groups and (
+            replica.needs_relearning
+            or self.template.contextual
+            or not all(
+                replica.unlearn(rows, self.codec, now, late) for late, rows in groups.items()
+            )
+        ):
+            replica.needs_relearning, left = True, set(new)
+        stored = [[row for row in part if row.id not in left] for part in stored]
+        learned, failures, half_done = self.learn(replica, stored, now, patience)
+        return [*learned, [new[id_] for id_ in sorted(left)]], failures, half_done
+
+    def learn(
+        self, replica: Replica, stored: Sequence[Part], now: float, patience: float = math.inf
     ) -> tuple[list[Part], dict[str, str], bool]:
         """The parts that were learned, why the other decisions were not, and whether a failure
         may have left a user's learner half changed.
@@ -149,7 +191,7 @@ class Learning:
         A user's code may raise on some rows. Halving finds those, so that they hold up no others.
         """
         parts: list[Part] = []
-        for rows in ([Logged(*row) for row in part] for part in stored):
+        for rows in stored:
             groups = group_alike([row.context for row in rows], [row.candidates for row in rows])
             parts += ([rows[at] for at in group] for group in groups)
         parts.reverse()
@@ -157,7 +199,7 @@ class Learning:
         while parts:
             part, feedback = parts.pop(), None
             try:
-                X = part[0].context and self.codec.read([row.context or "" for row in part])
+                X = part[0].context and self.codec.decode([row.context or "" for row in part])
                 with replica.including(part):
                     feedback = replica.feedback(part, X, self.codec, now)
                     replica.learn(feedback)
@@ -173,3 +215,7 @@ class Learning:
                 else:
                     failures[part[0].id] = ascii(error)[:1000]
         return learned, failures, half_done
+
+
+def _outcome(row: Logged) -> Any:
+    return read_seen_slots([row], None)[2], row.seen is None

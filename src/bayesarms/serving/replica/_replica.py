@@ -1,10 +1,12 @@
 """One worker's copy of a bandit's agent: it decides, and applies the journal's changes."""
 
 import math
+import zlib
 from base64 import b64decode
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -15,8 +17,8 @@ from bayesarms.core import Arm, Columns, Contexts, Feedback, NoContexts, Request
 from bayesarms.core.types import ALL, Bools, Floats, Ints
 from bayesarms.inputs import as_array, read_contexts
 from bayesarms.learners import Adapter, Stackable, gather, seat_of, stackable_of
-from bayesarms.serving.codec import Codec, read_logged_items, read_logged_offsets, read_seen_slots
-from bayesarms.serving.db import Logged, Row, Snapshot, plain_tokens, to_json
+from bayesarms.serving.codec import Codec, read_logged_items, read_logged_offsets
+from bayesarms.serving.db import Logged, Row, SavedAgent, plain_tokens, read_seen_slots, to_json
 from bayesarms.serving.replica._template import Template
 from bayesarms.storage import dump
 
@@ -38,20 +40,19 @@ class Replica:
     incomplete_from: int | None = None
     """The first change that this worker's code could not repeat in full."""
 
-    leapt_at = -1
+    long_decay_at = -1
     """The latest version at which the evidence aged by more than a half-life in one step."""
 
-    period: float | None = None
-    """The length of the bandit's periods, in seconds."""
-
-    def __init__(self, template: Template, snapshot: Snapshot, version: int, epoch: int) -> None:
+    def __init__(self, template: Template, snapshot: SavedAgent, version: int, epoch: int) -> None:
         self.template, self.version, self.epoch = template, version, epoch
         self.agent, header = template.restore(snapshot.agent), snapshot.header
         self.engine = engine_of(self.agent)
-        self.model = self.engine.model
+        self.model, self.settings = self.engine.model, template.settings
+        self.needs_relearning: bool = header.get("needs_relearning", False)
         self.declared: list[Any] = template.reader.value(header["declared"])
         self.retired: dict[Any, tuple[Arm[Any], float]] = {}
         self.aged_at: float = header["aged_at"]
+        self.latest: float = header.get("latest", 0.0)  # when its latest decision was made
         self._latest_now, self._future = -math.inf, math.inf
         self._order = template.reader.value(header.get("order")) or list(self.model.arms)
         self._stored: dict[str, Any] = {"columns": None, "features": None}
@@ -76,6 +77,20 @@ class Replica:
         with self.engine.lock:
             return self.engine.summarise(X, level)
 
+    @cached_property
+    def stratum(self) -> int:
+        """A checksum of the arms in play. Verdicts compare only decisions that have the same."""
+        tokens = self.template.shipped or self.model.arms
+        return zlib.crc32(to_json(sorted(map(to_json, plain_tokens(tokens)))).encode())
+
+    def holding_rows(self) -> list[Any]:
+        """The learners that still hold some of the contexts that they have learned."""
+        learners = (
+            map(self.learner_of, self._order) if self.model.needs_arms else self.model.learners()
+        )
+        unfixed = (e for e in learners if not getattr(e, "encoding_fixed_", True))
+        return [e for e in unfixed if self.template.contextual and seat_of(e).learned()]
+
     def knows(self, token: Any) -> bool:
         with self.engine.lock:
             return token in self.model.arms or token in self.retired
@@ -97,37 +112,54 @@ class Replica:
         owners = np.repeat(np.arange(len(rows)), [len(slate) for slate in tokens])
         times, weights = np.array([row.decided_at for row in rows]), None
         self._decay_to(times.max(), now)
+        self.latest = max(self.latest, min(float(times.max()), now))
         if half_life := self.template.half_life:  # an outcome is as old as its decision
             weights = 0.5 ** (np.maximum(min(self.aged_at, now) - times, 0) / half_life)[owners]
         contexts = self.engine.read(len(rows) if X is None else X).take(owners)
         shown, pairs = read_logged_items(rows, tokens, codec, self.template.reader)
         if pairs is not None:
             contexts.transformed = read_contexts(pairs, None, numeric=False)
-        feedback = self.engine.feedback(contexts, shown, as_array(list(chain(*outcomes))), weights)
+        y = list(chain(*outcomes))
+        known = [at for at, outcome in enumerate(y) if outcome is not None]
+        y = (
+            [y[known[0]] if outcome is None else outcome for outcome in y]
+            if known
+            else [0] * len(y)
+        )
+        feedback = self.engine.feedback(contexts, shown, as_array(y), weights)
         feedback.offsets = read_logged_offsets(rows, tokens)
         feedback.probabilities = np.array(list(chain(*probabilities)))
         feedback.slots = np.arange(len(owners)) - np.searchsorted(owners, owners)
         if isinstance(chances := self.agent.positions, tuple):  # a migration may have cut them
             feedback.slots = np.minimum(feedback.slots, len(chances) - 1)
         feedback.seen = np.array([row.seen is not None for row in rows])[owners]
-        feedback.periods = (times // self.period * self.period if self.period else times)[owners]
-        feedback.named_periods = bool(self.period)
-        return feedback
+        period = self.settings.period
+        feedback.periods = (times // period * period if period else times)[owners]
+        feedback.named_periods = bool(period)
+        return feedback if len(known) == len(y) else feedback.take(np.array(known, np.intp))
 
     def learn(self, feedback: Feedback) -> None:
         self._pools.clear()
         self.engine.learn(feedback)
 
+    def unlearn(self, rows: Sequence[Logged], codec: Codec, now: float, late: bool) -> bool:
+        """Take these outcomes back, if that can be done exactly."""
+        with self.including(rows):
+            self._pools.clear()
+            feedback = self.feedback(rows, None, codec, now)
+            return not len(feedback.arms) or self.engine.unlearn(feedback, late)
+
     def expect(
-        self, tokens: list[Any], slots: Ints, seen: Bools, cohorts: Ints, y: Floats, weights: Floats
+        self, tokens: list[Any], slots: Ints, seen: Bools, times: Floats, y: Any, weights: Floats
     ) -> None:
-        """Count these outcomes provisionally, in place of any others."""
+        """Count these outcomes provisionally, in place of any others. `times` name cohorts."""
         with self.engine.lock:
             offered = self.model.candidates
             arms, rows = offered.find(tokens, "arm", strict=False), np.arange(len(y))
             feedback = Feedback(offered, arms, NoContexts(len(y)), y, weights, rows, None, slots)
-            feedback.seen, feedback.periods = seen, cohorts.astype(float)
-            self.engine.expect(feedback.take(rows[arms >= 0]) if (arms >= 0).any() else None)
+            feedback.seen, feedback.periods = seen, times
+            counted = rows[(arms >= 0) & (weights > 0)]
+            self.engine.expect(feedback.take(counted) if len(counted) else None)
             self._pools.clear()
 
     @contextmanager
@@ -195,8 +227,7 @@ class Replica:
                 )
 
     def adopt(self, head: Row) -> bool:
-        """Take the columns that the bandit's row has fixed, and say whether they were news."""
-        self.period = head.period
+        """Take the columns that the bandit's row has fixed, and say whether they have changed."""
         if (stored := {name: getattr(head, name) for name in self._stored}) == self._stored:
             return False
         with self.engine.lock:
@@ -228,7 +259,7 @@ class Replica:
         """Refuse a state that could not be served, aged, given the default reward or stored."""
         with self.engine.lock:
             if not isinstance(self.template.floor, Mapping):
-                self.agent.min_probability = self.template.floor
+                self.engine.check_floor(self.template.floor)
             self.template.check(self.model.learners())
             self.check_size()
 
@@ -244,7 +275,7 @@ class Replica:
             learners = [*map(self.learner_of, self._order), *filter(None, [new])]
             _check_size(sum(map(size, learners)))
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> SavedAgent:
         with self.engine.lock:
             lists = {"declared": self.declared, "retired": self.retired, "order": self._order}
             header: dict[str, Any] = {name: plain_tokens(tokens) for name, tokens in lists.items()}
@@ -259,7 +290,15 @@ class Replica:
                     model.arms = serving
                     model.reorder([])
         _check_size(len(content) - _BESIDES_EVIDENCE)
-        return Snapshot(header | {"aged_at": self.aged_at}, content)
+        return SavedAgent(
+            header
+            | {
+                "aged_at": self.aged_at,
+                "needs_relearning": self.needs_relearning,
+                "latest": self.latest,
+            },
+            content,
+        )
 
     def _draw(self, request: Request) -> Decision[Any]:
         """One decision with no context. They are drawn ahead, as many cost little more than one."""
@@ -283,7 +322,7 @@ class Replica:
             if half_life := self.template.half_life:
                 self._pools.clear()
                 if time - self.aged_at > half_life:
-                    self.leapt_at = self.version
+                    self.long_decay_at = self.version
                 self.agent.decay(decay_rate=0.5, steps=(time - self.aged_at) / half_life)
             self.aged_at = float(time)
 
@@ -316,10 +355,11 @@ class Replica:
         # Other code, with a lower floor, may have added more arms than this floor allows.
         floor, even = self.template.floor, 1 / max(self.engine.least_offered(), 1)
         self.engine.floor = floor if isinstance(floor, Mapping) else min(floor, even)
+        vars(self).pop("stratum", None)
         self._pools.clear()
 
 
-def checked(template: Template, snapshot: Snapshot) -> Snapshot:
+def checked(template: Template, snapshot: SavedAgent) -> SavedAgent:
     """Refuse a snapshot that could not be read back and served."""
     _check_size(len(snapshot.agent) - _BESIDES_EVIDENCE)
     Replica(template, snapshot, 0, 0).check()

@@ -1,58 +1,112 @@
-"""The part of a stored bandit that lives in the code."""
+"""What a stored bandit is served with: the code's agent, and the stored settings."""
 
 import json
 import math
 from collections.abc import Iterable
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from bayesarms.agents import BaseAgent, engine_of, twin_of
 from bayesarms.core.types import RewardFunction
 from bayesarms.learners import Adapter, Stackable
 from bayesarms.serving.codec import plain_outcome
-from bayesarms.serving.db import Snapshot, plain_tokens, to_json
-from bayesarms.storage import Reader, dump, restore
+from bayesarms.serving.db import NameReader, SavedAgent, plain_tokens, to_json
+from bayesarms.storage import (
+    NotLentError,
+    Reader,
+    Writer,
+    dump,
+    is_builtin,
+    read_part,
+    restore,
+    write_part,
+)
+
+
+class Settings(NamedTuple):
+    """The settings that live with a bandit, as JSON data. Lengths of time are in seconds."""
+
+    reward_window: float | None = 1800.0
+    accepts_late: bool = True
+    """Whether a reward still counts after the window, as it does unless a window was given."""
+    default_reward: Any = 0.0
+    half_life: float | None = None
+    period: float | None = None
+    policy: dict[str, Any] | None = None
+    min_probability: Any = None
+    even_share: float = 0.0
+    shipped: Any = ()
+    """The token that everyone gets, in a list that is otherwise empty."""
+    has_reward_functions: bool = False
 
 
 class Template:
-    """What the code brings to a stored bandit: its functions, policy, half-life and default.
+    """The code's functions and classes. Its agent takes on the stored policy and floors."""
 
-    `silence` holds the default reward, if there is a window for it to follow. `early` says
-    whether open decisions count.
-    """
+    settings, text = Settings(), ""
 
-    def __init__(
-        self, agent: BaseAgent[Any], half_life: float | None, silence: tuple[Any, ...], early: bool
-    ) -> None:
-        self.agent, engine = twin_of(agent), engine_of(agent)
-        self.model, self.contextual = engine.model, engine.contextual
-        self.floor, self.order = engine.floor, list(engine.model.arms)
-        self.half_life, self.reader = half_life, Reader(tokens=engine.model.labels())
-        self.clock_tolerance = math.inf if half_life is None else half_life / 100
-        self._silence, self.early = silence, early
+    def __init__(self, agent: BaseAgent[Any]) -> None:
+        self.agent, self._code = twin_of(agent), engine_of(twin_of(agent))
+        self.model, self.contextual = self._code.model, self._code.contextual
+        self.order, self._left_out = list(self.model.arms), set(engine_of(agent).left_out)
+        self.reader = Reader(tokens=self.model.labels())
         # Then it is the first candidates, not the code, that say what describes an item.
         self.no_table = all(self.model.features_of(token) is None for token in self.model.labels())
-        self.default = self.check(engine.model.learners()[:1])
-        if agent.positions and silence and silence[0] != 0:
-            raise ValueError(
-                "With positions, default_reward must be 0, which is what a slot gives when it is "
-                f"not seen. Got {silence[0]!r}"
-            )
 
-    def first(self, now: float) -> Snapshot:
-        header = {"declared": plain_tokens(self.order), "retired": [], "aged_at": now}
-        return Snapshot(header, dump(self.agent, choices=False))
+    def merged(self, stored: str, given: dict[str, Any]) -> dict[str, Any]:
+        """The stored settings, with those that the arguments or the agent's own arguments give."""
+        code, policy = self._code, self._code.policy
+        own = {
+            "policy": write_part(policy, Writer())
+            if is_builtin(policy)
+            else {"own": type(policy).__name__},
+            "min_probability": Writer().value(code.floor),
+            "even_share": code.even_share,
+            "has_reward_functions": self.model.candidates.has_reward_function is not None,
+        }
+        follows = self._left_out | ({"even_share"} if len(self._left_out) == 2 else set())
+        return own | dict(json.loads(stored)) | {k: own[k] for k in own.keys() - follows} | given
+
+    def follow(self, text: str) -> None:
+        """Take on these settings. A policy that needs code which is not here is passed over."""
+        if text == self.text:
+            return
+        settings, engine = Settings(**json.loads(text)), engine_of(self.agent)
+        names, engine.policy = NameReader(tokens=self.model.labels()), self._code.policy
+        if settings.policy and is_builtin(self._code.policy):
+            with suppress(NotLentError):
+                engine.policy = read_part(settings.policy, names, self._code.policy, "its policy")
+        if settings.min_probability is not None:
+            engine.floor = names.value(settings.min_probability)
+            engine.even_share = settings.even_share
+        self.shipped = names.value(list(settings.shipped))
+        self.floor = dict.fromkeys(self.shipped, 1.0) or engine.floor
+        self.settings, self.half_life = settings, settings.half_life
+        self.clock_tolerance = math.inf if self.half_life is None else self.half_life / 100
+        self.default, self.text = self.check(self.model.learners()[:1]), text
+
+    def first(self, now: float) -> SavedAgent:
+        order = plain_tokens(self.order)
+        header = {"declared": order, "order": order, "retired": [], "aged_at": now}
+        return SavedAgent(header, dump(self.agent, choices=False))
 
     def check(self, learners: Iterable[Stackable]) -> str | None:
         """The default reward as text, unless some of these learners could not take it, or age."""
-        default = None
+        default, text = self.settings.default_reward if self.settings.reward_window else None, None
+        if self.agent.positions and default not in (0, None):
+            raise ValueError(
+                "With positions, default_reward must be 0, which is what a slot gives when it is "
+                f"not seen. Got {default!r}"
+            )
         for learner in {learner.stack_key(): learner for learner in learners}.values():
             if self.half_life and not hasattr(own := own_learner(learner), "decay"):
                 raise TypeError(f"half_life needs a decay method, which {own!r:.80} lacks")
             try:
-                default = to_json(plain_outcome(learner, *self._silence)) if self._silence else None
+                if default is not None:
+                    text = to_json(plain_outcome(learner, self.reader.value(default)))
             except ValueError as error:
                 raise ValueError(f"default_reward does not suit every arm: {error}") from None
-        return default
+        return text
 
     def reward_function(self, token: Any) -> RewardFunction | None:
         declared = self.model.arms.get(token)

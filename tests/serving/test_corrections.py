@@ -1,0 +1,232 @@
+"""Late rewards, exclusions, other metrics and erasure."""
+
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import sqlalchemy as sa
+
+import bayesarms as ba
+from bayesarms.serving import DurableAgent
+from bayesarms.serving.db import Archive, Decisions, Snapshots
+from tests.serving.conftest import sqlite_only
+from tests.serving.helpers import assert_same, beta, connect, counts, refusal, sql
+
+HOUR = timedelta(hours=1)
+X = np.random.default_rng(0).random((30, 2))
+
+
+def regression(**options):
+    arms = [ba.Arm(token, learner=ba.NormalRegressor(1.0)) for token in "AB"]
+    return ba.ContextualAgent(arms, ba.ThompsonSampling(), **options)
+
+
+AGENTS = {
+    "sums": lambda: beta("AB"),
+    "textbook": lambda: beta("AB", adapt=False),
+    "contextual": regression,
+}
+every_agent = pytest.mark.parametrize("kind", AGENTS)
+
+
+@pytest.fixture
+def serve(url, clock):
+    """Starts a worker that is given no window."""
+    workers = []
+
+    def serve(agent, **options):
+        workers.append(DurableAgent(agent, url, clock=clock, **options))
+        return workers[-1]
+
+    yield serve
+    for worker in workers:
+        worker.close()
+
+
+def decide(live, kind, rows=30, **options):
+    return (
+        live.decide(X[:rows], **options) if kind == "contextual" else live.decide(n=rows, **options)
+    )
+
+
+def assert_learned(live, kind, decisions, y, plain=None, weights=None):
+    plain, contexts = plain or AGENTS[kind](), [d.context for d in decisions]
+    given = (np.vstack(contexts), y) if kind == "contextual" else (y,)
+    plain.update(*given, arm=[d.token for d in decisions], sample_weight=weights)
+    assert_same(live, plain, *([X[:1]] if kind == "contextual" else []))
+
+
+def at(clock, seconds=0):
+    return datetime.fromtimestamp(clock.now + seconds, UTC)
+
+
+@every_agent
+@pytest.mark.parametrize("half_life", [None, HOUR])
+def test_a_late_reward_corrects_the_silence_that_was_learned(serve, clock, kind, half_life):
+    one, other = (serve(AGENTS[kind](), half_life=half_life) for _ in range(2))
+    decisions, y = decide(one, kind), np.zeros(30)
+    clock.now += 45 * 60
+    one.sync()
+    assert [other.reward(decisions[0], 1) for _ in range(2)] == [True, False]
+    assert refusal(one.reward, decisions[0], 0) == "conflict"
+    assert one.reward(decisions[1], 0) and one.add_reward(decisions[2], 0.25, event=1)
+    other.sync()
+    assert one.add_reward(decisions[2], 0.25, event=2) and one.add_reward(
+        decisions[2], 0.25, event=3
+    )
+    clock.now += 15 * 60
+    y[[0, 2]] = 1, 0.75
+    for live in (one, other, serve(AGENTS[kind]())):
+        assert_learned(live, kind, decisions, y, weights=np.full(30, 0.5 if half_life else 1))
+    assert one.log().reward.tolist() == y.tolist()
+    assert (one.totals()["reward"].sum(), one.status().decisions) == (1.75, 30)
+
+
+def test_with_no_default_silence_is_not_learned(serve, clock):
+    live = serve(beta("AB"), default_reward=None)
+    rated, late, _ = live.decide(n=3, available=["A"])
+    (slate,) = live.decide(top_k=2)
+    live.reward(rated, 1), live.add_reward(slate, 1, slot=slate.tokens.index("B"))
+    assert live.prune(timedelta(0)) == 0
+    clock.now += 3600
+    live.sync()
+    assert counts(live) == {"A": (1, 0), "B": (1, 0)}
+    assert live.reward(late, 0)
+    assert live.log(slot=None).reward.tolist() == [1, 0, 1]
+    assert counts(live) == {"A": (1, 1), "B": (1, 0)}
+
+
+@every_agent
+def test_exclusion_and_late_rewards_are_exact_after_pruning_and_new_arms(serve, clock, kind):
+    live, plain = serve(AGENTS[kind]()), AGENTS[kind]()
+    learner = type(plain.arms[0].learner)(1.0)
+    old = decide(live, kind, 6)
+    live.reward(old[0], 1)
+    clock.now += 7200
+    for each in (live, plain):
+        each.add_arm(ba.Arm("C", learner=learner))
+    assert live.prune(HOUR) == 6 and refusal(live.reward, old[1], 1) == "unknown"
+    kept = decide(live, kind, 8)
+    clock.now += 10
+    began, bots = at(clock), decide(live, kind, 20)
+    for decision in bots[:10]:
+        live.reward(decision, 1)
+    clock.now += 3600
+    (bot,) = decide(live, kind, 1, unit="bot")
+    live.remove_arm("A"), live.sync()
+    live.reward(bots[-1], 1), live.reward(kept[0], 1)
+    with pytest.raises(ValueError, match="pruned"):
+        live.exclude(until=began)
+    assert [live.exclude(since=began, until=at(clock, -1)) for _ in range(2)] == [20, 0]
+    assert live.exclude(units=["bot", "nobody"]) == 1
+    assert live.reward(bots[-2], 1) and live.reward(bot, 1)
+    clock.now += 3600
+    live.add_arm("A")
+    y = np.isin(np.arange(14), [0, 6]) * 1.0
+    assert_learned(live, kind, old + kept, y, plain)
+    assert live.log().id == [decision.id for decision in kept]
+    assert (live.totals()["reward"].sum(), live.status().decisions) == (2, 14)
+    assert [event.kind for event in live.history()].count("exclude") == 2
+
+
+@sqlite_only
+def test_relearning_keeps_what_a_migration_adopted(serve, clock):
+    serve(beta("AB", adapt=False))
+    code = beta("BC", prior=3.0, adapt=False)
+    code.update([1, 1], arm=["C", "C"])
+    live = serve(code, migrate=True)
+    (decision,) = live.decide(available=["B"])
+    clock.now += 3600
+    live.sync(), live.reward(decision, 1), live.sync()
+    assert counts(live) == {"B": (3, 0), "C": (4, 0)}
+
+
+@sqlite_only
+def test_metrics_are_logged_for_verdicts_and_not_learned(serve, clock):
+    live, rng = serve(regression(min_probability=0.5), name="shop"), np.random.default_rng(0)
+    frame = pd.DataFrame({"member": np.arange(300) % 2, "spent": rng.random(300)})
+    decisions = live.decide(frame)
+    for decision in decisions:
+        if rng.random() < (0.8 if decision.token == "B" else 0.2):
+            live.add_reward(decision, 1, event="order")
+            if decision.token == "B":
+                assert live.add_reward(refunded := decision, 1, metric="refund", event="order")
+    assert not live.add_reward(refunded, 1, metric="refund", event="order")
+    assert refusal(live.add_reward, refunded, 2, metric="refund", event="order") == "conflict"
+    clock.now += 3600
+    assert live.log().reward.max() == live.log().metrics["refund"].max() == 1
+    result = live.compare(control="A", segment="member", covariate="spent")
+    assert result.winner == "B" and set(result.segments) == {0, 1}
+    assert live.compare(control="A", guardrails=["refund"]).winner is None
+    assert live.compare(control="B", metric="refund", goal="lower").winner == "A"
+    for option in ({"guardrails": ["refnud"]}, {"segment": "town"}):
+        with pytest.raises(ValueError, match=r"refnud|town"):
+            live.compare(control="A", **option)
+
+
+SALARY = 73_519.37109375
+
+
+def stored_bytes(url):
+    """Every value of every table, with snapshots unpacked."""
+    with connect(url) as connection:
+        tables = sa.inspect(connection).get_table_names()
+    pieces = sql(url, "SELECT unpacked, content FROM bayesarms_snapshots")
+    agents = [bytes(pa.decompress(content, size, "lz4")) for size, content in pieces if size]
+    return b"".join([*agents, *(repr(sql(url, f"SELECT * FROM {t}")).encode() for t in tables)])
+
+
+def traces(url):
+    content, marks = (
+        stored_bytes(url),
+        [b"73519.37", np.float64(SALARY).tobytes(), b"key-ann", b"order-ann"],
+    )
+    return [mark for mark in marks if mark in content]
+
+
+@pytest.mark.parametrize("how", ["forget", "prune"])
+@pytest.mark.parametrize("half_life", [None, HOUR])
+def test_an_erased_context_is_in_no_table_or_snapshot(serve, url, clock, how, half_life):
+    live = serve(ba.ContextualAgent(["A", "B"]), half_life=half_life)
+    live.decide(X * 1e5)
+    (ann,) = live.decide([[SALARY, 1.0]], unit="ann", key="key-ann")
+    (
+        live.add_reward(ann, 1, event="order-ann"),
+        live.add_reward(ann, 1, metric="m", event="order-ann"),
+    )
+    if how == "prune":
+        clock.now += 7200
+        live.sync()
+    assert len(traces(url)) >= 3
+    assert live.forget("ann") if how == "forget" else live.prune(HOUR) == 31
+    assert not traces(url) and refusal(live.reward, ann, 1) == "unknown"
+    clock.now += 7200 * (how == "forget")
+    learned = sum(serve(ba.ContextualAgent(["A", "B"])).summary(X[:1]).observations)
+    assert learned == pytest.approx((30 if how == "forget" else 31) * (0.25 if half_life else 1))
+
+
+@sqlite_only
+@pytest.mark.parametrize("kind", ["sums", "textbook"])
+@pytest.mark.parametrize(
+    ("owner", "step"),
+    [(Archive, "mark"), (Snapshots, "save_checkpoint"), (Archive, "delete"), (Decisions, "close")],
+)
+def test_a_forget_that_stops_midway_is_finished_by_the_next(
+    serve, clock, monkeypatch, kind, owner, step
+):
+    def interrupted(*arguments):
+        original(*arguments)
+        raise KeyboardInterrupt
+
+    live, original = serve(AGENTS[kind]()), getattr(owner, step)
+    decisions = [*live.decide(unit="ann"), *live.decide(n=2)]
+    live.reward(decisions[0], 1)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(owner, step, interrupted)
+        live.forget("ann")
+    assert [live.forget("ann") for _ in range(2)] == [True, False]
+    clock.now += 3600
+    live.sync(), live.reward(decisions[1], 1)
+    assert_learned(live, kind, decisions, [1, 1, 0])
