@@ -95,7 +95,8 @@ def compare(
         raise ValueError(f"peek must be True or False, got {peek!r}")
     if trials is None and squares is not None:
         raise ValueError("squares is for rows of sums, so it needs trials")
-    if (summed := trials is not None and unit is None) and (cap, covariate is None) != (None, True):
+    summed = trials is not None and unit is None
+    if summed and (cap is not None or covariate is not None):
         name = "covariate" if cap is None else "cap"
         raise ValueError(f"{name} needs a row for each visitor, but with trials the rows are sums")
     metrics = _metrics(reward, per, squares, guardrails)

@@ -22,7 +22,7 @@ class Strata(NamedTuple):
     """Strata are numbered in time order. A look is a point at which the history is recorded."""
 
     of_row: Ints
-    looks: Ints  # the first stratum after the look before
+    looks: Ints  # the first stratum that each look adds
     labels: Any  # an array with the last period of each look, or None if no periods were given
 
 

@@ -57,7 +57,8 @@ class Reader:
     """Checks columns, and reduces each to the entries that count.
 
     Rows of no trials are dropped. After `merge_units`, outcomes are summed over a unit's rows, and
-    every other column is read at its first row.
+    every other column is read at its earliest row. `first` lists those rows, and `units` has the
+    one that each row belongs to.
     """
 
     def __init__(self, size: int, trials: Any) -> None:

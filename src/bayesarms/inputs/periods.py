@@ -5,6 +5,7 @@ from collections.abc import Iterator, MappingView
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from itertools import takewhile
 from numbers import Real
 from typing import Any
 
@@ -176,9 +177,9 @@ def _written_dates(name: str, labels: list[Any]) -> list[float]:
     """The times of labels such as 30.01.2026 or 1/30/2026, or nothing if they are not all dates."""
     readings = []
     for day_first in (True, False):
-        if all(_written_date(label, day_first) for label in labels):
-            times = filter(None, (_written_date(label, day_first) for label in labels))
-            readings.append([time.timestamp() for time in times])
+        times = takewhile(bool, (_written_date(label, day_first) for label in labels))
+        if len(seconds := [time.timestamp() for time in times if time]) == len(labels):
+            readings.append(seconds)
     if len({tuple(np.argsort(reading)) for reading in readings}) > 1:
         raise ValueError(
             f"{name} has dates such as {labels[0]!r}, whose order depends on whether the day or "
