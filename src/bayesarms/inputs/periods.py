@@ -44,10 +44,10 @@ def group(name: str, values: Any, rows: Ints) -> tuple[Any, Ints]:
         places, labels = column.factorize(sort=values.dtype.kind in "biufM")
     elif hasattr(values, "arg_unique") and dtype in ("String", "Categorical"):  # polars
         column = values.gather(rows).cast(str)
-        first, ranks = column.arg_unique(), column.rank("dense").fill_null(0).to_numpy()
-        place_of = np.zeros(len(first) + 1, np.intp)
-        place_of[ranks[first]] = np.arange(len(first))
-        places, labels = np.where(ranks, place_of[ranks], -1), column.gather(first)
+        hashes = column.hash()  # 64 bits, which sort far faster than text
+        first, ranks = hashes.arg_unique(), hashes.rank("dense").to_numpy()
+        places = np.where(column.is_null(), -1, np.argsort(ranks[first])[ranks - 1])
+        labels = column.gather(first)
     else:
         array = np.asarray(values if hasattr(values, "dtype") else None)
         if array.dtype.kind in "biufM" and array.ndim == 1 and (array == array).all():
