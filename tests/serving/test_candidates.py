@@ -163,3 +163,15 @@ def test_candidates_that_would_not_come_back_are_not_logged(start, url):
         live.decide(USERS, candidates={colour.RED: [1.0]})
     assert not sql(url, "SELECT id FROM bayesarms_decisions")
     assert live.decide(USERS, candidates=ITEMS) and start(shop()).decide(USERS, candidates=ITEMS)
+
+
+def test_an_items_long_features_are_stored_once(start, clock, url):
+    items = dict(enumerate(np.random.default_rng(0).normal(size=(20, 12))))
+    agent = SharedModelAgent(learner=NormalRegressor(1.0))
+    live = start(agent, log_candidates=True)
+    for size in (20, 19, 18):
+        live.decide([[1.0]], candidates=dict([*items.items()][:size]))
+    assert sql(url, "SELECT count(*) FROM bayesarms_definitions") == [(20,)]
+    assert sql(url, "SELECT max(length(offered)) FROM bayesarms_decisions")[0][0] < 600
+    clock.now += WINDOW
+    assert np.array_equal(live.log().candidates[2].features, [*items.values()][:18])

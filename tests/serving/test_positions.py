@@ -115,3 +115,15 @@ def test_an_open_slate_outlives_a_move_to_fewer_chances(start, clock):
     clock.now += WINDOW
     plain.update([1, 0, 0], arm=list(slate.tokens), slot=[0, 1, 1])
     assert_same(live, plain)
+
+
+@pytest.mark.parametrize("slot", [None, 1])
+def test_a_log_teaches_another_agent_which_slots_were_seen(start, clock, slot):
+    live, plain = start(beta(positions=SEEN)), beta(positions=SEEN)
+    reported, _ = live.decide(n=2, top_k=3)
+    live.mark_seen(reported, 2)
+    clock.now += WINDOW
+    log = live.log(slot=slot)
+    plain.update(log.reward[:4], arm=log.arm[:4], slot=log.slot[:4])
+    views = 2 + sum(SEEN[:2]) if slot is None else 1 + SEEN[1]
+    assert sum(plain.summary().observations) == pytest.approx(views)

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesarms.agents._digests import batch_digests
 from bayesarms.agents._engine import Engine
-from bayesarms.core import CandidateSet, Contexts, Feedback, Pull
+from bayesarms.core import CandidateSet, Contexts, Feedback, LoggedSlots, Pull
 from bayesarms.inputs import (
     as_array,
     periods,
@@ -164,6 +164,8 @@ def _add_details(feedback: Feedback, given: Details, **columns: Any) -> None:
         feedback.named_periods = True
     if given.slot is not None:
         feedback.slots = read_slots(given.slot, feedback, **columns)
+        if isinstance(given.slot, LoggedSlots) and given.slot.seen is not None:
+            feedback.seen = given.slot.seen[feedback.rows]
     if given.probability is not None:
         feedback.probabilities = read_by_row(
             "probability", given.probability, feedback, columns, 1e-12, 1 + 1e-6

@@ -10,7 +10,7 @@ from bayesarms.core._extras import require
 from bayesarms.core._groups import group_rows
 from bayesarms.core._learner import Learner
 from bayesarms.core._locks import Guard
-from bayesarms.core._messages import ChosenWithOffsets, Feedback, Pull, Request
+from bayesarms.core._messages import ChosenWithOffsets, Feedback, LoggedSlots, Pull, Request
 from bayesarms.core._optional import declared, declared_method, has_parameter
 from bayesarms.core._policy import CHOOSING, Policy, check_policy, count_draws
 from bayesarms.core._undo import Undo
@@ -27,6 +27,7 @@ __all__ = [
     "Feedback",
     "Guard",
     "Learner",
+    "LoggedSlots",
     "NoContexts",
     "Policy",
     "Pull",

@@ -16,6 +16,17 @@ class ChosenWithOffsets(list[Any]):
     """A log's column of arms, if they were chosen with offsets that the log does not hold."""
 
 
+class LoggedSlots(np.ndarray[Any, Any]):
+    """A log's column of slots, which also says which of them were reported `seen`."""
+
+    seen: Any = None
+
+    def __getitem__(self, rows: Any) -> Any:
+        if isinstance(part := super().__getitem__(rows), LoggedSlots) and self.seen is not None:
+            part.seen = self.seen[rows]
+        return part
+
+
 class Request(NamedTuple):
     """A checked request: one choice, or one slate, for each row of the contexts."""
 

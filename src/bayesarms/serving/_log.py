@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesarms.core import ChosenWithOffsets
+from bayesarms.core import ChosenWithOffsets, LoggedSlots
 from bayesarms.core.types import ALL, Floats, Ints
 from bayesarms.inputs import as_array, is_column
 from bayesarms.serving._bandit import Bandit
@@ -103,4 +103,7 @@ def read_log(bandit: Bandit, since: float, slot: int | None) -> Log:
     )
     if top_k == 1:
         return log
-    return replace(log, slot=np.array(at, np.intp) if slot is None else slot, top_k=top_k)
+    column = np.array(at, np.intp).view(LoggedSlots)
+    column.seen = np.array([row.seen is not None for row in rows], bool)
+    whole = slot is None or (slot and column.seen.any())
+    return replace(log, slot=column if whole else slot, top_k=top_k)
