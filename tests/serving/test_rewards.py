@@ -262,3 +262,17 @@ def test_nor_does_postgresql_scan_the_log_of_a_bandit_that_is_newer_than_its_sta
         live.reward(*live.decide(key=key, unit=key), 1)
     live.decide(key=0), live.sync()
     assert 0 < rows_read() - before < 500
+
+
+def test_a_logistic_learner_is_the_same_where_it_learned_and_where_it_was_replayed(start, clock):
+    def agent():
+        learner = ba.BayesianGLM(alpha=1.0, link="logit")
+        return ba.ContextualAgent([ba.Arm("A", learner=learner)], ba.ThompsonSampling())
+
+    live, X = start(agent(), half_life=timedelta(hours=1)), np.linspace(-1, 2, 20)[:, None]
+    for decision in live.decide(X)[8:]:
+        live.reward(decision, 1)
+    clock.now += 7200
+    live = start(agent())  # it has aged to the present before it learns
+    live.sync()
+    assert_same(live, start(agent()), X[:1])

@@ -127,7 +127,7 @@ class Journal(Queries):
             if rows := db.read(_LOCK_DUE, batch=batch, **values):
                 learn = [row[: len(Logged._fields)] for row in rows if not row.excluded]
                 unlearn = [as_learned(row) for row in rows if row.learned_as]
-                values["body"] = to_json({"learn": [learn], "unlearn": unlearn})
+                values["body"] = to_json({"learn": [learn], "unlearn": unlearn, "time": now})
                 oldest, since = min(row.decided_at for row in rows), rows[0].since
                 db.write(_ADD_CHANGE, count=len(rows), oldest=oldest, since=since, **values)
                 db.write(

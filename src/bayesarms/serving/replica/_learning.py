@@ -159,6 +159,9 @@ class Learning:
 
         Corrections that cannot be made exactly are left until the agent is next relearned.
         """
+        # A logistic learner's update depends on how far it has decayed, so all copies must agree.
+        with replica.engine.lock:
+            replica.decay_to(change.get("time", 0), now)
         stored = [[Logged(*row) for row in part] for part in change["learn"]]
         if not (old := {row[0]: Logged(*row) for row in change.get("unlearn", ())}):
             return self.learn(replica, stored, now, patience)

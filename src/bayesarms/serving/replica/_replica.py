@@ -111,7 +111,7 @@ class Replica:
         tokens, probabilities, outcomes = read_seen_slots(rows, self.template.reader)
         owners = np.repeat(np.arange(len(rows)), [len(slate) for slate in tokens])
         times, weights = np.array([row.decided_at for row in rows]), None
-        self._decay_to(times.max(), now)
+        self.decay_to(times.max(), now)
         self.latest = max(self.latest, min(float(times.max()), now))
         if half_life := self.template.half_life:  # an outcome is as old as its decision
             weights = 0.5 ** (np.maximum(min(self.aged_at, now) - times, 0) / half_life)[owners]
@@ -209,7 +209,7 @@ class Replica:
     def age(self, now: float) -> None:
         """Decay the evidence to the present. Evidence from the future is taken to be of now."""
         with self.engine.lock:
-            self._decay_to(now, now)
+            self.decay_to(now, now)
             if (ahead := self.aged_at - now) > self.template.clock_tolerance:
                 self.retired = {t: (arm, at - ahead) for t, (arm, at) in self.retired.items()}
                 self.aged_at = now
@@ -313,7 +313,7 @@ class Replica:
             self._pools[key] = size, pool
         return pool.pop()
 
-    def _decay_to(self, time: float, now: float) -> None:
+    def decay_to(self, time: float, now: float) -> None:
         """Decay the evidence to this time, unless that is still to come."""
         self._latest_now, tolerance = max(self._latest_now, now), self.template.clock_tolerance
         if (latest := max(time, self.aged_at)) > now + 3 * tolerance:
