@@ -27,6 +27,7 @@ SECTIONS = [
     "stress",
     "contextual",
     "auto",
+    "auto_speed",
     "late_columns",
     "embeddings",
     "revenue",

@@ -1,6 +1,5 @@
-"""`AutoLearner` on raw frames: its regret, the honesty of its intervals, and its cost."""
+"""`AutoLearner` on raw frames: its regret, and the honesty of its intervals."""
 
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -21,7 +20,7 @@ from bayesarms import (
     NormalInverseGammaRegressor,
     ThompsonUCB,
 )
-from benchmarks._common import figure, mean_error, table
+from benchmarks._common import mean_error, table
 
 SETS, SHUFFLES, ROUNDS = ["mushroom", "shuttle", "adult", "pendigits", "segment"], 2, 5000
 PROBLEMS, RUNS = ["Flat", "Main effect", "Bands", "Money", "Logistic"], 6
@@ -59,14 +58,7 @@ contexts that it has not seen.
 **Many arms, no context.** 200 click rates from Beta(2, 98) get 1,000 decisions of 20 views each,
 in 20 runs.
 
-{many}
-
-**Cost.** One pull and one update from a one-row pandas frame of 20 numeric columns, with 10 arms.
-The two agents take turns, and times are processor time with refits included.
-
-{cost}
-
-`AutoLearner`'s slowest single call, a refit, took {slowest} ms."""
+{many}"""
 
 
 def contextual(arms: int, learner: Callable[[], Any], seed: int) -> ContextualAgent[int]:
@@ -171,36 +163,10 @@ def many_arms() -> str:
     return table(["", "Clicks lost"], rows)
 
 
-def cost(rounds: int = 20_000) -> tuple[str, str]:
-    rng = np.random.default_rng(0)
-    frame = pd.DataFrame(rng.normal(size=(rounds, 20))).add_prefix("x")
-    clicks = rng.random((rounds, 1)) < expit(frame.to_numpy() @ rng.normal(0, 0.3, (20, 10)) - 1)
-    agents, times = [contextual(10, each, 0) for each in (AutoLearner, BayesianGLM)], []
-    for start in range(0, rounds, 100):
-        rows = {i: frame.iloc[i : i + 1] for i in range(start, start + 100)}
-        for agent in agents:
-            for i, X in rows.items():
-                began = time.process_time()
-                (arm,) = agent.pull(X)
-                pulled = time.process_time()
-                agent.update(X, clicks[i, arm])
-                times.append((pulled - began, time.process_time() - pulled))
-    ours, theirs = np.reshape(times, (-1, 2, 100, 2)).swapaxes(0, 1).reshape(2, rounds, 2)
-    lines = []
-    for first in (rounds // 10, rounds):
-        pair = [each[:first].sum() / first for each in (ours, theirs)]
-        lines.append([f"{first:,}", *(figure(1e6 * t) for t in pair), figure(pair[0] / pair[1])])
-    header = ["Rounds", "`AutoLearner`, µs a round", "`BayesianGLM`, µs", "Ratio"]
-    return table(header, lines), figure(1000 * ours.max())
-
-
 def run(data: Path) -> str:
-    costs, slowest = cost()
     return TEXT.format(
         classification=classification(data),
         runs=RUNS,
         weak=weak_signals(data),
         many=many_arms(),
-        cost=costs,
-        slowest=slowest,
     )

@@ -4,7 +4,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
-from bayesarms import Arm, AutoLearner, ContextualAgent, ThompsonUCB
+from bayesarms import ContextualAgent
 
 OFFERS = ["discount", "free delivery", "gift"]
 DAYS, VISITORS = 60, 400
@@ -34,8 +34,7 @@ def click_rates(table):
 
 def play(columns):
     """The agent, and the clicks that it has lost by the end of each day."""
-    arms = [Arm(offer, learner=AutoLearner()) for offer in OFFERS]
-    agent, rng, lost = ContextualAgent(arms, ThompsonUCB(), 0), np.random.default_rng(0), []
+    agent, rng, lost = ContextualAgent(OFFERS, random_seed=0), np.random.default_rng(0), []
     for day in range(DAYS):
         table = visitors(day, rng)
         rates, X = click_rates(table), table[columns]
@@ -54,10 +53,7 @@ def main():
         axes.plot(np.arange(1, DAYS + 1), lost, label=name)
         print(f"{name:16} {lost[-1]:4.0f}")
 
-    learner = agent.arms[0].learner
-    print("Variance explained by each column")
-    for column, fraction in zip(everything, learner.feature_importances_, strict=True):
-        print(f"{column:16} {fraction:.2%}")
+    print(agent.explain(visitors(DAYS, np.random.default_rng(1))))
     axes.set(xlabel="Day", ylabel="Clicks lost so far", ylim=(0, None))
     axes.legend(frameon=False)
     figure.savefig("raw_table.png")

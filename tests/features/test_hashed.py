@@ -312,3 +312,26 @@ def test_memory_does_not_grow_with_the_items_seen():
     finally:
         tracemalloc.stop()
     assert after - before < 5000 * 8
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        lambda u: 50 + 4 * u,
+        lambda u: 51.46 + 0.1 * u,
+        lambda u: 19.95 if u < 0.5 else 19.99,
+        lambda u: 2**60 + int(4 * u),
+        lambda u: ["news", f"topic {int(4 * u)}"],
+    ],
+)
+def test_close_values_are_told_apart(value):
+    rng, agent = np.random.default_rng(0), shop(HashedFeatures(16), "AB", policy=ba.ThompsonUCB())
+    u, arms = rng.random(1000), rng.choice(["A", "B"], 1000)
+    X, best = [{"x": value(each), "y": 0.5} for each in u], np.where(u < 0.5, "A", "B")
+    agent.update(X, rng.random(1000) < 0.2 + 0.6 * (arms == best), arm=arms)
+    assert np.mean(agent.pull(X[:200]) == best[:200]) > 0.9
+
+
+def test_parts_that_both_learned_do_not_merge():
+    with pytest.raises(ValueError, match="learned apart"):
+        taught().merge(taught())

@@ -9,6 +9,7 @@ import sys
 from datetime import date, datetime
 from pathlib import Path
 
+import pytest
 from numpy.testing import assert_allclose
 
 import bayesarms as ba
@@ -46,7 +47,12 @@ def test_the_same_values_reach_the_same_weights():
     assert_allclose(teach(agent).learner.coef_, teach(expected).learner.coef_, atol=1e-6)
 
 
-def test_so_they_do_under_another_hash_seed():
+def test_its_weights_do_not_merge_into_an_agent_with_finer_ranges():
+    with pytest.raises(ValueError, match="release 1"):
+        original().fresh().merge(ba.load(PATH))
+
+
+def test_the_weights_are_the_same_under_another_hash_seed():
     code = f"import {__name__} as t; t.test_the_same_values_reach_the_same_weights()"
     environment = {**os.environ, "PYTHONHASHSEED": "1"}
     subprocess.run([sys.executable, "-c", code], cwd=PATH.parents[2], env=environment, check=True)

@@ -194,7 +194,7 @@ def test_a_bad_feature_late_in_a_log_is_placed_and_changes_nothing():
 @pytest.fixture
 def short_blocks(monkeypatch):
     monkeypatch.setattr("bayesarms.learners.auto._posterior.LONG_LOG", 500)
-    monkeypatch.setattr("bayesarms.learners.auto._posterior.MOST_SAMPLED", 1_000)
+    monkeypatch.setattr("bayesarms.learners.auto._evidence.MOST_SAMPLED", 1_000)
 
 
 def predictions(agent, X):

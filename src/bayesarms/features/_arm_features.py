@@ -30,13 +30,13 @@ class ArmFeatures:
         table: Numbers that describe each arm: a dict from token to features, a pandas frame
             indexed by token, a polars or Arrow table with the tokens in its first column, or an
             array with a row per arm. It may list arms that are added later. For an
-            `AutoLearner` it may also hold text, dates and gaps.
+            `AutoLearner` it may also hold text, dates, tags, embeddings and gaps.
         interactions: Multiply the context by the arm's features. Without that, every context
             ranks the arms alike.
         transformer: A fitted scikit-learn transformer of the contexts, applied once per call.
         identity: Give each arm a weight of its own, for what its features miss. By default yes,
             unless the agent starts with no arms, or the table has over 500 rows and the learner a
-            full covariance.
+            full covariance. By default, an `AutoLearner` hashes the tokens of any other items.
 
     Raises:
         ValueError: If nothing tells the arms apart; or at first use, if the table is not all
@@ -132,7 +132,7 @@ MOST_BITS = 26
 class HashedFeatures(ArmFeatures):
     """Hashes the raw columns of a user and of an item, the item's token, and their crosses.
 
-    Columns may hold text, categories, booleans, numbers in any unit, dates and gaps. They count by
+    Columns may hold text, categories, numbers, dates, tags, embeddings and gaps. They count by
     name, in any order, and the hashes are the same in every process. The features are scaled for a
     learner's default prior, so use `BayesianGLM(covariance="diagonal")` as it is. An `AutoLearner`
     makes its own features, and gets the columns just as it would from `ArmFeatures`.

@@ -102,7 +102,7 @@ class HashedFeaturizer(CellFeaturizer):
         self._check_items(items)
         X, names = contexts.matrix, contexts.columns.names if contexts.columns else None
         sides = names or tuple(range(X.width)), self.item_names or tuple(range(self.item_width))
-        terms = find_terms(X, self.coarse), find_terms(items, self.coarse)
+        terms = find_terms(X, False, self.coarse), find_terms(items, True, self.coarse)
         return hash_pairs(*terms, sides, self.bits, self.interactions, every)
 
     def _blocks(self, feedback: Feedback) -> list[Ints]:

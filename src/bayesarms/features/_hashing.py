@@ -50,11 +50,12 @@ class Terms(NamedTuple):
     """The column of each, and the part of its cell."""
 
 
-def find_terms(table: Cells, coarse: bool = False) -> Terms:
+def find_terms(table: Cells, tokens: bool, coarse: bool = False) -> Terms:
     """A constant, and the terms of each cell. Where a term does not apply, its value is 0.
 
     A category, a gap and each tag give their labels. An embedding gives its projections, and so do
-    the small fractions of a wide table. `coarse` reads numbers and text as release 1.1 did.
+    the fractions of a wide table. `tokens` says that column 0 holds them.
+    `coarse` reads numbers and text as release 1.1 did.
     """
     codes, values, columns = table.codes, table.values, np.arange(table.width)
     if coarse:  # text spells no number, and large integers are rounded
@@ -63,9 +64,13 @@ def find_terms(table: Cells, coarse: bool = False) -> Terms:
     blocks: list[tuple[Any, Floats, list[tuple[int, int]]]] = []
     share: Any = np.ones(codes.shape)
     if table.width >= WIDE and not coarse:
-        small = (np.abs(values) < SLOPED) & ((values % 1 != 0) | (values == 0))
-        share = ~small * np.sqrt(table.width / (1 + (~small).sum(axis=1, keepdims=True)))
-        blocks.append(_axes(BLOCK, values * small, share.max(axis=1, initial=1)[:, None]))
+        usual = np.median(np.abs(values), axis=1, keepdims=True)
+        small = np.abs(values) < np.where(usual < 1e6, SLOPED + 10 * usual, SLOPED)
+        small &= (values % 1 != 0) | (values == 0)
+        # `_plan` divides a variance among all the columns, but these together count as one.
+        size = np.sqrt(table.width / (1 + (~small).sum(axis=1, keepdims=True) - tokens))
+        share = ~small * np.where(columns < tokens, 1, size)
+        blocks.append(_axes(BLOCK, (values * small)[:, tokens:], size))
         columns = np.flatnonzero(~small.all(axis=0))
     for column, details in table.details.items():
         kinds, given = cells.kinds_of(codes[:, column, None]), details != MISSING
@@ -90,7 +95,7 @@ def find_terms(table: Cells, coarse: bool = False) -> Terms:
     )
     plain = labels.view(np.uint64), sizes, [(column, LABEL) for column in columns.tolist()]
     bits, numbers, named = zip(first, plain, *blocks, strict=True)
-    return Terms(np.concatenate(bits, 1), np.concatenate(numbers, 1), tuple(chain(*named)))
+    return Terms(np.concatenate(bits, 1), np.concatenate(numbers, 1), (*chain(*named),))
 
 
 def hash_pairs(

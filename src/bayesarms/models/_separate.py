@@ -233,6 +233,15 @@ class SeparateModel(Model):
         X = features.raw if stack.accepts_frames else features.matrix
         return stack, None if others else stack.posterior.expected(arm, X)
 
+    def predictions(self, feedback: Feedback) -> Floats:
+        features, arms = feedback.contexts.features, feedback.candidates.numbers[feedback.arms]
+        stack, *others = self._groups().gather(features.columns)
+        quick = stack.accepts_frames and not (others or features.constant)
+        if not quick or (means := stack.posterior.means(arms, features.raw)) is None:
+            return super().predictions(feedback)
+        offsets = 0 if feedback.offsets is None else feedback.offsets
+        return np.asarray(means + offsets + self.timeline.watch.mean_level)
+
     def _decay(self, undo: Undo, factor: float) -> None:
         for stack in self._stacks_with_evidence():
             stack.decay(undo, factor)

@@ -114,6 +114,10 @@ class Posterior(ABC):
         """The posterior mean at one row, before any link, if there is a quick way to find it."""
         return None
 
+    def means(self, arms: Ints, X: Matrix) -> Floats | None:
+        """The mean outcome of row i for the arm arms[i], if there is a quick way and no link."""
+        return None
+
     def outcome_variance(self, mean: Floats) -> Floats | None:
         """The variance that the model gives an outcome with this mean, or None if it is learned."""
         return None

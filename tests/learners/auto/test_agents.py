@@ -12,7 +12,7 @@ import bayesarms as ba
 from bayesarms import Arm, ArmFeatures, AutoLearner
 from bayesarms.evaluation import evaluate
 from bayesarms.features import _encoding
-from bayesarms.learners.auto import _posterior
+from bayesarms.learners.auto import _evidence
 from bayesarms.serving import DurableAgent
 from bayesarms.simulation import ClassificationBandit, simulate
 from tests.support import POLICIES, assert_same_beliefs, beliefs, draws, make_agent
@@ -24,7 +24,7 @@ ENOUGH = 100
 @pytest.fixture(autouse=True)
 def _small(monkeypatch):
     """The same code on smaller matrices."""
-    monkeypatch.setattr(_posterior, "ENOUGH_CONTEXTS", ENOUGH)
+    monkeypatch.setattr(_evidence, "ENOUGH_CONTEXTS", ENOUGH)
     monkeypatch.setattr(_encoding, "LANDMARKS", 24)
 
 
@@ -144,7 +144,7 @@ def test_an_interrupted_update_changes_nothing(make, rows, monkeypatch):
 
     agent = teach(make(), rows)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(_posterior, "refit", interrupt)
+        patch.setattr(_evidence, "refit", interrupt)
         teach(agent, 400, seed=1)
     assert_same(teach(agent, 70, seed=2), teach(teach(make(), rows), 70, seed=2))
 

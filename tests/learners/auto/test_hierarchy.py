@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from bayesarms import ContextualAgent
 from bayesarms.features import Encoding
 from bayesarms.inputs.cells import Cells
 from bayesarms.learners.auto import hierarchy
@@ -105,3 +106,31 @@ def test_a_refit_finds_the_spread_of_the_arms_and_each_ones_noise():
     assert prior.own.mean() == pytest.approx(0.04, rel=0.2)
     assert np.median(prior.noise) == pytest.approx(1, rel=0.07)
     assert 5 < prior.noise[0] < 12
+
+
+def test_centring_keeps_the_differences_between_arms_and_what_is_reported():
+    root = np.dstack([np.random.default_rng(0).normal(size=(2, 3, 3)), np.ones((2, 3))])
+    marginals = hierarchy.JointNormal(np.zeros((3, 2)), np.zeros((3, 2)), root.copy())
+    whole, weight = marginals.deviation(), np.array([1.0, 2, 5])
+    marginals.centre(weight, 0.25)
+    assert_allclose(np.diff(marginals.root, axis=1), np.diff(root, axis=1), atol=1e-12)
+    assert_allclose(np.linalg.norm(weight @ marginals.root / 8, axis=1), 0.5)
+    assert_allclose(marginals.reported().deviation(), whole)
+
+
+def test_a_rate_that_is_fitted_below_zero_still_has_an_interval():
+    marginals = hierarchy.JointNormal(np.array([[-0.2]]), np.array([[0.05]]), np.zeros((1, 1, 1)))
+    marginals.click_noise = np.array([[0.1]])
+    assert marginals.reported().quantile(0.975) == pytest.approx(0.098, abs=1e-3)
+
+
+def test_omitted_features_come_back_once_they_matter():
+    rng = np.random.default_rng(0)
+    X, arms = rng.normal(size=(12_000, 6)), rng.integers(3, size=12_000)
+    y = rng.normal(size=12_000) + np.cos(2 * X[:, 0]) * (arms - 1) * (np.arange(12_000) > 2_000)
+    agent, kept = ContextualAgent(range(3), adapt=False), []
+    for rows in np.split(np.arange(12_000), [1_000, 2_000, 4_000, 7_000]):
+        agent.update(X[rows], y[rows], arm=arms[rows])
+        kept.append(len(agent.arms[0].learner._fitted()[1].kept))
+    assert kept[1] < kept[-1] < 100  # of about 180
+    assert agent.arms[2].learner.score(X, np.cos(2 * X[:, 0]) * 10 / 12) > 0.85

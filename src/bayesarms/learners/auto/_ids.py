@@ -78,7 +78,7 @@ def _terms(rows: ArmRows, every: bool, wanted: Bools) -> tuple[Ints, Floats, Int
     items = rows.items
     if rows.sharing.identity:
         items = Cells(cells.FIRST_LABEL * (1.0 + rows.numbers[:, None])).beside(items.after(1))
-    user, item = find_terms(rows.cells), find_terms(items)
+    user, item = find_terms(rows.cells, tokens=False), find_terms(items, tokens=True)
     plan = _plan(user.slots, item.slots, rows.sharing.interactions, not rows.sharing.items)
     first, second, salts, groups, offsets = (each[wanted[plan[3]]] for each in plan)
     at = np.s_[:, None] if every else np.s_[:]

@@ -13,9 +13,10 @@ from bayesarms.learners._base import StackedLearner
 from bayesarms.learners._estimator import RegressorMixin
 from bayesarms.learners._stack import Evidence, Key, seat_of
 from bayesarms.learners.auto import hierarchy
+from bayesarms.learners.auto._evidence import check_room, evidence_shapes, most_features
 from bayesarms.learners.auto._ids import ID_SHAPES
 from bayesarms.learners.auto._no_context import SHAPES, AnyOutcome, teach
-from bayesarms.learners.auto._posterior import Adaptive, check_room, evidence_shapes, most_features
+from bayesarms.learners.auto._posterior import Adaptive
 from bayesarms.learners.auto._relevance import explained
 from bayesarms.learners.auto._state import SharedState
 from bayesarms.posteriors import Posterior
@@ -24,24 +25,19 @@ from bayesarms.posteriors import Posterior
 class AutoLearner(RegressorMixin, StackedLearner):
     """A nonlinear regression that encodes its own features and fits its own prior.
 
-    X may be a pandas or polars frame, an array or a list of rows, with up to 1,000 columns of
-    numbers, text, categories, booleans and dates, and with gaps. Outcomes may be clicks, or amounts
-    in any unit. The arms of an agent share one encoding and one prior, and learn together whatever
-    affects them all. Context that makes no difference fades out as data comes.
+    X may be a frame, an array or a list of rows, with up to 5,000 columns of numbers, text,
+    categories, booleans, dates, lists of tags and embeddings, and with gaps. Outcomes may be
+    clicks, or amounts in any unit. The arms of an agent share one encoding and one prior, and learn
+    together whatever affects them all. Context that makes no difference fades out as data comes.
 
     It holds its rows, with text hashed, until they have about 1,000 different contexts. It then
-    fixes the encoding and keeps only sums, quantiles, frequent categories' hashes, and 256 of
-    those contexts in encoded form.
-
-    In an `Agent`, which has no context, it keeps only a few sums for each arm. It then acts as
-    `BetaBernoulli` on clicks, as `ZeroInflated` on revenue and counts, and as a normal model with
-    unknown noise on any other outcomes.
+    keeps only sums and averages, and adds features for any new values that come.
 
     Args:
         random_state: Seeds `sample`. An agent draws from its own stream instead.
 
     Raises:
-        ValueError: If a column is missing, changes its kind or holds an infinite number; or if
+        ValueError: If a column is missing, or holds an infinite number or too long a list; or if
             the arms and columns would need more than 4 GiB.
 
     >>> X = [["phone", 20], ["laptop", None], ["phone", 50], ["laptop", 40]] * 50

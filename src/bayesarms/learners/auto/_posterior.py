@@ -1,107 +1,35 @@
-"""The posterior of `AutoLearner`: a hierarchy whose encoding and prior follow the data.
+"""The posterior of `AutoLearner`: a hierarchy whose encoding and prior follow the data."""
 
-Its arrays of evidence have an axis of learners and then an axis of each learner's arms. An agent
-has either many learners with one arm each, or one shared learner with many arms.
-"""
-
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 
-from bayesarms.core import Columns, Undo, display
+from bayesarms.core import Undo
 from bayesarms.core.types import ALL, CELLS, Floats, Ints, Selection
-from bayesarms.features import ArmRows, Encoding, Growth, Novelties, Sharing, Sightings
+from bayesarms.features import ArmRows, Sharing
 from bayesarms.inputs import read_cells
 from bayesarms.inputs.cells import Cells
 from bayesarms.learners.auto import hierarchy
-from bayesarms.learners.auto._ids import ID_SHAPES, IdEffects
-from bayesarms.learners.auto._relevance import Relevance, added_weight, refit, select_features
-from bayesarms.learners.auto._state import (
-    ARM,
-    FIRST_CELL,
-    FIRST_VARIANCE,
-    LEARNER,
-    MEAN,
-    SQUARES,
-    WEIGHT,
-    SharedState,
-    combine,
-    sample_contexts,
+from bayesarms.learners.auto._evidence import (
+    FEWEST_OUTCOMES,
+    GrowingEvidence,
+    check_room,
+    most_features,
+    slices,
 )
+from bayesarms.learners.auto._ids import ID_SHAPES, IdEffects
 from bayesarms.learners.auto.hierarchy import JointNormal
-from bayesarms.posteriors import Posterior
-
-REFIT_FACTOR = 1.6
-"""The prior is refitted, and held rows are encoded anew, whenever the data has grown this much."""
-
-ENOUGH_CONTEXTS, MOST_HELD = 1_000, 10_000
-"""The encoding is fixed at this many distinct contexts, or distinct pairs of context and arm."""
-
-MOST_SAMPLED = 4_000
-"""How many distinct contexts an encoding is fitted to."""
 
 LONG_LOG = CELLS // 2
 """A log of more rows than this is read in blocks of this size, or less if they are wide."""
 
-FEWEST_OUTCOMES = 10
-"""With fewer outcomes than this, their variance is too uncertain for `can_stop` to rely on."""
 
-REFIT_SPACING = 100
-"""Added features bring on a refit of the prior at most once in this many rows."""
+class Adaptive(GrowingEvidence):
+    """Reads rows, and predicts from the regression and the effects of ids."""
 
-MOST_BYTES = 4 * 2**30
-
-
-def most_features(columns: int) -> int:
-    """How many the first rows can give, leaving dates, items and lists aside."""
-    return min(columns, 350) + 353
-
-
-def bytes_needed(arms: int, features: int, sharing: Sharing) -> int:
-    return 40 * arms * sharing.own(features) * features  # a refit has five such arrays
-
-
-def check_room(arms: int, features: int, sharing: Sharing) -> None:
-    if (size := bytes_needed(arms, features, sharing)) > MOST_BYTES:
-        raise ValueError(
-            f"AutoLearner needs up to {size / 2**30:,.1f} GiB for {arms:,} arms with these "
-            "columns, and the limit is 4 GiB. Use fewer, or describe the arms to a "
-            "SharedModelAgent with ArmFeatures(table)"
-        )
-
-
-def evidence_shapes(state: SharedState, arm_count: int) -> dict[str, tuple[int, ...]]:
-    """One learner's arrays. `fit` has each arm's noise and weight at the last refit."""
-    features = len(state.encoding.groups)
-    own = state.sharing.own(features)
-    rest = features + 1 - own
-    return {
-        "number": (),
-        "cross": (arm_count, own, features + 1),
-        "rest": (arm_count if own == features else 1, rest, rest),
-        "fit": (arm_count, 2),
-    }
-
-
-class Adaptive(Posterior):
     independent, takes_offsets = False, True
-    state: SharedState
-    """Set by the first update or merge. The shapes of `evidence` follow from it."""
-
-    _latest: tuple[Encoding, Cells, tuple[Floats, Novelties]] | None = None  # see `_encode`
-
-    def __init__(self, learners: int, columns: Columns | None) -> None:
-        self.learners, self.names = learners, columns.names if columns else None
-        self.evidence = {}
-        self._solved: hierarchy.Hierarchy | None = None
-        self._overwritten: list[tuple[Ints, Floats]] = []
-        self._merged = False  # whether evidence has come since it was last reviewed
-
-    @property
-    def shared(self) -> dict[str, Floats] | None:
-        return self.state.arrays if self.evidence else None
 
     def at(self, X: Any, arms: Selection) -> JointNormal:
         rows = self._read(X)
@@ -117,7 +45,11 @@ class Adaptive(Posterior):
             effects, variance = self._id_effects(replace(rows, cells=block), every=True)
             parts.append((mean + effects, np.sqrt(apart + variance), root))
         mean, apart, root = map(np.concatenate, zip(*parts, strict=True)) if parts[1:] else parts[0]
-        return self._marginals(mean.T, apart.T, root, solved.noise[arms])
+        marginals = self._marginals(mean.T, apart.T, root, solved.noise[arms])
+        if solved.own > 1 and count > 1:
+            weight = 1 + self.sums()[0][arms, 0, 0]
+            marginals.centre(weight, 2 * solved.noise.mean() / weight.sum())
+        return marginals
 
     def expected(self, arm: int, X: Any) -> float:
         return self.means(np.array([arm]), X).item()
@@ -127,7 +59,7 @@ class Adaptive(Posterior):
         rows = self._read(X)
         if not self.evidence:
             return np.zeros(len(arms))
-        blocks = ((arms[at], rows[at]) for at in _slices(len(arms), rows.size))
+        blocks = ((arms[at], rows[at]) for at in slices(len(arms), rows.size))
         return np.concatenate(
             [self._regression(*part) + self._id_effects(part[1])[0] for part in blocks]
         )
@@ -136,17 +68,14 @@ class Adaptive(Posterior):
         table = self._read(X).cells
         if not self.evidence:
             return _standard_normals(len(table) // rows, rows)
-        solved, features = self.solve(), self._encode(table)[0]
-        (mean, covariance), features = (
-            solved.arm_weights(arm),
-            features.reshape(rows, len(table) // rows, -1),
+        solved, features = (
+            self.solve(),
+            self._encode(table)[0].reshape(rows, len(table) // rows, -1),
         )
-        apart, features = (
-            np.sqrt(features**2 @ solved.omitted.sum(axis=1)).T,
-            features[:, :, solved.kept],
-        )
-        root = hierarchy.narrow_root(features, covariance)
-        return self._marginals((features @ mean).T, apart, root, solved.noise[[arm]])
+        mean, covariance = solved.arm_weights(arm)
+        apart, kept = features**2 @ solved.omitted.sum(axis=1), features[:, :, solved.kept]
+        root = hierarchy.narrow_root(kept, covariance)
+        return self._marginals((kept @ mean).T, np.sqrt(apart).T, root, solved.noise[[arm]])
 
     def update(self, arms: Ints, X: Any, y: Floats, weight: Floats) -> None:
         given = self._read(X)
@@ -157,66 +86,16 @@ class Adaptive(Posterior):
             return Cells(np.column_stack(columns)).beside(part.cells).beside(part.items.after(1))
 
         if not self.evidence:
-            first, sharing = rows_at(slice(1)), given.sharing
-            encoding = _fit_encoding(first.after(FIRST_CELL), weight[:1], sharing)
-            variances = np.full((2, len(encoding.families)), FIRST_VARIANCE)
-            state = SharedState(encoding, sharing, (first,), Sightings(), variances, y.item(0))
-            self._restart(state.emptied())
+            self._start(rows_at(slice(1)), given.sharing)
         if self.state.binary and not ((y == 0) | (y == 1)).all():
             self.state = replace(self.state, binary=False)
-        if len(y) > (step := LONG_LOG // (1 + (given.size) // 256)):
+        if len(y) > (step := LONG_LOG // (1 + given.size // 256)):
             self._learn_log(rows_at, len(y), step)
         else:
             self._learn(rows_at(ALL))
         self._review()
         if given.sharing.shared and (self.state.basis or not given.sharing.identity):
             self._learn_ids(arms, given, y, weight)
-
-    def decay(self, factor: float) -> None:
-        if not self.evidence:
-            return
-        for name in self.evidence.keys() - {"number", "fit"}:
-            self.evidence[name] *= factor
-        self.evidence["fit"][:, :, 1] *= factor
-        state, self._solved = self.state, None
-        held = Cells.stack(state.held)
-        held.codes[:, [WEIGHT, SQUARES]] *= factor
-        kept = held[held.codes[:, WEIGHT] > 0]
-        self.state = replace(state, held=(kept,), added_weight=factor * state.added_weight)
-
-    def merge(self, arms: Ints, evidence: dict[str, Floats]) -> None:
-        """Held rows are encoded anew. Sums add if their encodings differ only in their growth."""
-        theirs = SharedState.from_arrays(evidence)
-        if self.evidence:
-            self._reconcile(theirs)
-        else:
-            self._restart(theirs.emptied())
-        arm_count = evidence["fit"].shape[1]
-        self._make_room_for(arm_count)
-        if (theirs.unit, theirs.noise) == (self.state.unit, self.state.noise):  # the same refit
-            fit = self.evidence["fit"]
-            fit[arms, :arm_count] = np.maximum(fit[arms, :arm_count], evidence["fit"])
-        self._solved, self._merged = None, True
-        for name in evidence.keys() & ID_SHAPES:
-            self.evidence[name] = self.evidence.get(name, 0) + evidence[name]
-        if theirs.basis:
-            change = self.state.encoding.in_terms_of(theirs.encoding)
-            sums = _flat(evidence["cross"]), _flat(evidence["rest"])
-            cross, rest = hierarchy.change_features(*sums, change)
-            hierarchy.shift_outcomes(cross, rest, theirs.origin - self.state.origin)
-            for name, array in (("cross", cross), ("rest", rest)):
-                array = array.reshape(len(arms), -1, *array.shape[1:])
-                self.evidence[name][arms, : array.shape[1]] += array
-        else:
-            numbers = evidence["number"]
-            rows, order = (
-                theirs.rows[np.isin(theirs.rows.codes[:, LEARNER], numbers)],
-                numbers.argsort(),
-            )
-            rows.codes[:, LEARNER] = arms[
-                order[numbers[order].searchsorted(rows.codes[:, LEARNER])]
-            ]
-            self._learn(rows)
 
     def checkpoint(self, undo: Undo, arms: Selection, X: Any = None) -> None:
         self._checkpoint_attributes(undo)
@@ -228,21 +107,6 @@ class Adaptive(Posterior):
                 undo.call(_restore, array[0], self._overwritten)
             else:
                 undo.keep(array, arms)
-
-    def solve(self) -> hierarchy.Hierarchy:
-        if self._merged:
-            with Undo() as undo:
-                self._checkpoint_attributes(undo)
-                self._review()
-        if self._solved is None:
-            cross, rest = self.sums()
-            prior = self._relevance().prior(self.state.encoding, cross.shape[1])
-            self._solved = hierarchy.Hierarchy(cross, rest, prior, self.state.kept)
-        return self._solved
-
-    def sums(self) -> tuple[Floats, Floats]:
-        """Views of the evidence with one axis of arms."""
-        return _flat(self.evidence["cross"]), _flat(self.evidence["rest"])
 
     def _read(self, X: Any) -> ArmRows:
         if not isinstance(X, ArmRows):
@@ -261,14 +125,6 @@ class Adaptive(Posterior):
             raise ValueError(f"X has {X.cells.width} features, but {width} are expected")
         return cast(ArmRows, X)
 
-    def _encode(self, table: Cells) -> tuple[Floats, Novelties]:
-        """The latest result is kept, since the rows of a pull usually come back in an update."""
-        encoding, (then, before, result) = self.state.encoding, self._latest or (None, table, None)
-        same = then is encoding and before.details.keys() == table.details.keys()
-        if not (result and same and np.array_equal(before.codes, table.codes)):
-            self._latest = encoding, table, (result := encoding(table))
-        return result
-
     def _blocks(self, rows: ArmRows, arms: int) -> Iterator[tuple[Cells, Floats]]:
         """Blocks of the contexts, and their features, of shape (arms or 1, rows, features)."""
         items, size = rows.items.after(1), rows.size
@@ -276,7 +132,7 @@ class Adaptive(Posterior):
             1, 4 * CELLS // (arms * (len(self.state.encoding.groups) + size * (items.width > 0)))
         )
         if not items.width:
-            for at in _slices(len(rows.cells), size):
+            for at in slices(len(rows.cells), size):
                 features = self._encode(table := rows.cells[at])[0][None]
                 for start in range(0, len(table), step):
                     yield table[start : start + step], features[:, start : start + step]
@@ -288,12 +144,10 @@ class Adaptive(Posterior):
             yield block, features.reshape(arms, len(block), -1)
 
     def _regression(self, arms: Ints, rows: ArmRows) -> Floats:
-        """`expected`, without the effects of ids."""
+        """`means`, without the effects of ids."""
         self._make_room_for(int(rows.numbers.max()) + 1)
         solved, features = self.solve(), self._encode(rows.cells.beside(rows.items.after(1)))[0]
-        return (
-            solved.expected(features.take(solved.kept, 1), arms + rows.numbers) + self.state.origin
-        )
+        return self.state.origin + solved.means(features.take(solved.kept, 1), arms + rows.numbers)
 
     def _id_effects(self, rows: ArmRows, every: bool = False) -> tuple[Any, Any]:
         return self._ids().predict(rows, every) if "id_sums" in self.evidence else (0.0, 0.0)
@@ -305,7 +159,7 @@ class Adaptive(Posterior):
     def _learn_ids(self, arms: Ints, rows: ArmRows, y: Floats, weight: Floats) -> None:
         for name in ID_SHAPES.keys() - self.evidence.keys():
             self.evidence[name] = np.zeros((1, *ID_SHAPES[name]))
-        for at in _slices(len(y), rows.size):
+        for at in slices(len(y), rows.size):
             errors = y[at] - self._regression(arms[at], rows[at])
             self._ids().learn(rows[at], errors, weight[at], self._overwritten)
 
@@ -316,200 +170,6 @@ class Adaptive(Posterior):
         )
         marginals.click_noise = noise[:, None] if self.state.binary else None
         return marginals
-
-    def _learn(self, rows: Cells) -> None:
-        self._make_room_for(int(rows.codes[:, ARM].max(initial=0)) + 1)
-        if not self.state.basis:
-            self.state = self.state.holding(rows)
-        self._add(rows)
-
-    def _learn_log(self, rows_at: Callable[[slice], Cells], length: int, step: int) -> None:
-        """Learn a log in blocks. If the contexts are many, a sample of them fixes the encoding."""
-
-        def read() -> Iterator[Cells]:
-            return (rows_at(slice(start, start + step)) for start in range(0, length, step))
-
-        if not (state := self.state).basis:
-            sample, whole = sample_contexts(read(), MOST_SAMPLED)
-            if whole:
-                self._learn(sample)
-                return
-            _, contexts, weight = combine(Cells.stack([*state.held, sample]))
-            self._restart(state.encoded_by(_fit_encoding(contexts, weight, state.sharing)).fixed())
-            self._add(state.rows)
-        with display.progress("Learning", length) as advance:
-            for rows in read():
-                self._learn(rows)
-                advance(len(rows))
-
-    def _add(self, rows: Cells) -> None:
-        """Add rows to the sums and, if they are few enough for that to be quicker, the solution."""
-        if (
-            self._solved
-            and len(rows) > 2 + self._solved.solved.size // 3_000 + len(self._solved.mean) // 8
-        ):
-            self._solved = None
-        for at in _slices(len(rows), rows.size - FIRST_CELL):
-            block, state = rows[at], self.state
-            numbers, table = block.codes, block.after(FIRST_CELL)
-            arms = (numbers[:, LEARNER] + numbers[:, ARM]).astype(np.intp)
-            weight, y = numbers[:, WEIGHT], numbers[:, MEAN] - state.origin
-            features, novel = self._encode(table)
-            if state.basis:
-                self._grow(*state.sightings.see(table, novel, weight, state.encoding.growth))
-            if self.state.encoding is not state.encoding:
-                features = self._encode(table)[0]
-            (cross, rest), joined = self.sums(), np.concatenate([features, y[:, None]], axis=1)
-            hierarchy.add_rows(cross, rest, arms, joined * weight[:, None] ** 0.5)
-            np.add.at(rest[:, -1, -1], arms % len(rest), numbers[:, SQUARES])
-            if self._solved:
-                for row in zip(arms, features.take(self._solved.kept, 1), y, weight, strict=True):
-                    self._solved.learn(*row)
-
-    def _grow(self, sightings: Sightings, growth: Growth) -> None:
-        """Carry the sums over to this growth of the encoding, unless there is no room for it."""
-        self.state = state = replace(self.state, sightings=sightings)
-        if growth is state.encoding.growth:
-            return
-        encoding, (cross, rest) = replace(state.encoding, growth=growth), self.sums()
-        if bytes_needed(len(cross), len(encoding.groups), state.sharing) <= MOST_BYTES:
-            sums = hierarchy.change_features(cross, rest, encoding.in_terms_of(state.encoding))
-            self.evidence = self.evidence | {
-                name: np.ascontiguousarray(array).reshape(self.learners, -1, *array.shape[1:])
-                for name, array in zip(("cross", "rest"), sums, strict=True)
-            }
-            self.state, self._solved = state.encoded_by(encoding), None
-
-    def _review(self) -> None:
-        """Encode the held rows anew, and refit the prior, if it is time to."""
-        state, (cross, rest), self._merged = self.state, self.sums(), False
-        total = cross[:, 0, 0].sum()
-        if total < 1e-100:
-            return
-        level, square = cross[:, 0, -1].sum() / total, rest[:, -1, -1].sum() / total
-        unit = square - level**2 if square - level**2 > 1e-12 * square else 0.0
-        due = total >= REFIT_FACTOR * self.evidence["fit"][:, :, 1].sum() or unit > 2 * state.unit
-        due = due or self._has_noisy_arm() or self._has_grown(total)
-        if (held := sum(map(len, state.held))) and (due or held >= state.next_review):
-            due = self._encode_held(state) or due
-        if due:
-            # After long decay, one new row would make it seem that outcomes hardly vary.
-            self._refit(level, unit and unit + max(state.unit - unit, 0) / (1 + total))
-
-    def _has_grown(self, total: float) -> bool:
-        """Whether the rows of some added feature have grown enough to refit its variance."""
-        before = self.state.added_weight
-        if not len(before) or total < self.evidence["fit"][:, :, 1].sum() + REFIT_SPACING:
-            return False
-        now = added_weight(*self.sums(), self.state.encoding)
-        return bool((now >= REFIT_FACTOR * before + FEWEST_OUTCOMES).any())
-
-    def _has_noisy_arm(self) -> bool:
-        """Whether an arm's data has grown, and varies far more than the last refit allowed for."""
-        (cross, rest), (noise, before) = self.sums(), _flat(self.evidence["fit"]).T
-        if len(rest) < len(cross):  # the arms have one noise
-            return False
-        weight, total = cross[:, 0, 0], cross[:, 0, -1]
-        allowed = 2 * self.state.unit * np.maximum(noise, 1) * weight**2
-        noisy = weight * rest[:, -1, -1] - total**2 > allowed
-        return bool(
-            self.state.unit and (noisy & (weight >= REFIT_FACTOR * before + FEWEST_OUTCOMES)).any()
-        )
-
-    def _encode_held(self, state: SharedState) -> bool:
-        """Combine the held rows. If there are new contexts among them, fit an encoding to all."""
-        held, contexts, weight = combine(state.rows)
-        review = int(REFIT_FACTOR * len(held)) + 1
-        review = min(review, ENOUGH_CONTEXTS) if len(held) < ENOUGH_CONTEXTS else review
-        self.state = replace(state, held=(held,), next_review=review, encoded=len(contexts))
-        if changed := len(contexts) != state.encoded:
-            self._restart(self.state.encoded_by(_fit_encoding(contexts, weight, state.sharing)))
-            self._add(held)
-        if len(contexts) >= ENOUGH_CONTEXTS or len(held) >= MOST_HELD:
-            self.state = self.state.fixed()
-        return changed
-
-    def _refit(self, level: float, unit: float) -> None:
-        self.state = replace(self.state, level=level, unit=unit)
-        (cross, rest), shape = self.sums(), self.evidence["fit"].shape
-        start = self._relevance()._replace(arm_weight=cross[:, 0, 0])
-        fit = refit(cross, rest, self.state.encoding, start) if unit else start
-        self.evidence["fit"] = np.column_stack([fit.arm_noise, fit.arm_weight]).reshape(shape)
-        encoding = self.state.encoding
-        kept = (
-            select_features(cross, rest, encoding, fit.prior(encoding, cross.shape[1]))
-            if unit
-            else ALL
-        )
-        self.state = replace(
-            self.state,
-            variances=fit.variances,
-            omitted=np.delete(np.arange(1.0 * len(encoding.groups)), kept),
-            added_weight=added_weight(cross, rest, self.state.encoding),
-            noise=fit.noise,
-            spread=fit.spread,
-            determined=fit.determined,
-        )
-        self._solved = None
-
-    def _relevance(self) -> Relevance:
-        """The fitted prior. While all outcomes are equal, their variance is a guess."""
-        state = self.state
-        unit = state.unit or (state.origin + state.level) ** 2 or 1.0
-        fitted = state.variances, state.noise, state.spread, state.determined
-        return Relevance(state.level, unit, *fitted, *_flat(self.evidence["fit"]).T)
-
-    def _reconcile(self, theirs: SharedState) -> None:
-        """Prepare to merge another stack. If only its encoding is fixed, adopt that one."""
-        mine = self.state
-        if mine.sharing != theirs.sharing or mine.held[0].width != theirs.held[0].width:
-            raise ValueError("The two AutoLearners have learned in different kinds of model")
-        self.state = replace(mine, binary=mine.binary and theirs.binary)
-        if not theirs.basis:
-            return
-        if mine.basis == theirs.basis:
-            growths = mine.encoding.growth, theirs.encoding.growth
-            self._grow(*mine.sightings.merge(theirs.sightings, *growths))
-        elif mine.basis and self.sums()[0][:, 0, 0].any():
-            raise ValueError(
-                "The two AutoLearners fixed their encodings on different rows, so their evidence "
-                "cannot be added. Teach one agent until its learners' encoding_fixed_ is true, "
-                "and then make the workers with its fresh()"
-            )
-        else:
-            self._restart(replace(theirs, binary=self.state.binary))
-            self._add(mine.rows)
-
-    def _restart(self, state: SharedState, arm_count: int = 1) -> None:
-        """Adopt this state, and start from empty sums."""
-        arm_count = max(arm_count, self.evidence["fit"].shape[1] if self.evidence else 1)
-        check_room(self.learners * arm_count, len(state.encoding.groups), state.sharing)
-        shapes = evidence_shapes(state, arm_count)
-        empty = {name: np.zeros((self.learners, *shape)) for name, shape in shapes.items()}
-        self.evidence = self.evidence | empty
-        self.evidence["number"] += np.arange(self.learners)  # held rows refer to it
-        self.state, self._solved = state, None
-
-    def _make_room_for(self, arm_count: int) -> None:
-        if arm_count > (old := self.evidence)["fit"].shape[1]:
-            self._restart(self.state, arm_count)
-            for name in ("cross", "rest", "fit"):
-                self.evidence[name][:, : old[name].shape[1]] = old[name]
-
-    def _checkpoint_attributes(self, undo: Undo) -> None:
-        """Let `undo` restore the attributes, which updates replace and do not change in place."""
-        state = vars(self) | {"evidence": dict(self.evidence), "_solved": None}
-        undo.call(vars(self).update, state)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy must not carry the latest rows."""
-        return vars(self) | {"_latest": None, "_overwritten": []}
-
-
-def _slices(rows: int, size: int) -> Iterator[slice]:
-    """Blocks of rows that are few enough to encode at once, if each takes `size` numbers."""
-    step = 8 * CELLS // (300 + size)
-    return (slice(start, start + step) for start in range(0, rows, step))
 
 
 def _restore(array: Floats, overwritten: list[tuple[Ints, Floats]]) -> None:
@@ -523,13 +183,3 @@ def _standard_normals(arms: int, rows: int) -> JointNormal:
     marginals = JointNormal(0 * ones, ones, np.zeros((rows, arms, 0)))
     marginals.knows_unit = False
     return marginals
-
-
-def _fit_encoding(contexts: Cells, weight: Floats, sharing: Sharing) -> Encoding:
-    """Fit to a random sample of the contexts, since a log may be sorted."""
-    rows = np.sort(np.random.default_rng(0).permutation(len(contexts))[:MOST_SAMPLED])
-    return Encoding.fit(contexts[rows], weight[rows], sharing.items, sharing.interactions)
-
-
-def _flat(array: Floats) -> Floats:
-    return array.reshape(-1, *array.shape[2:])

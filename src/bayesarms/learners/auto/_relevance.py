@@ -20,11 +20,11 @@ from bayesarms.learners.auto.hierarchy import Hierarchy, Variances, sum_like
 ITERATIONS = 4
 """Each refit starts from the last, so a few are enough."""
 
-SHARED_GUESS, OWN_GUESS, IDENTITY_GUESS = 30.0, 0.5, 3.0
+GENEROUS_GUESS, SHARED_GUESS, OWN_GUESS, IDENTITY_GUESS = 30.0, 3.0, 0.5, 3.0
 """Guesses, in units of the squared error of an arm's average outcome.
 
-An effect that the arms share changes no choice, so a generous guess costs little. One that differs
-between the arms must be explored.
+An effect that differs between the arms must be explored, so its guess is the smallest. The generous
+one is for the features of items, and for the shared weights of features that were added.
 """
 
 FEW_ROWS = 7.0
@@ -38,6 +38,12 @@ LEAST_OWN, LEAST_SHARED = 0.1, 2.0
 
 ROWS_TO_COME = 30
 """A category or flag is judged as if it had this many more rows, since it may be about to come."""
+
+LINEAR_MARGIN, OTHER_MARGIN = 2.0, 0.6
+"""By how many standard errors the arms' own weights must exceed chance to raise their variance.
+
+One click in a rare category looks like a large effect, so linear features need more.
+"""
 
 FAMILY_STRENGTH = 2.0
 """A group's variance is drawn toward its family's, as if by this many more weights."""
@@ -89,11 +95,15 @@ def refit(cross: Floats, rest: Floats, encoding: Encoding, fit: Relevance) -> Re
     weight, total = fit.arm_weight, fit.arm_weight.sum()
     # Items share their features' weights, so it is all their rows together that determine those.
     each = _average(weight)
-    guesses = _guess(SHARED_GUESS, each if own == len(groups) else total), _guess(OWN_GUESS, each)
+    shared_guess = (
+        _guess(SHARED_GUESS, each) if own == len(groups) else _guess(GENEROUS_GUESS, total)
+    )
+    guesses = shared_guess, _guess(OWN_GUESS, each)
+    margins = np.where(np.isin(families, _LINEAR), LINEAR_MARGIN, OTHER_MARGIN)
     # An added feature is judged by the rows that have had it.
     rows, added = added_weight(cross, rest, encoding).repeat(3), families == Family.ADDED
     of_arm = rows * each / total
-    late = _guess(SHARED_GUESS, of_arm if own > 1 else rows), _guess(OWN_GUESS, of_arm)
+    late = _guess(GENEROUS_GUESS, of_arm if own > 1 else rows), _guess(OWN_GUESS, of_arm)
     for _ in range(ITERATIONS):
         prior = fit.prior(encoding, own)
         kept = select_features(cross, rest, encoding, prior)
@@ -102,7 +112,12 @@ def refit(cross: Floats, rest: Floats, encoding: Encoding, fit: Relevance) -> Re
             _by_group(squares / fit.unit, counts, groups, kept, old)
             for (squares, counts), old in zip(moments, fit.variances, strict=True)
         ]
-        fitted = np.array([_pool(*sums[i], families, guesses[i]) for i in (0, 1)])
+        counts = moments[1][1]
+        chance = np.bincount(
+            groups[:own], ((counts * (1 - counts)) ** 2).sum(axis=0), len(families)
+        )
+        chances = 0, 2 * margins**2 * chance
+        fitted = np.array([_pool(*sums[i], chances[i], families, guesses[i]) for i in (0, 1)])
         for i, (squares, determined) in enumerate(sums):
             fitted[i, added] = (squares[added] + late[i]) / (determined[added] + 1)
         if own == len(groups):  # what matters to some arm may well matter to them all
@@ -244,13 +259,19 @@ def _guess(factor: float, weight: Floats | float) -> Floats:
     return np.asarray(np.minimum(1 / 3, factor / weight + (FEW_ROWS / weight) ** 2))
 
 
-def _pool(squares: Floats, determined: Floats, family: Ints, guess: Floats) -> Floats:
-    """The variance of each group, between its own estimate and its family's."""
+def _pool(squares: Floats, determined: Floats, chance: Any, family: Ints, guess: Floats) -> Floats:
+    """The variance of each group, between its own estimate and its family's.
+
+    `chance` is the square of a margin to add to the count of weights that the data determines.
+    """
     alone = np.bincount(family)[family] == 1
     pull = np.where(alone, 1, FAMILY_STRENGTH / (FAMILY_STRENGTH + determined))
-    sums = (np.bincount(family, pull * values, len(Family)) for values in (squares, determined))
-    typical = ((next(sums) + guess) / (next(sums) + 1))[family]
-    drawn = (squares + FAMILY_STRENGTH * typical) / (determined + FAMILY_STRENGTH)
+    total, count, margin = (
+        np.bincount(family, pull * values, len(Family))
+        for values in (squares, determined, pull * chance)
+    )
+    typical = ((total + guess) / (count + 1 + np.sqrt(margin)))[family]
+    drawn = (squares + FAMILY_STRENGTH * typical) / (determined + FAMILY_STRENGTH + np.sqrt(chance))
     return np.where(alone, typical, drawn)
 
 

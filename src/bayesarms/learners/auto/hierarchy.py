@@ -133,8 +133,10 @@ class Hierarchy:
         apart, common = (apart + shared, common) if len(features) > 1 else (apart, common + shared)
         return mean.T, apart, np.concatenate([root, np.sqrt(common)[:, :, None]], axis=2)
 
-    def expected(self, features: Floats, arms: Ints) -> Floats:
+    def means(self, features: Floats, arms: Ints) -> Floats:
         """The mean of row i of the features, of shape (rows, features), for the arm arms[i]."""
+        if len(arms) == 1:
+            return self.predict(features[None], slice(arms[0], arms[0] + 1))[0].ravel()
         own, (distinct, index) = self.own, np.unique(arms, return_inverse=True)
         shared = np.tile(np.append(self.mean, 1), (len(distinct), 1))
         shared[:, :own] *= self.precision[distinct]
@@ -172,18 +174,35 @@ class JointNormal(Marginals):
     click_noise: Floats | None = None
     """For 0/1 outcomes, the one variance that each arm was fitted with, of shape (arms, 1)."""
 
+    _whole_root: Floats | None = None  # before `centre`
+
     def __init__(self, location: Floats, apart: Floats, root: Floats) -> None:
         self.location, self.apart, self.root = location, apart, root
 
+    def centre(self, weight: Floats, variance: float) -> None:
+        """Replace the error of the arms' weighted mean by one with this variance.
+
+        Their differences stay as they are. An error that all arms share changes no choice, but it
+        makes them look equally uncertain to a policy, which then explores too little.
+        """
+        self._whole_root = self.root
+        self.root = self.root - (weight / weight.sum() @ self.root)[:, None]
+        self.root[:, :, -1] += variance**0.5  # the last column is common to the arms
+
     def reported(self) -> Marginals:
-        """A rate lies from 0 to 1. Where it is nearer 1/2 than usual, outcomes are noisier."""
+        """With the whole error. Rates lie in [0, 1], and are noisier nearer 1/2 than usual."""
+        result: Marginals
+        root = self.root if self._whole_root is None else self._whole_root
         if self.click_noise is None:
-            return self
-        rates = self.location.clip(0, 1)
-        wider = np.sqrt((rates * (1 - rates) / self.click_noise).clip(1))
-        widened = JointNormal(rates, wider * self.apart, wider.T[:, :, None] * self.root)
-        widened.knows_unit = self.knows_unit
-        return Clipped(widened, (0.0, 1.0))
+            result = JointNormal(self.location, self.apart, root)
+        else:
+            rates = self.location.clip(0, 1)
+            wider = np.sqrt((rates * (1 - rates) / self.click_noise).clip(1))
+            result = Clipped(
+                JointNormal(rates, wider * self.apart, wider.T[:, :, None] * root), (0.0, 1.0)
+            )
+        result.knows_unit, result.widened = self.knows_unit, self._whole_root is not None
+        return result
 
     def shifted(self, offsets: Floats) -> "JointNormal":
         twin = copy(self)

@@ -1,0 +1,383 @@
+"""The evidence of an `AutoLearner`, with the encoding and the prior that follow from it.
+
+Its arrays of evidence have an axis of learners and then an axis of each learner's arms. An agent
+has either many learners with one arm each, or one shared learner with many arms.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayesarms.core import Columns, Undo, display
+from bayesarms.core.types import ALL, CELLS, Floats, Ints
+from bayesarms.features import Encoding, Growth, Novelties, Sharing, Sightings
+from bayesarms.inputs.cells import Cells
+from bayesarms.learners.auto import hierarchy
+from bayesarms.learners.auto._ids import ID_SHAPES
+from bayesarms.learners.auto._relevance import Relevance, added_weight, refit, select_features
+from bayesarms.learners.auto._state import (
+    ARM,
+    FIRST_CELL,
+    FIRST_VARIANCE,
+    LEARNER,
+    MEAN,
+    SQUARES,
+    WEIGHT,
+    SharedState,
+    combine,
+    sample_contexts,
+)
+from bayesarms.posteriors import Posterior
+
+REFIT_FACTOR = 1.6
+"""The prior is refitted, and held rows are encoded anew, whenever the data has grown this much."""
+
+ENOUGH_CONTEXTS, MOST_HELD = 1_000, 10_000
+"""The encoding is fixed at this many distinct contexts, or distinct pairs of context and arm."""
+
+MOST_SAMPLED = 4_000
+"""How many distinct contexts an encoding is fitted to."""
+
+
+FEWEST_OUTCOMES = 10
+"""With fewer outcomes than this, their variance is too uncertain for `can_stop` to rely on."""
+
+REFIT_SPACING = 100
+"""Added features bring on a refit of the prior at most once in this many rows."""
+
+MOST_BYTES = 4 * 2**30
+
+
+def most_features(columns: int) -> int:
+    """How many the first rows can give, leaving dates, items and lists aside."""
+    return min(columns, 350) + 353
+
+
+def bytes_needed(arms: int, features: int, sharing: Sharing) -> int:
+    return 40 * arms * sharing.own(features) * features  # a refit has five such arrays
+
+
+def check_room(arms: int, features: int, sharing: Sharing) -> None:
+    if (size := bytes_needed(arms, features, sharing)) > MOST_BYTES:
+        raise ValueError(
+            f"AutoLearner needs up to {size / 2**30:,.1f} GiB for {arms:,} arms with these "
+            "columns, and the limit is 4 GiB. Use fewer, or describe the arms to a "
+            "SharedModelAgent with ArmFeatures(table)"
+        )
+
+
+def evidence_shapes(state: SharedState, arm_count: int) -> dict[str, tuple[int, ...]]:
+    """One learner's arrays. `fit` has each arm's noise and weight at the last refit."""
+    features = len(state.encoding.groups)
+    own = state.sharing.own(features)
+    rest = features + 1 - own
+    return {
+        "number": (),
+        "cross": (arm_count, own, features + 1),
+        "rest": (arm_count if own == features else 1, rest, rest),
+        "fit": (arm_count, 2),
+    }
+
+
+class GrowingEvidence(Posterior):
+    """Keeps the sums, and decides when to encode rows anew, add features and refit the prior."""
+
+    state: SharedState
+    """Set by the first update or merge. The shapes of `evidence` follow from it."""
+
+    _latest: tuple[Encoding, Cells, tuple[Floats, Novelties]] | None = None  # see `_encode`
+
+    def __init__(self, learners: int, columns: Columns | None) -> None:
+        self.learners, self.names = learners, columns.names if columns else None
+        self.evidence = {}
+        self._solved: hierarchy.Hierarchy | None = None
+        self._overwritten: list[tuple[Ints, Floats]] = []
+        self._merged = False  # whether evidence has come since it was last reviewed
+
+    @property
+    def shared(self) -> dict[str, Floats] | None:
+        return self.state.arrays if self.evidence else None
+
+    def decay(self, factor: float) -> None:
+        if not self.evidence:
+            return
+        for name in self.evidence.keys() - {"number", "fit"}:
+            self.evidence[name] *= factor
+        self.evidence["fit"][:, :, 1] *= factor
+        state, self._solved = self.state, None
+        held = Cells.stack(state.held)
+        held.codes[:, [WEIGHT, SQUARES]] *= factor
+        kept = held[held.codes[:, WEIGHT] > 0]
+        self.state = replace(state, held=(kept,), added_weight=factor * state.added_weight)
+
+    def merge(self, arms: Ints, evidence: dict[str, Floats]) -> None:
+        """Held rows are encoded anew. Sums add if their encodings differ only in their growth."""
+        theirs = SharedState.from_arrays(evidence)
+        if self.evidence:
+            self._reconcile(theirs)
+        else:
+            self._restart(theirs.emptied())
+        arm_count = evidence["fit"].shape[1]
+        self._make_room_for(arm_count)
+        if (theirs.unit, theirs.noise) == (self.state.unit, self.state.noise):  # the same refit
+            fit = self.evidence["fit"]
+            fit[arms, :arm_count] = np.maximum(fit[arms, :arm_count], evidence["fit"])
+        self._solved, self._merged = None, True
+        for name in evidence.keys() & ID_SHAPES:
+            self.evidence[name] = self.evidence.get(name, 0) + evidence[name]
+        if theirs.basis:
+            change = self.state.encoding.in_terms_of(theirs.encoding)
+            sums = _flat(evidence["cross"]), _flat(evidence["rest"])
+            cross, rest = hierarchy.change_features(*sums, change)
+            hierarchy.shift_outcomes(cross, rest, theirs.origin - self.state.origin)
+            for name, array in (("cross", cross), ("rest", rest)):
+                array = array.reshape(len(arms), -1, *array.shape[1:])
+                self.evidence[name][arms, : array.shape[1]] += array
+        else:
+            numbers = evidence["number"]
+            rows, order = (
+                theirs.rows[np.isin(theirs.rows.codes[:, LEARNER], numbers)],
+                numbers.argsort(),
+            )
+            rows.codes[:, LEARNER] = arms[
+                order[numbers[order].searchsorted(rows.codes[:, LEARNER])]
+            ]
+            self._learn(rows)
+
+    def solve(self) -> hierarchy.Hierarchy:
+        if self._merged:
+            with Undo() as undo:
+                self._checkpoint_attributes(undo)
+                self._review()
+        if self._solved is None:
+            cross, rest = self.sums()
+            prior = self._relevance().prior(self.state.encoding, cross.shape[1])
+            self._solved = hierarchy.Hierarchy(cross, rest, prior, self.state.kept)
+        return self._solved
+
+    def sums(self) -> tuple[Floats, Floats]:
+        """Views of the evidence with one axis of arms."""
+        return _flat(self.evidence["cross"]), _flat(self.evidence["rest"])
+
+    def _start(self, first: Cells, sharing: Sharing) -> None:
+        """Begin with the encoding of one row."""
+        encoding = _fit_encoding(first.after(FIRST_CELL), first.codes[:, WEIGHT], sharing)
+        variances, origin = (
+            np.full((2, len(encoding.families)), FIRST_VARIANCE),
+            first.codes.item(MEAN),
+        )
+        self._restart(
+            SharedState(encoding, sharing, (first,), Sightings(), variances, origin).emptied()
+        )
+
+    def _encode(self, table: Cells) -> tuple[Floats, Novelties]:
+        """The latest result is kept, since the rows of a pull usually come back in an update."""
+        encoding, (then, before, result) = self.state.encoding, self._latest or (None, table, None)
+        same = then is encoding and before.details.keys() == table.details.keys()
+        if not (result and same and np.array_equal(before.codes, table.codes)):
+            self._latest = encoding, table, (result := encoding(table))
+        return result
+
+    def _learn(self, rows: Cells) -> None:
+        self._make_room_for(int(rows.codes[:, ARM].max(initial=0)) + 1)
+        if not self.state.basis:
+            self.state = self.state.holding(rows)
+        self._add(rows)
+
+    def _learn_log(self, rows_at: Callable[[slice], Cells], length: int, step: int) -> None:
+        """Learn a log in blocks. If the contexts are many, a sample of them fixes the encoding."""
+
+        def read() -> Iterator[Cells]:
+            return (rows_at(slice(start, start + step)) for start in range(0, length, step))
+
+        if not (state := self.state).basis:
+            sample, whole = sample_contexts(read(), MOST_SAMPLED)
+            if whole:
+                self._learn(sample)
+                return
+            _, contexts, weight = combine(Cells.stack([*state.held, sample]))
+            self._restart(state.encoded_by(_fit_encoding(contexts, weight, state.sharing)).fixed())
+            self._add(state.rows)
+        with display.progress("Learning", length) as advance:
+            for rows in read():
+                self._learn(rows)
+                advance(len(rows))
+
+    def _add(self, rows: Cells) -> None:
+        """Add rows to the sums and, if they are few enough for that to be quicker, the solution."""
+        solved = self._solved
+        if solved and len(rows) > 2 + solved.solved.size // 3_000 + len(solved.mean) // 8:
+            self._solved = None
+        for at in slices(len(rows), rows.size - FIRST_CELL):
+            block, state = rows[at], self.state
+            numbers, table = block.codes, block.after(FIRST_CELL)
+            arms = (numbers[:, LEARNER] + numbers[:, ARM]).astype(np.intp)
+            weight, y = numbers[:, WEIGHT], numbers[:, MEAN] - state.origin
+            features, novel = self._encode(table)
+            if state.basis:
+                self._grow(*state.sightings.see(table, novel, weight, state.encoding.growth))
+            if self.state.encoding is not state.encoding:
+                features = self._encode(table)[0]
+            (cross, rest), joined = self.sums(), np.concatenate([features, y[:, None]], axis=1)
+            hierarchy.add_rows(cross, rest, arms, joined * weight[:, None] ** 0.5)
+            np.add.at(rest[:, -1, -1], arms % len(rest), numbers[:, SQUARES])
+            if self._solved:
+                for row in zip(arms, features.take(self._solved.kept, 1), y, weight, strict=True):
+                    self._solved.learn(*row)
+
+    def _grow(self, sightings: Sightings, growth: Growth) -> None:
+        """Carry the sums over to this growth of the encoding, unless there is no room for it."""
+        self.state = state = replace(self.state, sightings=sightings)
+        if growth is state.encoding.growth:
+            return
+        encoding, (cross, rest) = replace(state.encoding, growth=growth), self.sums()
+        if bytes_needed(len(cross), len(encoding.groups), state.sharing) <= MOST_BYTES:
+            sums = hierarchy.change_features(cross, rest, encoding.in_terms_of(state.encoding))
+            self.evidence = self.evidence | {
+                name: np.ascontiguousarray(array).reshape(self.learners, -1, *array.shape[1:])
+                for name, array in zip(("cross", "rest"), sums, strict=True)
+            }
+            self.state, self._solved = state.encoded_by(encoding), None
+
+    def _review(self) -> None:
+        """Encode the held rows anew, and refit the prior, if it is time to."""
+        state, (cross, rest), self._merged = self.state, self.sums(), False
+        total = cross[:, 0, 0].sum()
+        if total < 1e-100:
+            return
+        level, square = cross[:, 0, -1].sum() / total, rest[:, -1, -1].sum() / total
+        unit = square - level**2 if square - level**2 > 1e-12 * square else 0.0
+        due = total >= REFIT_FACTOR * self.evidence["fit"][:, :, 1].sum() or unit > 2 * state.unit
+        due = due or self._has_noisy_arm() or self._has_grown(total)
+        if (held := sum(map(len, state.held))) and (due or held >= state.next_review):
+            due = self._encode_held(state) or due
+        if due:
+            # After long decay, one new row would make it seem that outcomes hardly vary.
+            self._refit(level, unit and unit + max(state.unit - unit, 0) / (1 + total))
+
+    def _has_grown(self, total: float) -> bool:
+        """Whether the rows of some added feature have grown enough to refit its variance."""
+        before = self.state.added_weight
+        if not len(before) or total < self.evidence["fit"][:, :, 1].sum() + REFIT_SPACING:
+            return False
+        now = added_weight(*self.sums(), self.state.encoding)
+        return bool((now >= REFIT_FACTOR * before + FEWEST_OUTCOMES).any())
+
+    def _has_noisy_arm(self) -> bool:
+        """Whether an arm's data has grown, and varies far more than the last refit allowed for."""
+        (cross, rest), (noise, before) = self.sums(), _flat(self.evidence["fit"]).T
+        if len(rest) < len(cross):  # the arms have one noise
+            return False
+        weight, total = cross[:, 0, 0], cross[:, 0, -1]
+        allowed = 2 * self.state.unit * np.maximum(noise, 1) * weight**2
+        noisy = weight * rest[:, -1, -1] - total**2 > allowed
+        return bool(
+            self.state.unit and (noisy & (weight >= REFIT_FACTOR * before + FEWEST_OUTCOMES)).any()
+        )
+
+    def _encode_held(self, state: SharedState) -> bool:
+        """Combine the held rows. If there are new contexts among them, fit an encoding to all."""
+        held, contexts, weight = combine(state.rows)
+        review = int(REFIT_FACTOR * len(held)) + 1
+        review = min(review, ENOUGH_CONTEXTS) if len(held) < ENOUGH_CONTEXTS else review
+        self.state = replace(state, held=(held,), next_review=review, encoded=len(contexts))
+        if changed := len(contexts) != state.encoded:
+            self._restart(self.state.encoded_by(_fit_encoding(contexts, weight, state.sharing)))
+            self._add(held)
+        if len(contexts) >= ENOUGH_CONTEXTS or len(held) >= MOST_HELD:
+            self.state = self.state.fixed()
+        return changed
+
+    def _refit(self, level: float, unit: float) -> None:
+        self.state = replace(self.state, level=level, unit=unit)
+        (cross, rest), shape = self.sums(), self.evidence["fit"].shape
+        start = self._relevance()._replace(arm_weight=cross[:, 0, 0])
+        fit = refit(cross, rest, self.state.encoding, start) if unit else start
+        self.evidence["fit"] = np.column_stack([fit.arm_noise, fit.arm_weight]).reshape(shape)
+        encoding = self.state.encoding
+        kept = (
+            select_features(cross, rest, encoding, fit.prior(encoding, cross.shape[1]))
+            if unit
+            else ALL
+        )
+        self.state = replace(
+            self.state,
+            variances=fit.variances,
+            omitted=np.delete(np.arange(1.0 * len(encoding.groups)), kept),
+            added_weight=added_weight(cross, rest, self.state.encoding),
+            noise=fit.noise,
+            spread=fit.spread,
+            determined=fit.determined,
+        )
+        self._solved = None
+
+    def _relevance(self) -> Relevance:
+        """The fitted prior. While all outcomes are equal, their variance is a guess."""
+        state = self.state
+        unit = state.unit or (state.origin + state.level) ** 2 or 1.0
+        fitted = state.variances, state.noise, state.spread, state.determined
+        return Relevance(state.level, unit, *fitted, *_flat(self.evidence["fit"]).T)
+
+    def _reconcile(self, theirs: SharedState) -> None:
+        """Prepare to merge another stack. If only its encoding is fixed, adopt that one."""
+        mine = self.state
+        if mine.sharing != theirs.sharing or mine.held[0].width != theirs.held[0].width:
+            raise ValueError("The two AutoLearners have learned in different kinds of model")
+        self.state = replace(mine, binary=mine.binary and theirs.binary)
+        if not theirs.basis:
+            return
+        if mine.basis == theirs.basis:
+            growths = mine.encoding.growth, theirs.encoding.growth
+            self._grow(*mine.sightings.merge(theirs.sightings, *growths))
+        elif mine.basis and self.sums()[0][:, 0, 0].any():
+            raise ValueError(
+                "The two AutoLearners fixed their encodings on different rows, so their evidence "
+                "cannot be added. Teach one agent until its learners' encoding_fixed_ is true, "
+                "and then make the workers with its fresh()"
+            )
+        else:
+            self._restart(replace(theirs, binary=self.state.binary))
+            self._add(mine.rows)
+
+    def _restart(self, state: SharedState, arm_count: int = 1) -> None:
+        """Adopt this state, and start from empty sums."""
+        arm_count = max(arm_count, self.evidence["fit"].shape[1] if self.evidence else 1)
+        check_room(self.learners * arm_count, len(state.encoding.groups), state.sharing)
+        shapes = evidence_shapes(state, arm_count)
+        empty = {name: np.zeros((self.learners, *shape)) for name, shape in shapes.items()}
+        self.evidence = self.evidence | empty
+        self.evidence["number"] += np.arange(self.learners)  # held rows refer to it
+        self.state, self._solved = state, None
+
+    def _make_room_for(self, arm_count: int) -> None:
+        if arm_count > (old := self.evidence)["fit"].shape[1]:
+            self._restart(self.state, arm_count)
+            for name in ("cross", "rest", "fit"):
+                self.evidence[name][:, : old[name].shape[1]] = old[name]
+
+    def _checkpoint_attributes(self, undo: Undo) -> None:
+        """Let `undo` restore the attributes, which updates replace and do not change in place."""
+        state = vars(self) | {"evidence": dict(self.evidence), "_solved": None}
+        undo.call(vars(self).update, state)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy must not carry the latest rows."""
+        return vars(self) | {"_latest": None, "_overwritten": []}
+
+
+def slices(rows: int, size: int) -> Iterator[slice]:
+    """Blocks of rows that are few enough to encode at once, if each takes `size` numbers."""
+    step = 8 * CELLS // (300 + size)
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def _fit_encoding(contexts: Cells, weight: Floats, sharing: Sharing) -> Encoding:
+    """Fit to a random sample of the contexts, since a log may be sorted."""
+    rows = np.sort(np.random.default_rng(0).permutation(len(contexts))[:MOST_SAMPLED])
+    return Encoding.fit(contexts[rows], weight[rows], sharing.items, sharing.interactions)
+
+
+def _flat(array: Floats) -> Floats:
+    return array.reshape(-1, *array.shape[2:])
