@@ -308,7 +308,7 @@ class MeansWatch(Watch):
         spread = (variance - (1 - own_share).clip(0) * own_amount**2).clip(0)
         below = np.sqrt(spread)
         if self.lowest >= 0:  # amounts stay positive, and keep their relative spread
-            spread = spread * (amount / np.maximum(own_amount, 1e-300)) ** 2
+            spread = spread * (amount / np.maximum(own_amount, 1e-9 * amount + 1e-300)) ** 2
             below = np.minimum(np.sqrt(spread), amount / 2)
         above = spread / np.maximum(below, 1e-300)
         lower = 1 - below / np.maximum(above + below, 1e-300)
