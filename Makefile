@@ -7,10 +7,15 @@ OLDEST_VENV ?= .venv-oldest
 # The commit of release 1.0.0.
 EARLIER ?= 055a2f2
 
-.PHONY: demo test other-kernel examples outputs lint docs bench oldest release
+.PHONY: demo dashboard test other-kernel examples outputs lint docs bench oldest release
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
+
+dashboard: $(VENV)/.dashboard
+	mkdir -p build && rm -f build/dashboard.db*
+	$(BIN)/python examples/dashboard.py sqlite:///build/dashboard.db
+	$(BIN)/bayesarms dashboard sqlite:///build/dashboard.db $(if $(PORT),--port $(PORT))
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -n auto
@@ -54,8 +59,12 @@ $(VENV)/.base $(BENCH_VENV)/.base: pyproject.toml
 	$(@D)/bin/python -m pip install --quiet --editable ".[plot]"
 	touch $@
 
+$(VENV)/.dashboard: $(VENV)/.base
+	$(BIN)/python -m pip install --quiet --editable ".[dashboard]"
+	touch $@
+
 $(VENV)/.test: $(VENV)/.base
-	$(BIN)/python -m pip install --quiet --editable ".[plot,postgres]" --group test
+	$(BIN)/python -m pip install --quiet --editable ".[plot,postgres,dashboard]" --group test
 	touch $@
 
 $(VENV)/.lint $(VENV)/.docs: $(VENV)/.%: $(VENV)/.base
@@ -63,7 +72,7 @@ $(VENV)/.lint $(VENV)/.docs: $(VENV)/.%: $(VENV)/.base
 	touch $@
 
 $(BENCH_VENV)/.bench: $(BENCH_VENV)/.base
-	$(@D)/bin/python -m pip install --quiet --editable ".[plot,postgres]" --group bench
+	$(@D)/bin/python -m pip install --quiet --editable ".[plot,postgres,dashboard]" --group bench
 	touch $@
 
 # Each lower bound among the dependencies and extras of pyproject.toml becomes an exact version.
@@ -71,7 +80,7 @@ $(BENCH_VENV)/.bench: $(BENCH_VENV)/.base
 $(OLDEST_VENV)/.oldest: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet "pip>=25.1"
-	$(@D)/bin/python -m pip install --quiet --editable ".[plot,postgres]" --group test \
+	$(@D)/bin/python -m pip install --quiet --editable ".[plot,postgres,dashboard]" --group test \
 		"pandas<3" "polars<2" "python-dateutil<3" \
 		$$(sed -n '/^dependencies/,/^.dependency-groups/p' $< | grep -o '[^"]*>=[^"]*' | sed 's/>=/==/')
 	touch $@

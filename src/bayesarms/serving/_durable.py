@@ -410,7 +410,8 @@ class DurableAgent(Generic[Token]):
     @property
     def settings(self) -> dict[str, Any]:
         """The stored settings by their names, with the policy as text."""
-        return self._bandit.readable(self._bandit.settings())
+        stored = self._bandit.settings()
+        return self._bandit.readable(stored) | {"has_reward_functions": stored.has_reward_functions}
 
     @property
     def arms(self) -> tuple[Arm[Token], ...]:

@@ -76,6 +76,8 @@ class Database:
             finally:
                 turns.put(None)
         except (Empty, TimeoutError, self._driver.Error) as error:
+            if getattr(error, "sqlstate", None) == "42501":  # the role lacks a privilege
+                raise PermissionError(f"The database {self.label} refused: {error}") from error
             if not self._is_outage(error):
                 raise
             self.failing = True

@@ -1,0 +1,20 @@
+"""Name arms in text, as a command line and a link must."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+
+def by_name(tokens: Iterable[Any]) -> dict[str, Any]:
+    """Tokens by their text; or by their `repr` if two would look alike, as 1 and "1" do."""
+    unique = dict.fromkeys(tokens)
+    name = str if len(set(map(str, unique))) == len(unique) else repr
+    return {name(token): token for token in unique}
+
+
+def find_arm(name: str, arms: dict[str, Any]) -> Any:
+    if name not in arms:
+        near = " or ".join(map(repr, difflib.get_close_matches(name, arms)))
+        advice = f"Did you mean {near}?" if near else f"The arms include {list(arms)[:10]}"
+        raise ValueError(f"There is no arm {name!r}. {advice}")
+    return arms[name]

@@ -1,0 +1,71 @@
+"""What the pages show. It comes from a bandit's sums and its agent, and never from its log."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from sqlalchemy import URL
+
+from bayesarms.console._charts import intervals, traffic
+from bayesarms.console._names import by_name, find_arm
+from bayesarms.experiments import compare
+from bayesarms.serving import DurableAgent, Event, Status, bandits
+from bayesarms.storage import NotLentError
+
+MOST_SUMS = 20_000
+"""Hours are merged into longer periods until there are about this many sums, to be quick."""
+
+
+def statuses(url: str | URL) -> dict[str, Status]:
+    """Each bandit's status. One that cannot be read has the reason as its problem."""
+    found = {}
+    for name in bandits(url):
+        try:
+            with DurableAgent.open(url, name, read_only=True) as live:
+                found[name] = live.status()
+        except ValueError as error:
+            found[name] = Status(None, None, None, 0, True, None, problems=(str(error),))
+    return found
+
+
+def bandit_page(url: str | URL, name: str, control: str | None) -> dict[str, Any]:
+    """The values of bandit.html. By default, the control is the first arm that has outcomes."""
+    with DurableAgent.open(url, name, read_only=True) as live:
+        status, history, settings = live.status(), live.history(), live.settings
+        hours = _hours_a_period(status, history)
+        totals = live.totals(every=timedelta(hours=hours))
+        try:
+            summary = live.summary()
+        except (NotLentError, TypeError):  # it needs its user's code, or a context
+            summary = None
+    served = set(totals["arm"])
+    arms = by_name([*status.arms, *status.paused, *totals["arm"]])
+    names = {token: text for text, token in arms.items()}
+    controls = [text for text, token in arms.items() if token in served]
+    comparison = estimates = None
+    if len(controls) > 1 and not settings["has_reward_functions"]:
+        control = control if control is not None else controls[0]
+        comparison = compare(**totals, control=find_arm(control, arms))
+    if summary is not None:
+        labels = [names.get(token, str(token)) for token in summary.tokens]
+        estimates = intervals(labels, summary.mean, summary.lower, summary.upper)
+    elif comparison is not None:
+        ends = comparison.difference_lower, comparison.difference_upper
+        estimates = intervals([names[t] for t in comparison.tokens], comparison.difference, *ends)
+    return {
+        "status": status,
+        "history": history[::-1],
+        "settings": settings,
+        "traffic": traffic(totals, names, hours) if served else None,
+        "estimates": estimates,
+        "summary": summary,
+        "budget": None,
+        "controls": controls,
+        "control": control,
+        "report": comparison and comparison.report(charts=False),
+    }
+
+
+def _hours_a_period(status: Status, history: list[Event]) -> int:
+    age = (datetime.now(UTC) - history[0].time) / timedelta(hours=1) if history else 0
+    sums = min(age * len(status.arms + status.paused), status.decisions or 0)
+    return next((hours for hours in (1, 3, 6, 24) if sums <= hours * MOST_SUMS), 7 * 24)

@@ -1,0 +1,133 @@
+"""The dashboard's pages, over HTTP and in Chromium."""
+
+import html
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+import uvicorn
+from starlette.applications import Starlette
+from starlette.responses import FileResponse
+from starlette.testclient import TestClient
+
+from bayesarms.console import dashboard
+from bayesarms.console._charts import MOST_BARS, intervals, traffic
+from bayesarms.experiments import compare
+from bayesarms.serving import DurableAgent, bandits
+from tests.console.conftest import MARKUP, ODD_NAME, SECRETS, beta, serve
+
+
+def get(url, code=200, **query):
+    response = TestClient(dashboard(url), "http://localhost").get("/", params=query)
+    assert response.status_code == code
+    return response.text
+
+
+def words(page):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page.split("<main>")[1])).split())
+
+
+def test_a_page_shows_the_bandit_s_own_figures(url):
+    serve(url, "checkout", beta("ABC"), "B", size=40)
+    with DurableAgent.open(url, "checkout") as live:
+        live.remove_arm("A")
+        summary, log = live.summary(), live.log()
+        verdict = compare(**live.totals(), control="C").verdict
+    text = words(get(url, bandit="checkout", control="C"))
+    assert verdict in text and "Paused arm 'A'." in text and "120 decisions learned" in text
+    assert all(f"{arm} ({log.arm.count(arm)})" in text for arm in "ABC")
+    shown = re.search(r" B ([\d.]+) ([\d.]+) to ([\d.]+)", text).groups()
+    expected = summary.mean[0], summary.lower[0], summary.upper[0]
+    assert list(map(float, shown)) == pytest.approx(expected, abs=1e-3)
+
+
+def test_every_kind_of_bandit_has_a_page_and_nothing_is_written_or_revealed(shop):
+    file = Path(shop.removeprefix("sqlite:///"))
+    before = file.read_bytes()
+    pages = {name: get(shop, bandit=name) for name in bandits(shop)}
+    assert "No reward has come for 500 decisions" in words(get(shop))
+    assert "No decision has been learned yet" in pages["new"]
+    assert "mean reward less that of A" in words(pages["offers"])
+    assert "reward functions" in pages["priced"] and "Against the control" not in pages["priced"]
+    assert pages["many"].count('class="estimate"') == 500
+    assert not any(secret in page for secret in SECRETS for page in pages.values())
+    assert file.read_bytes() == before and not os.path.getsize(f"{file}-wal")
+
+
+def test_errors_are_pages(shop, tmp_path):
+    assert "Did you mean 'checkout'?" in words(get(shop, 404, bandit="chekout"))
+    assert "<script>" not in get(shop, 404, bandit="checkout", control=MARKUP)
+    assert "There is no database" in get(f"sqlite:///{tmp_path}/missing.db", 503)
+
+
+def test_other_hosts_and_methods_are_refused(shop):
+    def code(app, host, method="GET"):
+        return TestClient(app).request(method, "/", headers={"host": host}).status_code
+
+    app, named = dashboard(shop), dashboard(shop, hosts="admin.example.com")
+    assert [code(app, "127.0.0.1:8050"), code(named, "admin.example.com")] == [200, 200]
+    assert [code(app, "localhost.example.com"), code(named, "localhost")] == [400, 400]
+    assert code(app, "localhost", "POST") == 405
+
+
+@pytest.mark.parametrize(("span", "hours"), [(1, 1), (91, 1), (5000, 24), (50_000, 168)])
+def test_the_bars_hold_every_decision(span, hours):
+    rng = np.random.default_rng(0)
+    arm, trials = rng.integers(12, size=300), rng.integers(1, 50, size=300)
+    period = (rng.integers(span, size=300) // hours * hours).astype("datetime64[h]")
+    totals = {"arm": arm.tolist(), "trials": trials, "period": period}
+    chart = traffic(totals, {i: str(i) for i in range(12)}, hours)
+    labels, counts, tops = zip(*chart["layers"], strict=True)
+    assert len(chart["starts"]) <= MOST_BARS + 1 and labels[-1] == "5 other arms"
+    assert np.sum(counts) == trials.sum() and np.max(tops) == pytest.approx(100)
+    starts = np.array(chart["starts"], "datetime64[h]")
+    bars, top = starts.searchsorted(period, "right") - 1, arm == int(labels[0])
+    assert counts[0].tolist() == np.bincount(bars[top], trials[top], len(starts)).tolist()
+
+
+def test_an_unbounded_interval_runs_to_the_edge():
+    ends = np.array([[1, 3, np.nan], [0, -np.inf, np.nan], [4, np.inf, np.nan]])
+    rows = intervals(list("abc"), *ends)
+    assert [(row[0], row[2].tolist()) for row in rows] == [("b", [74, 0, 100]), ("a", [26, 2, 98])]
+
+
+@contextmanager
+def served(app):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none"))
+        (thread := threading.Thread(target=server.run, args=[[listener]])).start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_a_visit_in_chromium_to_a_mounted_dashboard(shop, tmp_path):
+    app = Starlette()
+    app.add_route("/", lambda _: FileResponse(Path(__file__).with_name("visit.html")))
+    app.mount("/admin/bandits", dashboard(shop))
+    options = [
+        *("--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage"),
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        *(f"--user-data-dir={tmp_path}", "--virtual-time-budget=60000", "--dump-dom"),
+    ]
+    with served(app) as address:
+        dom = subprocess.check_output(["chromium", *options, address], timeout=300).decode()
+    pages = json.loads(html.unescape(re.search(r"<output>(.*)</output>", dom)[1]))
+    assert [page["title"] for page in pages] == ["Bandits", *bandits(shop), "checkout"]
+    for page in pages:
+        assert (page["overflow"], page["fetched"], page["scripts"]) == ([0, 0], 0, 0), page["title"]
+    seen = {page["title"]: page for page in pages}
+    assert MARKUP[:35] in seen[ODD_NAME]["text"]
+    assert "'B' beats the control 'C'" in seen["checkout"]["text"]
+    assert seen["checkout"]["bars"] == 9
