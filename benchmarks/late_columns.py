@@ -56,7 +56,7 @@ def clicks_lost(case: str, seed: int, fresh: bool) -> float:
     arms = [ba.Arm(i, learner=ba.AutoLearner()) for i in range(3)]
     agent, lost = ba.ContextualAgent(arms, ba.ThompsonUCB(), seed), 0.0
     for late in [True] if fresh else [False, True]:
-        rng, rows, lost = np.random.default_rng([seed, late]), AFTER if late else BEFORE, 0.0
+        rng, rows, lost = np.random.default_rng([seed, late, 1]), AFTER if late else BEFORE, 0.0
         u, luck = rng.random((2, rows))
         X = pd.DataFrame(
             {

@@ -309,6 +309,11 @@ def positions_of(knots: Floats, counts: NDArray[Any]) -> Floats:
     return np.asarray((both / both[:, -1:]).mean(axis=0) if both.any() else both[0])
 
 
+def without_tiny(numbers: Floats) -> Floats:
+    """With 0 for those so small that dividing by their differences could overflow."""
+    return np.where(np.abs(numbers) > LARGEST**-2, numbers, 0)
+
+
 def column_of(key: int) -> int:
     """The column of an embedding's key. A block's is its first."""
     return max(key, ~key)
@@ -376,4 +381,4 @@ def _quantiles(column: Floats, kind: int) -> Floats:
     if knots[0] == knots[-1]:  # a rare flag is not a constant
         for end, rare in ((0, values[values < knots[1]]), (-1, values[values > knots[1]])):
             knots[end] = rare.mean() if len(rare) else knots[end]
-    return np.sort(knots)
+    return np.sort(without_tiny(knots))

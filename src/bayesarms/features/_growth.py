@@ -20,6 +20,7 @@ from bayesarms.features._columns import (
     keys_of,
     positions_of,
     tags_of,
+    without_tiny,
 )
 from bayesarms.features._embeddings import project
 from bayesarms.inputs import cells
@@ -232,7 +233,7 @@ def _count(histogram: Floats, values: Floats, weight: Floats) -> Floats:
     """
     if not len(values):
         return histogram
-    bits = (np.append(histogram[0], values) + 0.0).view(np.int64)
+    bits = (np.append(histogram[0], without_tiny(values)) + 0.0).view(np.int64)
     weight, first = np.append(histogram[1], weight), int(bits[0])
     shift = (first & -first).bit_length() if histogram.size else 24
     while len(np.unique(bits >> shift)) > BINS:

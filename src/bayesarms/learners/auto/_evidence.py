@@ -294,7 +294,7 @@ class GrowingEvidence(Posterior):
         self.state = replace(self.state, level=level, unit=unit)
         (cross, rest), shape = self.sums(), self.evidence["fit"].shape
         start = self._relevance()._replace(arm_weight=cross[:, 0, 0])
-        fit = refit(cross, rest, self.state.encoding, start) if unit else start
+        fit = refit(cross, rest, self.state.encoding, start, self.state.reach) if unit else start
         self.evidence["fit"] = np.column_stack([fit.arm_noise, fit.arm_weight]).reshape(shape)
         encoding = self.state.encoding
         kept = (
@@ -325,7 +325,9 @@ class GrowingEvidence(Posterior):
         mine = self.state
         if mine.sharing != theirs.sharing or mine.held[0].width != theirs.held[0].width:
             raise ValueError("The two AutoLearners have learned in different kinds of model")
-        self.state = replace(mine, binary=mine.binary and theirs.binary)
+        self.state = replace(
+            mine, binary=mine.binary and theirs.binary, reach=max(mine.reach, theirs.reach)
+        )
         if not theirs.basis:
             return
         if mine.basis == theirs.basis:

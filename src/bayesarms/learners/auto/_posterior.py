@@ -89,6 +89,8 @@ class Adaptive(GrowingEvidence):
             self._start(rows_at(slice(1)), given.sharing)
         if self.state.binary and not ((y == 0) | (y == 1)).all():
             self.state = replace(self.state, binary=False)
+        if (reach := np.abs(y - self.state.origin).max()) > self.state.reach:
+            self.state = replace(self.state, reach=float(reach))
         if len(y) > (step := LONG_LOG // (1 + given.size // 256)):
             self._learn_log(rows_at, len(y), step)
         else:

@@ -27,6 +27,9 @@ An effect that differs between the arms must be explored, so its guess is the sm
 one is for the features of items, and for the shared weights of features that were added.
 """
 
+RANGE_GUESS = 15.0
+"""For own weights on a range or an embedding that was added, which has no family to draw on."""
+
 FEW_ROWS = 7.0
 """With only about this many rows for each arm, any group may explain a third of the variance."""
 
@@ -39,10 +42,11 @@ LEAST_OWN, LEAST_SHARED = 0.1, 2.0
 ROWS_TO_COME = 30
 """A category or flag is judged as if it had this many more rows, since it may be about to come."""
 
-LINEAR_MARGIN, OTHER_MARGIN = 2.0, 0.6
+MARGIN, WIDE_MARGIN, LONG_TAIL = 0.6, 2.0, 12.0
 """By how many standard errors the arms' own weights must exceed chance to raise their variance.
 
-One click in a rare category looks like a large effect, so linear features need more.
+One rare click in a rare category looks like a large effect. So linear features need the wide margin
+once an outcome's squared distance from the first is `LONG_TAIL` times their variance.
 """
 
 FAMILY_STRENGTH = 2.0
@@ -89,7 +93,9 @@ class Relevance(NamedTuple):
         return Variances(self.level, shared, each, self.unit * self.arm_noise.clip(self.noise))
 
 
-def refit(cross: Floats, rest: Floats, encoding: Encoding, fit: Relevance) -> Relevance:
+def refit(
+    cross: Floats, rest: Floats, encoding: Encoding, fit: Relevance, reach: float = 0.0
+) -> Relevance:
     """Improve a prior whose `level`, `unit` and `arm_weight` are those of this evidence."""
     own, groups, families = cross.shape[1], encoding.groups, encoding.families
     weight, total = fit.arm_weight, fit.arm_weight.sum()
@@ -99,11 +105,13 @@ def refit(cross: Floats, rest: Floats, encoding: Encoding, fit: Relevance) -> Re
         _guess(SHARED_GUESS, each) if own == len(groups) else _guess(GENEROUS_GUESS, total)
     )
     guesses = shared_guess, _guess(OWN_GUESS, each)
-    margins = np.where(np.isin(families, _LINEAR), LINEAR_MARGIN, OTHER_MARGIN)
+    long_tail = reach**2 > LONG_TAIL * fit.unit
+    margins = np.where(np.isin(families, _LINEAR) & long_tail, WIDE_MARGIN, MARGIN)
     # An added feature is judged by the rows that have had it.
     rows, added = added_weight(cross, rest, encoding).repeat(3), families == Family.ADDED
     of_arm = rows * each / total
-    late = _guess(GENEROUS_GUESS, of_arm if own > 1 else rows), _guess(OWN_GUESS, of_arm)
+    factor = np.where(np.diff(encoding.growth.starts) > 1, RANGE_GUESS, OWN_GUESS).repeat(3)
+    late = _guess(GENEROUS_GUESS, of_arm if own > 1 else rows), _guess(factor, of_arm)
     for _ in range(ITERATIONS):
         prior = fit.prior(encoding, own)
         kept = select_features(cross, rest, encoding, prior)
@@ -254,7 +262,7 @@ def _average(weight: Floats) -> float:
     return float(weight.sum() / max(np.count_nonzero(weight), 1))
 
 
-def _guess(factor: float, weight: Floats | float) -> Floats:
+def _guess(factor: Floats | float, weight: Floats | float) -> Floats:
     weight = np.maximum(weight, 1)
     return np.asarray(np.minimum(1 / 3, factor / weight + (FEW_ROWS / weight) ** 2))
 
