@@ -25,6 +25,8 @@ SECTIONS = [
     "regret",
     "bandit_bench",
     "stress",
+    "drift",
+    "budgets",
     "contextual",
     "auto",
     "auto_speed",
@@ -41,7 +43,7 @@ SECTIONS = [
     "serving",
     "operating",
 ]
-NEED_DATA = {"regret", "contextual", "auto", "priors", "experiments"}
+NEED_DATA = {"regret", "budgets", "contextual", "auto", "priors", "experiments"}
 PACKAGES = [
     "numpy",
     "scipy",

@@ -54,6 +54,7 @@ class Scenario:
     """Each day's factor on all the rates. If they differ, the days are passed as periods."""
     route: Callable | None = None
     """How the agent chooses and learns. By default, through `pull` and `update`."""
+    costs: dict | None = None
     saved: bool = False
     merged: bool = False
     checks: tuple = ()
@@ -64,6 +65,7 @@ class Scenario:
     def build(self, policy=None):
         policy = policy or ba.EpsilonGreedy(0.6, samples=30)
         options = {"min_probability": self.min_probability, "positions": self.positions}
+        options["budget"] = self.budget
         classes = self.learner().outcome_classes
         functions = [
             partial(worth_of, price, bool(classes)) if classes or price != 1 else None
@@ -76,6 +78,11 @@ class Scenario:
         arms = list(map(ba.Arm, TOKENS, functions)) if needs_arms or not self.candidates else []
         featurizer = self.featurizer(ITEMS) if arms and self.candidates else self.featurizer()
         return self.kind(arms, policy, featurizer, self.learner(), 0, **options)
+
+    @property
+    def budget(self):
+        """Enough for the random choices, but not for the dearest item all the time."""
+        return self.costs and ba.Budget(average=0.62 * (self.top_k or 1), cost=self.costs)
 
     @property
     def segments(self):
@@ -233,6 +240,7 @@ def beliefs(scenario, agent, name):
             return [arms[0]]
 
     agent = deepcopy(agent)
+    agent.budget = None
     agent.policy, agent.min_probability, agent.rng = Spy(), 0, 0
     for segment in scenario.segments:
         agent.pull(**scenario.request([segment]) | {"top_k": None})
@@ -258,6 +266,9 @@ def check_choices(scenario, agent):
     floors, first = scenario.min_probability, slot_probabilities(scenario, agent)[:, 0]
     floors = [floors.get(token, 0) for token in TOKENS] if isinstance(floors, dict) else floors
     assert (first >= np.array(floors) - 0.01).all()  # some probabilities are estimates
+    if budget := scenario.budget:
+        assert 0 < agent.budget_.spent < 1.1 * budget.average * agent.budget_.decisions
+        return
     best = (scenario.rates * scenario.prices).argmax(axis=1)
     assert (first - floors).argmax(axis=1).tolist() == best.tolist()
     pulled = agent.pull(**scenario.request([0] * 300))
@@ -268,6 +279,7 @@ def check_simulation(scenario, agent):
     """The regret is that of the agent's choices, and it goes on learning the right rates."""
     rates, agent = scenario.rates[0], deepcopy(agent)
     worth, by_token = rates * scenario.prices, dict(zip(TOKENS, rates, strict=True))
+    agent.budget = None
     agent.policy, agent.min_probability = ba.EpsilonGreedy(1.0, samples=1), 0
     if scenario.top_k:
         bandit, steps = SlateBandit(by_token, scenario.seen, top_k=scenario.top_k, requests=200), 5
@@ -306,6 +318,9 @@ def check_replay(scenario, agent):
     batch = len(days) // 8
     result = replay(agent.fresh(), **log, **scenario.period(days), batch=batch, runs=1)
     (_, first), *_ = by_slot(scenario, result)
+    if scenario.budget:  # the taught one's next choice depends on its debt
+        assert scenario.rates.mean() < first.dr.value < scenario.rates.max() - 0.1
+        return
     assert abs(first.dr.value - taught) < max(0.6 * abs(taught - scenario.rates.mean()), 0.04)
 
 

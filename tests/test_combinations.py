@@ -47,6 +47,7 @@ FEATURES = POSITIONS | {
     "floor by arm": {"min_probability": {"B": 0.4}},
     "reward functions": {"prices": (0.25, 1, 0.3)},
     "periods": {"levels": (0.25, 1)},
+    "budget": {"costs": {"A": 0.3, "B": 0.3, "C": 1}},
     "logs": {"route": shop.by_log},
     "late rewards": {"route": shop.by_reward},
     "serving": {"route": shop.by_serving},

@@ -43,6 +43,8 @@ from bayesarms.storage import load
 
 __version__ = version("bayesarms")
 
+from bayesarms.agents import Budget, BudgetSpent, BudgetStatus
+
 __all__ = [
     "EXP3A",
     "UCB1",
@@ -54,6 +56,9 @@ __all__ = [
     "BayesianGLM",
     "BayesianUCB",
     "BetaBernoulli",
+    "Budget",
+    "BudgetSpent",
+    "BudgetStatus",
     "Change",
     "ContextualAgent",
     "Decision",

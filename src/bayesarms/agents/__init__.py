@@ -10,11 +10,16 @@ from bayesarms.agents._digests import has_learned
 from bayesarms.agents._engine import choose_to_learn, learn
 from bayesarms.agents._explanation import Explanation
 from bayesarms.agents._summary import Summary
+from bayesarms.agents.budget import Account, Budget, BudgetSpent, BudgetStatus
 
 __all__ = [
     "UNLOGGED",
+    "Account",
     "Agent",
     "BaseAgent",
+    "Budget",
+    "BudgetSpent",
+    "BudgetStatus",
     "Chooser",
     "ContextualAgent",
     "Decision",

@@ -8,6 +8,7 @@ from bayesarms.agents._base import BaseAgent
 from bayesarms.agents._decision import Decision
 from bayesarms.agents._summary import Summary
 from bayesarms.agents._updates import Unnamed, learn_counts, learn_outcomes
+from bayesarms.agents.budget import Budget
 from bayesarms.core import Arm, Columns, Policy, Pull, Undo
 from bayesarms.core.types import (
     ALL,
@@ -42,6 +43,7 @@ class Agent(BaseAgent[Token]):
             `"learn"`, to find those; or `"cascade"`, if no slot after the first click is seen.
         adapt: Look for drift, changes in the arms and excess variance, and allow for them. False
             is the textbook's promise that the means never move.
+        budget: A limit on what its choices may cost.
 
     Raises:
         ValueError: If there are no arms, or two share a token or a learner.
@@ -64,9 +66,12 @@ class Agent(BaseAgent[Token]):
         min_probability: Floor | None = None,
         positions: SlotChances | None = None,
         adapt: bool = True,
+        budget: Budget | None = None,
     ) -> None:
         model = SeparateModel(read_arms(arms), columns=Columns(1))
-        super().__init__(model, False, policy, random_seed, min_probability, positions, adapt)
+        super().__init__(
+            model, False, policy, random_seed, min_probability, positions, adapt, budget
+        )
 
     @overload
     def pull(
@@ -106,6 +111,7 @@ class Agent(BaseAgent[Token]):
         period: Periods | None = None,
         slot: Slots | None = None,
         probability: Numbers | None = None,
+        cost: Numbers | None = None,
     ) -> None:
         """Learn outcomes: all of them or, if the call raises or is interrupted, none.
 
@@ -121,12 +127,13 @@ class Agent(BaseAgent[Token]):
                 give it with `arm`. A cascade needs each slate's rows together, in order.
             probability: For a log that another system chose, the probability that each row's arm
                 had. Rows are weighted so that it does not matter who was shown what.
+            cost: What each cost, if the budget learns costs.
 
         Raises:
             ValueError: If an outcome is out of range, an arm unknown, or it is not clear which
                 arm earned which outcome.
         """
-        learn_outcomes(self._engine, 1, y, sample_weight, arm, period, slot, probability)
+        learn_outcomes(self._engine, 1, y, sample_weight, arm, period, slot, probability, cost)
 
     def update_counts(
         self,
@@ -137,6 +144,7 @@ class Agent(BaseAgent[Token]):
         period: Periods | None = None,
         slot: Slots | None = None,
         probability: Numbers | None = None,
+        cost: Numbers | None = None,
     ) -> None:
         """Learn a table of counts, as if it were the rows of 0 and 1 that it sums up.
 
@@ -147,11 +155,12 @@ class Agent(BaseAgent[Token]):
             period: As for `update`.
             slot: As for `update`, but only 0 under a cascade.
             probability: As for `update`.
+            cost: As for `update`: that of one trial.
 
         Raises:
             ValueError: If an arm is unknown, or a row has more successes than trials.
         """
-        learn_counts(self._engine, 1, arm, successes, trials, period, slot, probability)
+        learn_counts(self._engine, 1, arm, successes, trials, period, slot, probability, cost)
 
     def decide(
         self, n: int = 1, *, top_k: int | None = None, available: Available[Token] | None = None
@@ -221,7 +230,7 @@ class Agent(BaseAgent[Token]):
         """Fast path for one Thompson choice among Beta arms. Returns None if it does not apply."""
         engine = self._engine
         model, policy = engine.model, engine.policy
-        if type(policy) is not ThompsonSampling or engine.floor or vars(policy):
+        if type(policy) is not ThompsonSampling or engine.floor or engine.account or vars(policy):
             return None
         with model.guard.lock:
             stack, arms = model.only_stack(), model.candidates

@@ -14,8 +14,10 @@ import numpy as np
 from bayesarms.agents._arms import Removed, as_arm, resumed, set_aside
 from bayesarms.agents._decision import Decision
 from bayesarms.agents._engine import Engine, needs_counts, no_counts
+from bayesarms.agents._updates import add_costs
+from bayesarms.agents.budget import Budget
 from bayesarms.core import Arm, CandidateSet, Policy, Pull, Undo, check_policy, checks
-from bayesarms.core.types import Floats, Floor, Outcomes, Seed, SlotChances, Token
+from bayesarms.core.types import Floats, Floor, Numbers, Outcomes, Seed, SlotChances, Token
 from bayesarms.inputs import (
     labels,
     read_contexts,
@@ -26,7 +28,7 @@ from bayesarms.inputs import (
 )
 from bayesarms.models import Model, read_positions
 from bayesarms.models.time import Change
-from bayesarms.policies import ThompsonUCB
+from bayesarms.policies import ThompsonSampling, ThompsonUCB
 
 AnyAgent = TypeVar("AnyAgent", bound="BaseAgent[Any]")
 
@@ -50,13 +52,14 @@ class BaseAgent(Generic[Token]):
         min_probability: Floor | None,
         positions: SlotChances | None,
         adapt: bool,
+        budget: Budget | None,
     ) -> None:
         if adapt not in (True, False):
             raise TypeError(f"adapt must be True or False, got {adapt!r}")
         model.timeline.adapt = bool(adapt)
         if model.needs_arms and not model.arms:
             raise ValueError("arms must hold at least one Arm")
-        chosen = ThompsonUCB() if policy is None else policy
+        chosen = _default_policy(budget) if policy is None else policy
         self._engine: Engine[Token] = Engine(model, contextual, chosen)
         self.policy, self.rng = chosen, seed
         if min_probability is not None:
@@ -67,6 +70,7 @@ class BaseAgent(Generic[Token]):
         self._engine.left_out = frozenset(name for name in given if given[name] is None)
         self._engine.positions = read_positions(positions)
         self._engine.positions.check_learners(arm.learner for arm in model.arms.values())
+        self.budget = budget
 
     @property
     def arms(self) -> tuple[Arm[Token], ...]:
@@ -93,6 +97,8 @@ class BaseAgent(Generic[Token]):
         with self._engine.lock:
             if needs_counts(policy) and not self._engine.model.counts_by_arm:
                 raise no_counts(policy)
+            if account := self._engine.account:
+                account.check(self._engine.model, policy, self._engine.floor)
             self._engine.policy, self._engine.even_share = policy, 0.0
             self._engine.left_out -= {"policy"}
 
@@ -124,6 +130,8 @@ class BaseAgent(Generic[Token]):
                 least = (checks.fraction("min_probability", each) for each in record[1])
                 floor = dict(zip(tokens, least, strict=True))
             self._engine.check_floor(floor)
+            if account := self._engine.account:
+                account.check(model, self.policy, floor)
             self._engine.floor, self._engine.even_share = floor, 0.0
             self._engine.left_out -= {"min_probability"}
 
@@ -151,6 +159,22 @@ class BaseAgent(Generic[Token]):
     def changes_(self) -> tuple[Change, ...]:
         """What it has found of those, oldest first."""
         return self._engine.model.timeline.watch.changes
+
+    @property
+    def budget(self) -> Budget | None:
+        """The budget. Assigning another keeps what has been spent and learned."""
+        return self._engine.account.budget if self._engine.account else None
+
+    @budget.setter
+    def budget(self, budget: Budget | None) -> None:
+        with self._engine.lock:
+            self._engine.set_budget(budget)
+
+    @property
+    def budget_(self) -> Any:
+        """A `BudgetStatus` with what is `spent` and `remaining` and the `price`, or None."""
+        with self._engine.lock:
+            return self._engine.account and self._engine.account.status
 
     def arm(self, token: Token) -> Arm[Token]:
         """Look up an arm.
@@ -212,13 +236,21 @@ class BaseAgent(Generic[Token]):
             )
         return self
 
-    def reward(self, decision: Decision[Token], y: Outcomes, *, period: Hashable = None) -> None:
+    def reward(
+        self,
+        decision: Decision[Token],
+        y: Outcomes,
+        *,
+        period: Hashable = None,
+        cost: Numbers | None = None,
+    ) -> None:
         """Learn a decision's outcome, at any time and from any thread.
 
         Args:
             decision: One of those that `decide` returned.
             y: Its outcome. A slate takes one per slot, in its order or in a dict by token.
             period: A label for when the decision was made, if you give `update` such labels.
+            cost: What it cost, if the budget learns costs. A slate takes one for each slot.
 
         Raises:
             ValueError: If an outcome is refused, or an arm with a learner of its own has been
@@ -248,6 +280,8 @@ class BaseAgent(Generic[Token]):
                 feedback.named_periods = True
             elif decision.period is not None:
                 feedback.periods = np.full(len(tokens), decision.period)
+            by_slot = cost if cost is None else slate_outcomes(cost, tokens, dict.fromkeys(tokens))
+            add_costs(engine, feedback, by_slot, {})
             engine.learn(feedback)
 
     def decay(self, *, decay_rate: float, steps: float = 1) -> None:
@@ -263,6 +297,8 @@ class BaseAgent(Generic[Token]):
         factor = checks.decay_factor(decay_rate, steps)
         with self._engine.lock, Undo() as undo:
             self._engine.model.decay(undo, factor)
+            if (account := self._engine.account) and account.costs:
+                account.costs.decay(undo, factor)
             self._engine.positions = self._engine.positions.decayed(factor)
             removed = self._engine.removed.items()
             self._engine.removed = {t: Removed(arm, old * factor) for t, (arm, old) in removed}
@@ -300,6 +336,8 @@ class BaseAgent(Generic[Token]):
         with first, second, Undo() as undo:
             positions = mine.positions.merged(theirs.positions)
             mine.model.merge(undo, theirs.model)
+            if mine.account and theirs.account:
+                mine.account.merge(undo, theirs.account)
             mine.add_digests(theirs.digests)
             mine.positions, mine.uses_offsets = positions, mine.uses_offsets or theirs.uses_offsets
 
@@ -359,12 +397,21 @@ def engine_of(agent: BaseAgent[Token]) -> Engine[Token]:
     return agent._engine
 
 
+def _default_policy(budget: Budget | None) -> Policy:
+    """`ThompsonUCB` reads only a mean and a deviation. So it would explore an arm whose every sale
+    is worth less than the stock that it uses up, which no draw would favour.
+    """
+    return (
+        ThompsonUCB() if getattr(budget, "cost_per_outcome", None) is None else ThompsonSampling()
+    )
+
+
 def twin_of(agent: AnyAgent) -> AnyAgent:
     """An agent over the same arms and learners, whose policy and floor stay as they are now."""
     engine, twin = agent._engine, object.__new__(type(agent))
     vars(twin).update(vars(agent), _engine=Engine(engine.model, engine.contextual, engine.policy))
     twin.rng, own = None, twin._engine
-    own.even_share = engine.even_share
+    own.even_share, own.account = engine.even_share, engine.account
     own.floor, own.positions, own.uses_offsets = engine.floor, engine.positions, engine.uses_offsets
     return twin
 
@@ -372,7 +419,9 @@ def twin_of(agent: AnyAgent) -> AnyAgent:
 def with_model(kind: type[AnyAgent], model: Model, contextual: bool, policy: Policy) -> AnyAgent:
     """An agent around a model that is ready, such as a stored one."""
     agent = object.__new__(kind)
-    BaseAgent.__init__(agent, model, contextual, policy, None, 0.0, None, model.timeline.adapt)
+    BaseAgent.__init__(
+        agent, model, contextual, policy, None, 0.0, None, model.timeline.adapt, None
+    )
     return agent
 
 

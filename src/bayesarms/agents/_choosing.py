@@ -78,14 +78,24 @@ class Chooser:
 
     def probabilities(self, runs: int | None = None) -> Floats:
         """Each arm's probability of being in each slot, of shape (rows, slots, longest list)."""
-        result = np.zeros((self.rows, self._slots(), self.candidates.longest))
-        every_row = np.arange(self.rows)
-        for rows, view, positions, by_slot in self._pieces(runs or self.affordable_runs(self.rows)):
+        return self._tabulate(runs or self.affordable_runs(self.rows), False)[1]
+
+    def decide_with_table(self) -> tuple[Ints, Floats]:
+        """The slates that `decide` would give, with the whole table of their `probabilities`."""
+        return self._tabulate(self._runs_to_serve(), True)
+
+    def first_view(self) -> View:
+        return next(self._groups(False))[1].at_rows(np.zeros(1, int))
+
+    def _tabulate(self, runs: int, serve: bool) -> tuple[Ints, Floats]:
+        table = np.zeros((self.rows, self._slots(), self.candidates.longest))
+        slates, every_row = np.full(table.shape[:2], -1), np.arange(self.rows)
+        for rows, view, positions, by_slot in self._pieces(runs, serve):
+            slates[rows, : positions.shape[1]] = view.indices(positions) + view.candidates.start
             arms = view.indices(np.broadcast_to(np.arange(len(view)), (view.rows, len(view))))
-            row = every_row[rows, None]
             for slot in range(positions.shape[1]):
-                result[row, slot, arms] = by_slot(slot).T
-        return result
+                table[every_row[rows, None], slot, arms] = by_slot(slot).T
+        return slates, table
 
     def probabilities_of(self, arms: Ints) -> Floats:
         """The probability that each row would get the arm given for it, with all arms available."""
@@ -99,7 +109,7 @@ class Chooser:
 
     def is_exact(self) -> bool:
         """Whether the probabilities of the first row are the policy's own, not estimates."""
-        return self._knows_probabilities(next(self._groups(False))[1])
+        return self._knows_probabilities(self.first_view())
 
     def _select(self, view: View, samples: Floats) -> Ints:
         """The policy's slates, as positions in the view."""

@@ -9,6 +9,7 @@ from bayesarms.agents._decision import Decision
 from bayesarms.agents._explanation import Explanation, explain
 from bayesarms.agents._summary import Summary
 from bayesarms.agents._updates import Unnamed, learn_counts, learn_outcomes
+from bayesarms.agents.budget import Budget
 from bayesarms.core import Arm, Learner, Policy, Undo
 from bayesarms.core.types import (
     Available,
@@ -97,6 +98,7 @@ class WithContexts(BaseAgent[Token]):
         period: Periods | None = None,
         slot: Slots | None = None,
         probability: Numbers | None = None,
+        cost: Numbers | None = None,
         candidates: Candidates | None = None,
         offset: Offsets | None = None,
     ) -> None:
@@ -112,6 +114,7 @@ class WithContexts(BaseAgent[Token]):
             period: As for `Agent.update`.
             slot: For a log, where the arms stood, as for `Agent.update`.
             probability: For a log that another system chose, likewise.
+            cost: What each cost, if the budget learns costs.
             candidates: A table that describes the arms, if they were candidates: one for all rows,
                 a list with one for each, or a frame whose tokens are `arm`, row by row. By
                 default, those of the latest pull.
@@ -122,7 +125,17 @@ class WithContexts(BaseAgent[Token]):
                 arm earned which outcome.
         """
         learn_outcomes(
-            self._engine, X, y, sample_weight, arm, period, slot, probability, candidates, offset
+            self._engine,
+            X,
+            y,
+            sample_weight,
+            arm,
+            period,
+            slot,
+            probability,
+            cost,
+            candidates,
+            offset,
         )
 
     def update_counts(
@@ -135,6 +148,7 @@ class WithContexts(BaseAgent[Token]):
         period: Periods | None = None,
         slot: Slots | None = None,
         probability: Numbers | None = None,
+        cost: Numbers | None = None,
         candidates: Candidates | None = None,
         offset: Offsets | None = None,
     ) -> None:
@@ -148,6 +162,7 @@ class WithContexts(BaseAgent[Token]):
             period: As for `update`.
             slot: As for `update`, but only 0 under a cascade.
             probability: As for `update`.
+            cost: As for `update`: that of one trial.
             candidates: As for `update`.
             offset: As for `update`.
 
@@ -155,7 +170,17 @@ class WithContexts(BaseAgent[Token]):
             ValueError: If an arm is unknown, or a row has more successes than trials.
         """
         learn_counts(
-            self._engine, X, arm, successes, trials, period, slot, probability, candidates, offset
+            self._engine,
+            X,
+            arm,
+            successes,
+            trials,
+            period,
+            slot,
+            probability,
+            cost,
+            candidates,
+            offset,
         )
 
     def decide(
@@ -263,6 +288,7 @@ class ContextualAgent(WithContexts[Token]):
             `"learn"`, to find those; or `"cascade"`, if no slot after the first click is seen.
         adapt: Look for drift, changes in the arms and excess variance, and allow for them. False
             is the textbook's promise that the means never move.
+        budget: A limit on what its choices may cost.
 
     Raises:
         ValueError: If there are no arms, two share a token or a learner, their learners are
@@ -288,9 +314,12 @@ class ContextualAgent(WithContexts[Token]):
         min_probability: Floor | None = None,
         positions: SlotChances | None = None,
         adapt: bool = True,
+        budget: Budget | None = None,
     ) -> None:
         model = SeparateModel(read_arms(arms), transformer)
-        super().__init__(model, True, policy, random_seed, min_probability, positions, adapt)
+        super().__init__(
+            model, True, policy, random_seed, min_probability, positions, adapt, budget
+        )
         readers = (each.reads_features for each in model.learners())
         if not (any(readers) or any(arm.reads_contexts for arm in self.arms)):
             raise ValueError(
@@ -331,6 +360,7 @@ class SharedModelAgent(WithContexts[Token]):
             `"learn"`, to find those; or `"cascade"`, if no slot after the first click is seen.
         adapt: Look for drift, changes in the arms and excess variance, and allow for them. False
             is the textbook's promise that the means never move.
+        budget: A limit on what its choices may cost.
 
     Raises:
         TypeError: If the learner does not read features.
@@ -359,11 +389,14 @@ class SharedModelAgent(WithContexts[Token]):
         min_probability: Floor | None = None,
         positions: SlotChances | None = None,
         adapt: bool = True,
+        budget: Budget | None = None,
     ) -> None:
         arm_featurizer = ArmFeatures() if arm_featurizer is None else arm_featurizer
         learner = AutoLearner() if learner is None else learner
         model = SharedModel(read_arms(arms), arm_featurizer, learner)
-        super().__init__(model, True, policy, random_seed, min_probability, positions, adapt)
+        super().__init__(
+            model, True, policy, random_seed, min_probability, positions, adapt, budget
+        )
 
     @property
     def learner(self) -> Any:

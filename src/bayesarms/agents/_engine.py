@@ -1,9 +1,11 @@
 """An agent's state, and the two routes through it: a request in, and feedback back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy, deepcopy
 from dataclasses import replace
-from typing import Any, Generic, Self
+from functools import partial
+from operator import methodcaller
+from typing import Any, Generic, Self, cast
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from bayesarms.agents._decision import Decision, decisions
 from bayesarms.agents._digests import MOST_DIGESTS
 from bayesarms.agents._foreign import Sums, inverse_probability_weights
 from bayesarms.agents._summary import Summary, summarise
+from bayesarms.agents.budget import Account, Budget, BudgetChooser
 from bayesarms.core import (
     CHOOSING,
     NO_ARMS,
@@ -59,6 +62,7 @@ class Engine(Generic[Token]):
     """The share of the traffic that is split evenly, unless a floor or a policy was given."""
     left_out: frozenset[str] = frozenset()
     """Which of `policy` and `min_probability` were never given, so that stored ones can apply."""
+    account: Account | None = None
     positions = Positions()
     uses_offsets = False
     """Whether it has chosen or learned with offsets."""
@@ -142,11 +146,47 @@ class Engine(Generic[Token]):
         return Request(contexts, offered, read_available(offered, available, contexts.rows), top_k)
 
     def chooser(self, request: Request, rng: np.random.Generator) -> Chooser:
-        return Chooser(self.policy, self.model, self.floor, rng, request, self.even_share)
+        plain = Chooser(self.policy, self.model, self.floor, rng, request, self.even_share)
+        return BudgetChooser(plain, self.account, self.model) if self.account else plain
+
+    def choose(
+        self, request: Request, method: Callable[[Chooser], tuple[Ints, Any]]
+    ) -> tuple[Ints, Any]:
+        """Slates and any probabilities, from a method of a chooser. Any budget pays for them."""
+        if (account := self.account) is None:
+            return method(self.chooser(request, self.rng))
+        if account.budget.until and account.decisions_left is None:
+            raise ValueError("A Budget with until= needs a DurableAgent. Here, pass decisions=")
+        rows, done, parts = request.contexts.rows, 0, list[tuple[Ints, Any]]()
+        with Undo() as undo:
+            undo.call(setattr, account, "__dict__", vars(account).copy())
+            while done < rows or not parts:  # in pieces, if the whole might cost more than is left
+                size = int(min(account.rows_at_once(request), rows - done))
+                part = request if size == rows else request.take(np.arange(done, done + size))
+                parts.append(method(chooser := cast(BudgetChooser, self.chooser(part, self.rng))))
+                chooser.charge(parts[-1][0])
+                done += size
+        return parts[0] if len(parts) == 1 else _joined(parts)
+
+    def set_budget(self, budget: Budget | None) -> None:
+        """What has been spent and learned stays."""
+        if not isinstance(budget, Budget | None):
+            raise TypeError(f"budget must be a Budget, got {budget!r}")
+        account = Account(budget, self.model) if budget else None
+        if account and budget:
+            account.check(self.model, self.policy, self.floor)
+            for costs in (budget.cost, budget.cost_per_outcome):
+                for token in costs if isinstance(costs, dict) and self.model.arms else ():
+                    if token not in self.removed and not self.account:
+                        self.model.check_known(token)
+            if old := self.account:
+                costs = old.costs if old.costs and account.costs else account.costs
+                vars(account).update(vars(old), budget=budget, costs=costs, priced_at=-np.inf)
+        self.account = account
 
     def pull(self, request: Request) -> Pull:
         """Choose, and remember the choice for the next `update`."""
-        slates, probabilities = choose_to_learn(self.chooser(request, self.rng))
+        slates, probabilities = self.choose(request, choose_to_learn)
         self.bind(request.contexts, request.candidates, request.candidates.offsets)
         pull = Pull(request.candidates, slates, request.top_k is not None, probabilities)
         self.credit.remember(pull)
@@ -154,7 +194,7 @@ class Engine(Generic[Token]):
         return pull
 
     def decide(self, request: Request) -> list[Decision[Token]]:
-        slates, probabilities = self.chooser(request, self.rng).decide()
+        slates, probabilities = self.choose(request, methodcaller("decide"))
         self.model.timeline.tick(len(slates))
         result = decisions(self.model, request, slates, probabilities)
         self.bind(request.contexts, request.candidates, request.candidates.offsets)
@@ -185,7 +225,8 @@ class Engine(Generic[Token]):
         if contexts.rows != 1:
             raise ValueError(f"X must be one row, got {contexts.rows}")
         with self.model.reviewed():
-            return summarise(self.model, contexts, level, self.positions.widen(self.model))
+            summary = summarise(self.model, contexts, level, self.positions.widen(self.model))
+        return replace(summary, budget=self.account.status) if self.account else summary
 
     def learn(self, feedback: Feedback, from_log: bool = False) -> None:
         """Learn all of it or, if anything is refused or interrupted, none."""
@@ -196,6 +237,7 @@ class Engine(Generic[Token]):
             feedback.probabilities = self._probabilities_now(feedback)
         if feedback.candidates is not model.candidates:
             feedback = model.shown(feedback)
+        given = feedback
         if positions.setting:
             positions, discounted = positions.learn(model, feedback)
             if from_log:
@@ -204,7 +246,12 @@ class Engine(Generic[Token]):
         sums = self._inverse_sums
         if feedback.foreign:
             feedback.importance, sums = inverse_probability_weights(feedback, sums)
-        learn(self.policy, model, feedback)
+        learn(
+            self.policy,
+            model,
+            feedback,
+            partial(self.account.settle, model=model, feedback=given) if self.account else None,
+        )
         self.positions, self._inverse_sums = positions, sums
         self.bind(feedback.contexts, feedback.candidates, feedback.offsets)
 
@@ -242,6 +289,7 @@ class Engine(Generic[Token]):
         engine.seed(self.rng.spawn(1)[0])
         engine.floor, engine.even_share, engine.seeded = self.floor, self.even_share, self.seeded
         engine.positions, engine.uses_offsets = Positions(self.positions.setting), self.uses_offsets
+        engine.account = self.account and self.account.fresh(engine.model)
         return engine
 
     def _read_candidates(self, X: Any, rows: int, candidates: Any, offset: Any) -> CandidateSet:
@@ -283,6 +331,7 @@ class Engine(Generic[Token]):
             return vars(self) | {
                 "model": copy(self.model),
                 "removed": {**self.removed},
+                "account": deepcopy(self.account),
                 "frozen": frozen,
             }
 
@@ -299,7 +348,22 @@ def choose_to_learn(chooser: Chooser) -> tuple[Ints, Floats | None]:
     return chooser.choose(), None
 
 
-def learn(policy: Policy, source: Source, feedback: Feedback) -> None:
+def _joined(parts: list[tuple[Ints, Any]]) -> tuple[Ints, Any]:
+    """Pieces of a batch as one. A later piece may have had fewer arms to fill its slots with."""
+    slots = max(slates.shape[1] for slates, _ in parts)
+
+    def stacked(arrays: Sequence[Any], fill: int) -> Any:
+        return np.vstack(
+            [np.pad(a, ((0, 0), (0, slots - a.shape[1])), constant_values=fill) for a in arrays]
+        )
+
+    slates, probabilities = zip(*parts, strict=True)
+    return stacked(slates, -1), None if probabilities[0] is None else stacked(probabilities, 0)
+
+
+def learn(
+    policy: Policy, source: Source, feedback: Feedback, then: Callable[[Undo], None] | None = None
+) -> None:
     """The one route to learning: apply any importance weights, and change all or nothing."""
     if hasattr(policy, "importance_weights") and (
         weigh := declared_method(policy, "importance_weights")
@@ -310,6 +374,8 @@ def learn(policy: Policy, source: Source, feedback: Feedback) -> None:
     undo = Undo()
     try:
         source.learn(undo, feedback)
+        if then:
+            then(undo)
     except BaseException:
         undo.roll_back()
         raise

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal
 import numpy as np
 
 from bayesarms.agents._plot import plot_posteriors
+from bayesarms.agents.budget import BudgetStatus
 from bayesarms.core import Contexts, checks, display
 from bayesarms.core.types import ALL, Floats, Token
 from bayesarms.inputs import token_frame
@@ -43,6 +44,7 @@ class Summary(Generic[Token]):
             `ZeroInflated` has seen a sale or an `AutoLearner` ten outcomes, not all equal.
         level: The interval's level.
         changes: The agent's `changes_`. The latest is printed under the table.
+        budget: Its `budget_`, which is printed too.
 
     >>> from bayesarms import Agent, Arm, BetaBernoulli, ThompsonSampling
     >>> agent = Agent([Arm(t, learner=BetaBernoulli()) for t in "AB"], ThompsonSampling())
@@ -61,6 +63,7 @@ class Summary(Generic[Token]):
     expected_loss: Floats
     level: float
     changes: tuple[Change, ...] = ()
+    budget: BudgetStatus | None = None
     _quantiles: Floats = field(kw_only=True)  # of the plotted arms
 
     @property
@@ -109,7 +112,7 @@ class Summary(Generic[Token]):
         return display.as_html(*self._table()) + notes
 
     def _notes(self) -> list[str]:
-        return [str(change) for change in self.changes[-1:]]
+        return [str(note) for note in (*self.changes[-1:], self.budget) if note]
 
     def _table(self) -> tuple[list[str], list[list[str]]]:
         rows = [

@@ -1,5 +1,6 @@
 """From the arguments of `update` and `update_counts` to feedback that the engine learns."""
 
+from dataclasses import replace
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from bayesarms.agents._digests import batch_digests
 from bayesarms.agents._engine import Engine
 from bayesarms.core import CandidateSet, Contexts, Feedback, LoggedSlots, Pull
+from bayesarms.core.types import LARGEST
 from bayesarms.inputs import (
     as_array,
     periods,
@@ -42,6 +44,7 @@ class Details(NamedTuple):
     period: Any = None
     slot: Any = None
     probability: Any = None
+    cost: Any = None
     candidates: Any = None
     offset: Any = None
 
@@ -59,6 +62,8 @@ def learn_outcomes(
                 break
         else:
             if feedback := read_one_outcome(arms, pull, contexts, y, arm):
+                if engine.account:
+                    add_costs(engine, feedback, None, {})
                 if pull is None or pull.selected:
                     _check_complete(engine, feedback)
                 engine.learn(feedback)
@@ -76,6 +81,10 @@ def learn_outcomes(
             offered = _offered(engine, given, arm, contexts.rows)
             feedback = read_named(offered, X, contexts, [] if arm is LATEST else arm, y, weights)
         _add_details(feedback, given, y=y, X=X, arm=arm)
+        cost = given.cost
+        if pull is not None and pull.ranked and as_array(cost).ndim:
+            cost = read_pulled(pull, X, contexts, cost, None).outcomes
+        add_costs(engine, feedback, cost, {"y": y, "X": X})
         if pull is None or pull.selected:
             _check_complete(engine, feedback, given.slot is not None)
         _learn(engine, feedback, given.period, from_log=given.slot is not None)
@@ -95,6 +104,7 @@ def learn_counts(
         offered = _offered(engine, given, arm, contexts.rows)
         feedback = read_counts(offered, X, contexts, arm, successes, trials)
         _add_details(feedback, given, successes=successes, trials=trials, X=X, arm=arm)
+        add_costs(engine, feedback, given.cost, {"successes": successes, "X": X})
         _check_complete(engine, feedback, given.slot is not None)
         if engine.positions.setting == "cascade" and np.any(feedback.slots):
             raise ValueError(
@@ -171,6 +181,20 @@ def _add_details(feedback: Feedback, given: Details, **columns: Any) -> None:
             "probability", given.probability, feedback, columns, 1e-12, 1 + 1e-6
         )
         feedback.foreign = True
+
+
+def add_costs(engine: Engine[Any], feedback: Feedback, cost: Any, columns: dict[str, Any]) -> None:
+    """Costs must be reported if the budget learns them, and only then."""
+    if (cost is None) == bool(engine.account and engine.account.costs) and len(feedback.arms):
+        raise ValueError(
+            "This agent's budget learns what choices cost, so each outcome needs cost="
+            if cost is None
+            else "cost= needs a Budget that has neither cost nor cost_per_outcome"
+        )
+    if cost is not None:
+        by_outcome = isinstance(cost, np.ndarray) and cost.shape == feedback.arms.shape
+        rows = replace(feedback, rows=np.arange(len(cost))) if by_outcome else feedback
+        feedback.costs = read_by_row("cost", cost, rows, columns, 0, LARGEST)
 
 
 def _check_complete(engine: Engine[Any], feedback: Feedback, has_slots: bool = False) -> None:

@@ -40,6 +40,12 @@ class CandidateSet(Mapping[Any, Any]):
     offsets: Floats | None = None
     """What to add to each prediction, of shape (rows or 1, longest list), in each list's order."""
 
+    charges: Floats | None = None
+    """Under a budget, what to take off each reward. It has the shape that offsets have."""
+
+    outcome_charges: Floats | None = None
+    """And what to take off for each unit of a candidate's outcome."""
+
     numbers: Ints
     """Set by the model: its number for each candidate, or -1 for one that was never an arm."""
 
@@ -108,8 +114,9 @@ class CandidateSet(Mapping[Any, Any]):
         changes: dict[str, Any] = {}
         if self.spans is not None:
             changes = {"spans": self.spans[rows], "longest": self.longest}
-        if self.offsets is not None and len(self.offsets) > 1:
-            changes["offsets"] = self.offsets[rows]
+        for name, values in (("offsets", self.offsets), ("charges", self.charges)):
+            if values is not None and len(values) > 1:
+                changes[name] = values[rows]
         return self.replace(**changes) if changes else self
 
     def lists(self) -> Iterator[tuple[Selection, "CandidateSet"]]:
@@ -125,6 +132,10 @@ class CandidateSet(Mapping[Any, Any]):
                 part.table = None if self.table is None else self.table[span]
             if self.offsets is not None:
                 part.offsets = self.offsets[rows, : len(part)]
+            if self.charges is not None:
+                part.charges = self.charges[rows, : len(part)]
+            if self.outcome_charges is not None:
+                part.outcome_charges = self.outcome_charges[span]
             yield rows, part
 
     def positions(self, rows: Ints, indices: Ints) -> Ints:

@@ -100,6 +100,8 @@ class Feedback:
     """The chances that the slots were seen, from the agent's `positions`."""
     importance: Floats | None = None
     """Importance weights. They scale the evidence, but not the count of outcomes."""
+    costs: Floats | None = None
+    """What was reported as their costs, with NaN for any that was not."""
     named_periods: bool = False
     """Whether the user gave those periods, and so expects their levels to differ."""
     foreign: bool = False

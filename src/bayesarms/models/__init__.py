@@ -5,7 +5,7 @@ from bayesarms.models._candidate_view import CandidateView
 from bayesarms.models._model import Model, Parts, Source, Tallies
 from bayesarms.models._positions import Positions, read_positions
 from bayesarms.models._priors import FittedPrior
-from bayesarms.models._rewards import UNTRIED, Widen, reported_marginals, reward_of
+from bayesarms.models._rewards import UNTRIED, Widen, mean_outcomes, reported_marginals, reward_of
 from bayesarms.models._samples import view_of
 from bayesarms.models._separate import SeparateModel
 from bayesarms.models._shared import SharedModel
@@ -25,6 +25,7 @@ __all__ = [
     "Source",
     "Tallies",
     "Widen",
+    "mean_outcomes",
     "read_positions",
     "reported_marginals",
     "reward_of",

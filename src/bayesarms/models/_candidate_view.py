@@ -212,8 +212,10 @@ class CandidateView(ArmView[Token]):
 
     def _estimate(self, name: Any, statistic: Callable[[Floats], Floats]) -> Floats:
         if name not in self._known:
-            parts = [statistic(part.draw(ESTIMATE)) for part in self.chunks(ESTIMATE)]
-            self._known[name] = np.concatenate(parts, axis=-1)
+            alike = self.is_uniform and self.rows > 1
+            views = [self.at_rows(np.zeros(1, int))] if alike else self.chunks(ESTIMATE)
+            parts = np.concatenate([statistic(view.draw(ESTIMATE)) for view in views], axis=-1)
+            self._known[name] = parts.repeat(self.rows, axis=-1) if alike else parts
         return self._known[name]
 
 

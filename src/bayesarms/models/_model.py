@@ -15,7 +15,7 @@ from bayesarms.inputs import as_floats
 from bayesarms.learners import Adapter, Stack, Stackable, check_outcomes, seat_of
 from bayesarms.models._priors import FittedPrior
 from bayesarms.models.time import MeansWatch, Timeline
-from bayesarms.posteriors import Marginals
+from bayesarms.posteriors import Marginals, estimated_mean
 
 Parts = list[tuple[Selection, Marginals]]
 """For each kind of learner among some arms: its positions among them, and its marginals."""
@@ -285,10 +285,7 @@ class Model(Source):
             for at, marginals in self._at_mean_level(parts):
                 if offsets is not None:
                     marginals = marginals.shifted(offsets[None, rows])
-                if marginals.exact_moments:
-                    means[at] = marginals.mean()
-                else:
-                    means[at] = marginals.sample(np.random.default_rng(0), len(rows), 64).mean(2)
+                means[at] = estimated_mean(marginals, len(rows))
             result[rows] = means[own, np.arange(len(rows))]
         return result
 

@@ -9,7 +9,7 @@ from bayesarms.core import Arm, CandidateSet, Contexts
 from bayesarms.core.types import ALL, Floats, Selection
 from bayesarms.inputs import as_array, as_floats
 from bayesarms.models._model import Parts, Source
-from bayesarms.posteriors import Marginals
+from bayesarms.posteriors import Marginals, estimated_mean
 
 Widen = Callable[[Selection, Marginals], Marginals]
 """Adds to some arms' posteriors a doubt that their learners know nothing of."""
@@ -26,11 +26,24 @@ def reward_marginals(
 ) -> Marginals:
     """The posteriors of these arms' mean rewards. A statistic with no closed form is NaN."""
     parts = _with_offsets(source, contexts, candidates, arms)
-    if len(parts) == 1 and candidates.has_reward_function is None:
-        marginals = parts[0][1]
-        if marginals.exact_moments and marginals.exact_quantiles:
-            return marginals
-    return Rewards(candidates, arms, parts, contexts)
+    marginals = parts[0][1]
+    plain = candidates.has_reward_function is None and candidates.outcome_charges is None
+    if len(parts) > 1 or not (plain and marginals.exact_moments and marginals.exact_quantiles):
+        marginals = Rewards(candidates, arms, parts, contexts)
+    return (
+        marginals if candidates.charges is None else Charged(marginals, candidates.charges.T[arms])
+    )
+
+
+def mean_outcomes(source: Source, contexts: Contexts, candidates: CandidateSet) -> Floats:
+    """The candidates' posterior means before reward functions, of shape (rows or 1, candidates)."""
+    rows = 1 if contexts.constant else contexts.rows
+    means = np.empty((len(candidates), rows))
+    for at, part in _with_offsets(
+        source, contexts.take(np.zeros(1, int)) if contexts.constant else contexts, candidates, ALL
+    ):
+        means[at] = estimated_mean(part, rows)
+    return means.T
 
 
 def reported_marginals(
@@ -93,26 +106,35 @@ class Rewards(Marginals):
         self.parts = [(at, part, _with_functions(candidates, arms, at)) for at, part in parts]
         self.contexts, self.shape = contexts, (len(candidates.indices[arms]), contexts.rows)
         plain = not any(functions for _, _, functions in self.parts)
+        charges = candidates.outcome_charges
+        self.charges = None if charges is None else charges[arms, None]  # for a unit of outcome
         self.knows_unit = all(part.knows_unit for _, part in parts)
         self.widened = any(part.widened for _, part in parts)
         self.exact_moments = plain and all(part.exact_moments for _, part in parts)
-        self.exact_quantiles = plain and all(part.exact_quantiles for _, part in parts)
+        self.exact_quantiles = (
+            plain and charges is None and all(part.exact_quantiles for _, part in parts)
+        )
 
     def sample(self, rng: np.random.Generator, rows: int, size: int) -> Floats:
         result = np.empty((*self.shape, size))
         for positions, marginals, functions in self.parts:
             draws = marginals.sample(rng, rows, size)
+            charged = None if self.charges is None else self.charges[positions, :, None] * draws
             if draws.ndim == 3:
                 result[positions] = draws
             for row, position, arm in functions:
                 result[position] = reward_of(arm, draws[row].swapaxes(0, 1), self.contexts).T
+            if charged is not None:
+                result[positions] -= charged
         return result
 
     def mean(self) -> Floats:
-        return self._moment(lambda marginals: marginals.mean())
+        means = self._moment(lambda marginals: marginals.mean())
+        return means if self.charges is None else means * (1 - self.charges)
 
     def deviation(self) -> Floats:
-        return self._moment(lambda marginals: marginals.deviation())
+        deviations = self._moment(lambda marginals: marginals.deviation())
+        return deviations if self.charges is None else deviations * np.abs(1 - self.charges)
 
     def quantile(self, level: float | Floats) -> Floats:
         """A rising reward function keeps outcomes in order, so it maps their quantiles."""
@@ -120,7 +142,7 @@ class Rewards(Marginals):
         levels = np.union1d(level, _PROBES) if probed else np.unique(level)
         grid = np.full((len(levels), *self.shape), np.nan)
         for positions, marginals, functions in self.parts:
-            if marginals.exact_quantiles:
+            if marginals.exact_quantiles and self.charges is None:
                 grid[:, positions] = marginals.quantile(levels[:, None, None])
                 for _, position, arm in functions:
                     values = reward_of(arm, grid[:, position].copy(), self.contexts, finite=False)
@@ -135,6 +157,26 @@ class Rewards(Marginals):
                 result[positions] = statistic(marginals)
                 result[[position for _, position, _ in functions]] = np.nan
         return result
+
+
+class Charged(Marginals):
+    """Rewards less what a budget charges for them, which has shape (arms, rows or 1)."""
+
+    def __init__(self, rewards: Marginals, charges: Floats) -> None:
+        self.rewards, self.charges = rewards, charges
+        self.exact_moments, self.exact_quantiles = rewards.exact_moments, rewards.exact_quantiles
+
+    def sample(self, rng: np.random.Generator, rows: int, size: int) -> Floats:
+        return self.rewards.sample(rng, rows, size) - self.charges[:, :, None]
+
+    def mean(self) -> Floats:
+        return self.rewards.mean() - self.charges
+
+    def deviation(self) -> Floats:
+        return self.rewards.deviation()
+
+    def quantile(self, level: float | Floats) -> Floats:
+        return self.rewards.quantile(level) - self.charges
 
 
 def _with_functions(

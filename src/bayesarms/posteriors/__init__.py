@@ -1,7 +1,7 @@
 """Array maths over the posteriors of many arms at once. Nothing here checks input."""
 
 from bayesarms.posteriors import best_arm, changes, exposure, moments, slots, ties
-from bayesarms.posteriors._base import NO_OFFSETS, Clipped, Marginals, Posterior
+from bayesarms.posteriors._base import NO_OFFSETS, Clipped, Marginals, Posterior, estimated_mean
 from bayesarms.posteriors._beta import Beta
 from bayesarms.posteriors._designs import Factored, Indexed, touched
 from bayesarms.posteriors._diagonal import DiagonalCovariance
@@ -38,6 +38,7 @@ __all__ = [
     "RateTimesAmount",
     "best_arm",
     "changes",
+    "estimated_mean",
     "exposure",
     "fit_beta",
     "fit_gamma",

@@ -171,3 +171,10 @@ class Posterior(ABC):
         """Keep whatever a change to these arms may touch: an update at X, or else any change."""
         for array in self.evidence.values():
             undo.keep(array, arms)
+
+
+def estimated_mean(marginals: Marginals, rows: int) -> Floats:
+    """The mean, from a few draws where it has no closed form."""
+    if marginals.exact_moments:
+        return marginals.mean()
+    return np.asarray(marginals.sample(np.random.default_rng(0), rows, 64).mean(axis=2))

@@ -19,7 +19,7 @@ from bayesarms.core import (
     declared,
 )
 from bayesarms.core.types import ALL, Floats, Ints, Selection
-from bayesarms.inputs import take_rows
+from bayesarms.inputs import as_array, labels, take_rows
 from bayesarms.learners import Adapter, check_outcomes, copy_to_stack, find_evidence
 from bayesarms.models import CandidateView, Parts, Source, Tallies, reported_marginals, reward_of
 from bayesarms.posteriors import Marginals
@@ -34,6 +34,10 @@ class Player(Protocol):
     def learn(self, receipt: Any, y: Floats, trials: int) -> None: ...
 
     def decay(self, factor: float) -> None: ...
+
+    def spent(self) -> float:
+        """What it has spent of any budget."""
+        return 0.0
 
     def worth(self, X: Any, means: Floats) -> Floats:
         """Expected outcomes of shape (runs, arms), after the reward functions."""
@@ -72,7 +76,7 @@ def can_stack(agent: BaseAgent[Any], bandit: Bandit) -> bool:
     )
 
 
-class Stacked:
+class Stacked(Player):
     """Runs as the rows of one request, which goes through the routes that an agent's does."""
 
     def __init__(self, agent: BaseAgent[Any], runs: int, rng: np.random.Generator) -> None:
@@ -160,7 +164,7 @@ class _ByRun(Marginals):
         return self.stacked.quantile(level).reshape(*np.shape(level)[:1], *self.shape)
 
 
-class Single:
+class Single(Player):
     """One run of any agent, through its own `pull` and `update`. `offer` goes to each `pull`."""
 
     def __init__(
@@ -173,7 +177,11 @@ class Single:
     ) -> None:
         self.agent: Any = deepcopy(agent)
         self.agent.rng, self.engine = rng, engine_of(self.agent)
-        self.offer, self.rows = offer, 1
+        offer, self.candidates = dict(offer), self.engine.model.candidates
+        costs, learns = offer.pop("cost", None), agent.budget and agent.budget.learns_costs
+        if learns and costs is None:
+            raise ValueError("This agent's budget learns costs, so simulate needs costs=")
+        self.costs, self.offer, self.rows = costs if learns else None, offer, 1
         if isinstance(bandit, SlateBandit):
             self.offer, self.rows = offer | {"top_k": len(bandit._chances)}, bandit._requests
         self.recent: deque[tuple[Any, Floats]] = deque(maxlen=200 if self.engine.contextual else 1)
@@ -190,12 +198,19 @@ class Single:
         self.engine.credit.remember(pull)  # a late reward goes to the pull that earned it
         pull.ambiguous = False
         outcomes, weights = (y, None) if trials == 1 else _as_counts(y, trials)
+        cost = {}
+        if self.costs is not None:
+            own = as_array(labels.by_column("costs", self.costs, pull.candidates.tokens))
+            cost["cost"] = own[pull.slates if pull.ranked else pull.slates[:, 0]]
         if self.engine.contextual:
             self.agent.update(
-                X if trials == 1 else take_rows(X, np.zeros(2, int)), outcomes, weights
+                X if trials == 1 else take_rows(X, np.zeros(2, int)), outcomes, weights, **cost
             )
         else:
-            self.agent.update(outcomes, weights)
+            self.agent.update(outcomes, weights, **cost)
+
+    def spent(self) -> float:
+        return float(self.agent.budget_.spent)
 
     def decay(self, factor: float) -> None:
         self.agent.decay(decay_rate=factor)

@@ -23,6 +23,7 @@ class SimulationResult:
         estimates: Each arm's posterior mean at the end: (runs, arms).
         truth: Each arm's expected reward at the end. With contexts, this and the estimates are
             averages over the last 200 steps.
+        spend: For each agent with a budget, what it has spent so far: (runs, steps).
 
     >>> from bayesarms import UCB1, Agent, Arm, BetaBernoulli
     >>> from bayesarms.simulation import BernoulliBandit, simulate
@@ -35,10 +36,11 @@ class SimulationResult:
     pulls: dict[str, Floats]
     estimates: dict[str, Floats]
     truth: dict[str, Floats]
+    spend: dict[str, Floats] = field(default_factory=dict)
     _tokens: list[Any] = field(kw_only=True)
 
     def plot(self) -> "Figure":
-        """Draw regret over time, estimated against true reward, and each arm's share of pulls.
+        """Draw regret over time, estimated against true reward, shares of pulls, and any spend.
 
         Returns:
             A matplotlib figure. It needs the `plot` extra.
@@ -54,7 +56,8 @@ class SimulationResult:
                 regret.mean(axis=0),
                 np.nan_to_num(_standard_error(regret)),
                 by_rank(self.estimates, name),
-                by_rank(self.pulls, name) / self.pulls[name][0].sum(),
+                by_rank(self.pulls, name) / self.pulls[name].sum(axis=1).mean(),
+                self.spend[name].mean(axis=0) if name in self.spend else None,
             )
             for name, regret in self.regret.items()
         ]

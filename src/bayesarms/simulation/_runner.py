@@ -10,8 +10,9 @@ import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 
 from bayesarms.agents import BaseAgent, engine_of
+from bayesarms.agents.budget import BudgetSpent
 from bayesarms.core import checks, display
-from bayesarms.core.types import ALL, Candidates, Floats, Ints, Offsets, Seed, Selection
+from bayesarms.core.types import ALL, Candidates, Floats, Ints, Numbers, Offsets, Seed, Selection
 from bayesarms.inputs import labels, read_list
 from bayesarms.simulation._bandits import Bandit
 from bayesarms.simulation._players import Player, Single, Stacked, can_stack
@@ -45,6 +46,7 @@ def simulate(
     decay_rate: float | Mapping[str, float] = 1.0,
     candidates: Candidates | None = None,
     offset: Offsets | None = None,
+    costs: Numbers | None = None,
     n_jobs: int | None = None,
     progress: bool = True,
 ) -> SimulationResult:
@@ -64,6 +66,7 @@ def simulate(
         candidates: One list of items, as for `pull`, to play instead of the agents' arms. An agent
             with no arms gets by default an item for each of the bandit's.
         offset: What to add to each one's prediction, as for `pull`.
+        costs: What each arm costs, in their order or by token, for a budget that learns costs.
         n_jobs: How many joblib workers. The result does not depend on it.
         progress: Show a bar once the work has taken half a second, in a terminal or a notebook.
 
@@ -83,7 +86,12 @@ def simulate(
     """
     steps, delay = checks.integer("steps", steps), checks.integer("delay", delay, least=0)
     tasks = _plan(
-        agents, bandit, steps, runs, decay_rate, {"candidates": candidates, "offset": offset}
+        agents,
+        bandit,
+        steps,
+        runs,
+        decay_rate,
+        {"candidates": candidates, "offset": offset, "cost": costs},
     )
     seed = int(checks.generator("random_seed", random_seed).integers(2**63))
     total = steps * sum(len(task.runs) for task in tasks)
@@ -101,9 +109,10 @@ def simulate(
                     for task, block in zip(batch, results, strict=True):
                         blocks[task.name].append(block)
                         advance(steps * len(task.runs))
-    fields = [{name: np.vstack([b[i] for b in blocks[name]]) for name in blocks} for i in range(4)]
-    regret, pulls, estimates, truth = fields
-    return SimulationResult(regret, pulls, estimates, truth, _tokens=tasks[0].tokens)
+    fields = [{name: np.vstack([b[i] for b in blocks[name]]) for name in blocks} for i in range(5)]
+    regret, pulls, estimates, truth, spend = fields
+    spend = {name: curve for name, curve in spend.items() if agents[name].budget}
+    return SimulationResult(regret, pulls, estimates, truth, spend, _tokens=tasks[0].tokens)
 
 
 def _plan(
@@ -139,7 +148,13 @@ def _plan(
                 f"one run have shape (runs, arms) = {shape}"
             )
         decay, order = checks.fraction("decay_rate", rates.get(name, 1.0)), _order(bandit, tokens)
-        stacked = not own and can_stack(agent, bandit) and not isinstance(bandit, SlateBandit)
+        if agent.budget and getattr(bandit, "_trials", 1) > 1:
+            raise ValueError("A budget pays for each decision, so the bandit must have trials=1")
+        stacked = (
+            not (own or agent.budget)
+            and can_stack(agent, bandit)
+            and not isinstance(bandit, SlateBandit)
+        )
         size, player = (BLOCK, Stacked) if stacked else (1, partial(Single, bandit, own))
         blocks = np.split(np.arange(runs), range(size, runs, size))
         tasks += [_Task(name, agent, player, block, decay, tokens, order) for block in blocks]
@@ -172,17 +187,28 @@ def _order(bandit: Bandit, tokens: list[Any]) -> Selection:
 def _play(
     task: _Task, bandit: Bandit, steps: int, delay: int, seed: int, report: Any
 ) -> tuple[Floats, ...]:
-    """One block's regret, pulls, estimates and truth, each with a row per run."""
+    """One block's regret, pulls, estimates, truth and spend, each with a row per run."""
     world, luck, own = np.random.default_rng([seed, int(task.runs[0])]).spawn(3)
     player, run = task.player(task.agent, len(task.runs), own), np.arange(len(task.runs))
     trials = getattr(bandit, "_trials", 1)
     regret, pulls = np.empty((steps, len(run))), np.zeros((len(run), len(task.tokens)))
+    spend = np.zeros((len(run), steps if task.agent.budget else 0))
     waiting: deque[tuple[Any, Floats]] = deque()
     step = -1
+    indices: Any
     for step, (X, expected) in enumerate(islice(bandit.rounds(task.runs, world), steps)):
         means = np.asarray(expected, dtype=float)[:, task.order]
-        indices, receipt = player.choose(X)
+        try:
+            indices, receipt = player.choose(X)
+        except BudgetSpent:  # it earns nothing, and loses what the best choice would have earned
+            indices = receipt = None
         worth = player.worth(X, means)
+        if indices is None:
+            regret[step], spend[:, step] = (
+                worth.max(axis=1) * getattr(bandit, "_requests", 1),
+                player.spent(),
+            )
+            continue
         if isinstance(bandit, SlateBandit):
             regret[step] = bandit._regret(means[0], worth[0], indices)
             np.add.at(pulls[0], indices, 1)
@@ -194,8 +220,10 @@ def _play(
             player.learn(*waiting.popleft(), trials)
         if task.decay < 1:
             player.decay(task.decay)
+        if spend.size:
+            spend[:, step] = player.spent()
         if report:
             report(len(run))
     if step + 1 < steps or not np.isfinite(regret).all():
         raise ValueError(f"The bandit must give finite expected outcomes for all {steps} steps")
-    return trials * np.cumsum(regret, axis=0, out=regret).T, pulls, *player.assess(worth)
+    return trials * np.cumsum(regret, axis=0, out=regret).T, pulls, *player.assess(worth), spend

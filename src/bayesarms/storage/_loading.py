@@ -19,6 +19,7 @@ from bayesarms.agents import (
     engine_of,
     with_model,
 )
+from bayesarms.agents.budget import Account, Budget, Price
 from bayesarms.core import Arm, Columns, checks
 from bayesarms.features import ArmFeatures, HashedFeatures, upgrade_featurizer
 from bayesarms.models import FittedPrior, Model, SeparateModel, SharedModel, read_positions
@@ -119,6 +120,8 @@ class _Loader:
             engine.check_floor(engine.floor)
         share = engine_of(self.like).even_share if self.follow else header.get("even_share", 0)
         engine.even_share = checks.fraction("even_share", share)
+        if "account" in header:
+            engine.account = self.account(header["account"], model)
         if "removed" in header:
             engine.removed = dict(self.removed(header["removed"]))
         return self.as_subclass(agent)
@@ -136,6 +139,19 @@ class _Loader:
         read_attributes(saved, self.reader, agent, "the agent")
         vars(agent).update(own)
         return agent
+
+    def account(self, saved: dict[str, Any], model: Model) -> Account:
+        state = {name: self.reader.value(value) for name, value in saved.items()}
+        account = Account(Budget(**state.pop("budget")), model)
+        if (content := state.pop("costs")) is not None:
+            account.costs = engine_of(_Loader.of_costs(content.tobytes(), self.reader)).model
+        vars(account).update(state, price=Price(*state["price"]))
+        return account
+
+    @staticmethod
+    def of_costs(content: bytes, outer: Reader) -> BaseAgent[Any]:
+        header, arrays = _file.unpack(content, "its model of costs")
+        return _Loader(header, Reader(arrays, outer.lent.values()), None, False).agent()
 
     def removed(self, saved: dict[str, Any]) -> Iterator[tuple[Any, Removed]]:
         """The removed arms that can be resumed, which is all but those whose code is missing."""

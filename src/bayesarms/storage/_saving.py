@@ -7,7 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from bayesarms.agents import BaseAgent, Removed, engine_of, write_agent
+from bayesarms.agents import (
+    Agent,
+    BaseAgent,
+    ContextualAgent,
+    Removed,
+    SharedModelAgent,
+    engine_of,
+    with_model,
+    write_agent,
+)
+from bayesarms.agents.budget import Account
 from bayesarms.features import FunctionFeaturizer, HashedFeatures
 from bayesarms.models import SeparateModel, SharedModel
 from bayesarms.policies import ThompsonSampling
@@ -54,6 +64,8 @@ def dump(agent: BaseAgent[Any], choices: bool = True) -> bytes:
             header["even_share"] = engine.even_share
         if engine.removed:
             header["removed"] = _removed(engine.removed, writer)
+        if engine.account:
+            header["account"] = _account(engine.account, engine.contextual, writer)
         if engine.uses_offsets:
             header["uses_offsets"] = True
         if engine.digests:
@@ -70,6 +82,22 @@ def _tokens(tokens: Any, writer: Writer) -> list[Any]:
     if len(set(names)) < len(names):
         raise TypeError("These tokens cannot be saved: two of them have the same repr")
     return written
+
+
+def _account(account: Account, contextual: bool, writer: Writer) -> dict[str, Any]:
+    """A model of costs is saved as an agent inside this one."""
+    state = vars(account) | {
+        "budget": vars(account.budget),
+        "price": [*account.price],
+        "costs": None,
+    }
+    if (costs := account.costs) and costs.learners():
+        kind: Any = (
+            SharedModelAgent if not costs.needs_arms else ContextualAgent if contextual else Agent
+        )
+        content = dump(with_model(kind, costs, contextual, ThompsonSampling()), choices=False)
+        state["costs"] = np.frombuffer(content, np.uint8)
+    return {name: writer.value(value) for name, value in state.items()}
 
 
 def _removed(removed: dict[Any, Removed], writer: Writer) -> dict[str, Any]:

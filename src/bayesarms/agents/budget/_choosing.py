@@ -1,0 +1,252 @@
+"""Choose under a budget: the policy sees each reward less the price of its cost."""
+
+from typing import Any
+
+import numpy as np
+
+from bayesarms.agents._choosing import Chooser
+from bayesarms.agents._floors import Floors
+from bayesarms.agents.budget._account import Account, cannot_pay
+from bayesarms.agents.budget._budget import BudgetSpent, by_token
+from bayesarms.agents.budget._price import (
+    NOT_OFFERED,
+    REQUESTS,
+    Price,
+    find_price,
+    highest_price,
+    spend_at,
+    with_rows,
+)
+from bayesarms.core import CHOOSING, CandidateSet, Contexts, declared_method, group_rows
+from bayesarms.core.types import ALL, Bools, Floats, Ints
+from bayesarms.models import CandidateView, Model
+
+PRICE_LASTS = 50
+"""The price is found again after at most this many decisions."""
+
+SURE_OF_COSTS = 200
+"""After this many decisions, costs that are learned may show that a floor cannot be paid for."""
+
+
+class BudgetChooser(Chooser):
+    """Mixes a plain chooser at each side of the price. It changes nothing until `charge`."""
+
+    def __init__(self, plain: Chooser, account: Account, model: Model) -> None:
+        vars(self).update(vars(plain))
+        self.plain, self.account, self.model, self.recent = plain, account, model, account.recent
+        self.slots, self.costs = self._slots(), self._expected_costs()
+        self.fixed, self.rates, budget = self.costs, None, account.budget
+        if budget.cost_per_outcome is not None:  # that cost goes with each draw of the outcome
+            self.rates = by_token(budget.cost_per_outcome, self.candidates.tokens)
+            self.fixed = self._by_list(
+                lambda _, __, own: by_token(budget.cost, own.tokens)[None], 0
+            )
+        self.barred: Any = 0.0
+        self.price, since = account.price, account.decisions - account.priced_at
+        self.repriced = self.rows > 0 and since + self.rows > min(
+            account.decisions / 20, PRICE_LASTS
+        )
+        if self.repriced or (self.rows and not self.request.contexts.constant and since % 8 == 0):
+            self._observe()
+        if self.repriced:
+            self.price = self._find_price()
+        # This comes last, since a price fitted to restricted choices would be too low.
+        self.allowed = self._affordable()
+        if self.allowed is not None:
+            self._restrict(self.allowed)
+
+    def choose(self) -> Ints:
+        low, high = self.price.sides
+        if self.rows == 1:
+            return self._at(low if self.rng.random() < self.price.low_chance else high).choose()
+        slates, is_high = (
+            np.full((self.rows, self.slots), -1),
+            self.rng.random(self.rows) >= self.price.low_chance,
+        )
+        for side, rows in group_rows(is_high.astype(int)):
+            chosen = self._at(high if side else low, rows).choose()
+            slates[rows, : chosen.shape[1]] = chosen
+        return slates
+
+    def decide(self) -> tuple[Ints, Floats]:
+        if len(sides := self._sides()) == 1:
+            return sides[0][1].decide()
+        (chance, _), (first, second) = sides[0], (side.decide_with_table() for _, side in sides)
+        slates = np.where(self.rng.random((self.rows, 1)) < chance, first[0], second[0])
+        rows, slots = np.arange(self.rows)[:, None], np.arange(slates.shape[1])
+        table = chance * first[1] + (1 - chance) * second[1]
+        return slates, table[rows, slots, self.candidates.positions(rows, slates).clip(0)] * (
+            slates >= 0
+        )
+
+    def probabilities(self, runs: int | None = None) -> Floats:
+        return np.asarray(sum(chance * side.probabilities(runs) for chance, side in self._sides()))
+
+    def probabilities_of(self, arms: Ints) -> Floats:
+        rows = np.arange(self.rows)
+        return np.asarray(self.probabilities(1000)[rows, 0, self.candidates.positions(rows, arms)])
+
+    def charge(self, slates: Ints) -> None:
+        """Enter these choices in the account."""
+        account, (rows, slots) = self.account, np.nonzero(slates >= 0)
+        if not self.rows:
+            return
+        arms, known = slates[rows, slots], account.budget.cost
+        account.recent, account.price = self.recent, self.price
+        account.priced_at = account.decisions if self.repriced else account.priced_at
+        expected = float(
+            self.costs[rows % len(self.costs), self.candidates.positions(rows, arms)].sum()
+        )
+        at_once = (
+            expected
+            if account.budget.cost_per_outcome is None
+            else by_token(known, self.candidates.tokens)[arms].sum()
+        )
+        if self.allowed is None:
+            account.correct_bias(self.rows, expected)
+        account.charge(self.rows, len(arms), 0.0 if known is None else float(at_once), expected)
+
+    def _at(self, price: float, rows: Ints | None = None) -> Chooser:
+        """A plain chooser at this price, for some rows or all."""
+        rates = None if self.rates is None else price * self.rates
+        request = self.request._replace(
+            candidates=self.candidates.replace(
+                charges=price * self.fixed + self.barred, outcome_charges=rates
+            )
+        )
+        request, floor = request if rows is None else request.take(rows), self.plain.floor
+        return Chooser(self.policy, self.model, floor, self.rng, request, self.price.even_share)
+
+    def _sides(self) -> list[tuple[float, Chooser]]:
+        chances = self.price.low_chance, 1 - self.price.low_chance
+        return [
+            (chance, self._at(price))
+            for chance, price in zip(chances, self.price.sides, strict=True)
+            if chance
+        ]
+
+    def _by_list(self, function: Any, fill: float) -> Floats:
+        """`function(rows, contexts, candidates)` of each list, in shape (rows or 1, longest)."""
+        contexts = self.request.contexts
+        if self.candidates.spans is None:
+            return np.asarray(function(ALL, contexts, self.candidates))
+        result = np.full((self.rows, self.candidates.longest), fill)
+        for rows, offered in self.candidates.lists():
+            result[rows, : len(offered)] = function(rows, contexts.take(np.asarray(rows)), offered)
+        return result
+
+    def _expected_costs(self) -> Floats:
+        if not self.rows:
+            return np.zeros((1, self.candidates.longest))
+        return self._by_list(lambda _, *request: self.account.expected(self.model, *request), 0.0)
+
+    def _affordable(self) -> Bools | None:
+        if self.candidates.spans is None:
+            return self.account.affordable(
+                self.costs, self.candidates.tokens, self.slots, bool(self.floor)
+            )
+
+        def allowed(rows: Ints, _: Contexts, offered: CandidateSet) -> Any:
+            flags = self.account.affordable(
+                self.costs[rows, : len(offered)], offered.tokens, self.slots, bool(self.floor)
+            )
+            return 1.0 if flags is None else flags
+
+        return self._by_list(allowed, 0.0) > 0
+
+    def _restrict(self, allowed: Bools) -> None:
+        """Leave out what cannot be afforded, unless under an `average` a row has nothing else."""
+        offered = self._offered()
+        left = offered & allowed
+        if not (served := left.any(axis=1, keepdims=True)).all():
+            if (total := self.account.budget.total) is not None:
+                raise BudgetSpent(
+                    f"The total of {total:g} is used up, and no free arm is available"
+                )
+            left = np.where(served, left, offered)
+        if self.candidates.spans is not None:  # such a request has no mask, so they rank last
+            self.barred = 1e100 * (offered & ~left)
+            if self.barred.any():
+                self.plain.floor, self.price = 0.0, self.price._replace(even_share=0.0)
+            return
+        available = np.flatnonzero(left[0]) if (left == left[0]).all() else left
+        self.request = self.request._replace(available=available)
+
+    def _offered(self) -> Bools:
+        """Which candidates each row may have, of shape (rows or 1, longest)."""
+        available, spans, columns = (
+            self.request.available,
+            self.candidates.spans,
+            np.arange(self.candidates.longest),
+        )
+        if spans is not None:
+            return np.asarray(columns < np.diff(spans))
+        if not isinstance(available, slice) and available.ndim == 2:
+            return np.asarray(available)
+        return np.isin(columns, columns[available])[None]
+
+    def _observe(self) -> None:
+        """Add some of the request's rows to the recent ones, with a draw of their rewards."""
+        rows = np.arange(0, self.rows, -(-self.rows // REQUESTS))
+        wanted = (
+            REQUESTS if self.request.contexts.constant else (REQUESTS - self.recent.shape[1]) // 8
+        )
+        times = max(wanted // len(rows), 1)
+        values = self._draw(rows, times, self.candidates)
+        costs, drawn_costs = (
+            each[rows % len(each)].repeat(times, axis=0) for each in (self.costs, self.fixed)
+        )
+        if self.rates is not None:
+            drawn_costs += values - self._draw(
+                rows, times, self.candidates.replace(outcome_charges=self.rates)
+            )
+        offered = self._offered()
+        values[~offered[rows % len(offered)].repeat(times, axis=0)] = NOT_OFFERED
+        self.recent = with_rows(self.recent, np.array([values, drawn_costs, costs]))
+
+    def _draw(self, rows: Ints, times: int, candidates: CandidateSet) -> Floats:
+        """Rewards as the policy might see them: (rows x times, longest). The seed is fixed."""
+        contexts, rng = self.request.contexts, np.random.default_rng(round(self.account.decisions))
+        # A policy that concentrates its choices follows the means more closely than a draw does.
+        spread = 0.5 if getattr(self.policy, "concentrates", False) else 1.0
+        values = np.zeros((len(rows), times, candidates.longest))
+        for own, offered in candidates.at_rows(rows).lists():
+            view: CandidateView[Any] = CandidateView(
+                self.model, contexts.take(rows[own]), offered, ALL, rng
+            )
+            sample: Floats = view.draw(times)
+            means = view.means if spread < 1 else 0 * sample[:, :, 0]
+            values[own, :, : len(offered)] = (
+                spread * sample + (1 - spread) * means[:, :, None]
+            ).transpose(1, 2, 0)
+        return values.reshape(len(rows) * times, -1)
+
+    def _find_price(self) -> Price:
+        account, recent = self.account, self.recent
+        target = account.target(self.rows) - account.bias
+        cheapest = spend_at(recent, highest_price(recent), self.slots)
+        at_random = self.slots * float(recent[2].mean(where=recent[0] > NOT_OFFERED))
+        share, spend = self._required(at_random)
+        least = spend + (1 - share) * cheapest
+        if least > account.planned * (
+            1 + 1e-9
+        ) >= cheapest and account.decisions >= SURE_OF_COSTS * (account.budget.cost is None):
+            raise cannot_pay(least, account.planned)
+        # The even share gets no more than that share of the spend beyond the cheapest choices.
+        even = self.even_share * min(max(target - least, 0) / max(at_random - cheapest, 1e-300), 1)
+        free = (target - spend - even * at_random) / max(1 - share - even, 1e-9)
+        return Price(*find_price(recent, max(free, cheapest * (1 + 1e-9)), self.slots), even)
+
+    def _required(self, at_random: float) -> tuple[float, float]:
+        """The share of the rows that floors and the policy serve at random, and its cost a row."""
+        exploration = declared_method(self.policy, "exploration", *CHOOSING)
+        if not (self.plain.floor or exploration):
+            return 0.0, 0.0
+        first = self._at(0.0).first_view()
+        floors = Floors(first, self.policy, self.plain.floor, 0.0, False)
+        own = (1 - (share := float(floors.share.mean()))) * (
+            exploration(first) if exploration else 0
+        )
+        costs = self.costs[0, first.indices(np.arange(len(first))[None])[0]]
+        others = share * at_random * (1 - 1 / self.slots)
+        return share + own, float(floors.first[:, 0] @ costs) + others + own * at_random

@@ -1,0 +1,65 @@
+"""What each candidate is expected to cost."""
+
+import numpy as np
+
+from bayesarms.agents.budget._budget import Budget, by_token
+from bayesarms.core import Arm, CandidateSet, Columns, Contexts, Feedback, Undo
+from bayesarms.core.types import Floats
+from bayesarms.features import ArmFeatures
+from bayesarms.learners import seat_of
+from bayesarms.learners.auto import AutoLearner
+from bayesarms.models import Model, SeparateModel, SharedModel, mean_outcomes
+
+
+def cost_model(model: Model) -> Model:
+    """A model of reported costs, which tells arms and items apart as this one does."""
+    if model.needs_arms:
+        return SeparateModel([], None, None if model.contextual else Columns(1))
+    return SharedModel([], ArmFeatures(), AutoLearner())
+
+
+def known_costs(budget: Budget, model: Model, contexts: Contexts, offered: CandidateSet) -> Floats:
+    """Of shape (rows or 1, candidates), for a budget that says what things cost."""
+    costs = by_token(budget.cost, offered.tokens)[None]
+    if budget.cost_per_outcome is None:
+        return costs
+    outcomes = mean_outcomes(model, contexts, offered).clip(0)
+    return np.asarray(costs + outcomes * by_token(budget.cost_per_outcome, offered.tokens))
+
+
+def learned_costs(costs: Model, model: Model, contexts: Contexts, offered: CandidateSet) -> Floats:
+    """Likewise, from the model of reported costs. They are 0 until one has been reported."""
+    if not any(seat_of(learner).evidence for learner in costs.learners()[:1]):
+        return np.zeros((1, len(offered)))
+    return mean_outcomes(costs, *_translated(costs, model, contexts, offered)).clip(0)
+
+
+def learn_costs(undo: Undo, costs: Model, model: Model, feedback: Feedback) -> None:
+    """Learn the costs that came with some feedback. NaN stands for one that never came."""
+    assert feedback.costs is not None
+    if not (reported := ~np.isnan(feedback.costs)).all():
+        feedback = feedback.take(np.flatnonzero(reported))
+    if feedback.costs is not None and len(arms := feedback.arms):
+        contexts, offered = _translated(costs, model, feedback.contexts, feedback.candidates)
+        own = Feedback(offered, arms, contexts, feedback.costs, feedback.weights, feedback.rows)
+        own.periods = feedback.periods
+        costs.learn(undo, own)
+        costs.bind(contexts, offered)
+
+
+def _translated(
+    costs: Model, model: Model, contexts: Contexts, offered: CandidateSet
+) -> tuple[Contexts, CandidateSet]:
+    """Contexts and candidates as the cost model reads them. It gets any arms that it lacks."""
+    if not contexts.constant:
+        contexts = costs.read(contexts.features.raw)
+    if not costs.needs_arms:
+        features = None if model.arms else offered.features
+        return contexts, costs.prepare(CandidateSet(offered.tokens, features, offered.names))
+    for token in offered.tokens:
+        if token not in costs.arms:
+            costs.add(Arm(token, None, AutoLearner()))
+    own = costs.candidates
+    return contexts, own if own.tokens == offered.tokens else costs.prepare(
+        CandidateSet(offered.tokens)
+    )
