@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from bayesarms.core import Arm
 from bayesarms.inputs import read_tokens
-from bayesarms.learners import seat_of, stackable_of
+from bayesarms.learners import handle_of, stackable_of
 
 MOST_REMOVED = 1_000
 """How many of the latest removed arms can be resumed by their tokens."""
@@ -33,8 +33,8 @@ def as_arm(arm: Any) -> Arm[Any]:
 
 def set_aside(removed: dict[Any, Removed], arm: Arm[Any]) -> None:
     if arm.learner is not None:  # it keeps its own row of evidence, and not the whole stack
-        seat = seat_of(stackable_of(arm))
-        seat.move(copy(seat).evidence)
+        handle = handle_of(stackable_of(arm))
+        handle.move(copy(handle).evidence)
     removed[arm.action_token] = Removed(arm)
     if len(removed) > MOST_REMOVED:
         del removed[next(iter(removed))]

@@ -9,7 +9,7 @@ from bayesarms.console._charts import intervals, traffic
 from bayesarms.console._names import by_name, find_arm
 from bayesarms.experiments import compare
 from bayesarms.serving import DurableAgent, Event, Status, bandits
-from bayesarms.storage import NotLentError
+from bayesarms.storage import MissingCodeError
 
 MOST_SUMS = 20_000
 """Hours are merged into longer periods until there are about this many sums, to be quick."""
@@ -35,7 +35,7 @@ def bandit_page(url: str | URL, name: str, control: str | None) -> dict[str, Any
         totals = live.totals(every=timedelta(hours=hours))
         try:
             summary = live.summary()
-        except (NotLentError, TypeError):  # it needs its user's code, or a context
+        except (MissingCodeError, TypeError):  # it needs its user's code, or a context
             summary = None
     served = set(totals["arm"])
     arms = by_name([*status.arms, *status.paused, *totals["arm"]])

@@ -23,7 +23,7 @@ from bayesarms.learners._regressors import (
     NormalRegressor,
     sure_of_equal_outcomes,
 )
-from bayesarms.learners._stack import Evidence, Key, Stack, Stackable, check_outcomes, seat_of
+from bayesarms.learners._stack import Evidence, Key, Stack, Stackable, check_outcomes, handle_of
 from bayesarms.learners._teaching import teach
 from bayesarms.learners._zero_inflated import ZeroInflated
 from bayesarms.learners.auto import AutoLearner
@@ -51,10 +51,10 @@ __all__ = [
     "copy_to_stack",
     "find_evidence",
     "gather",
+    "handle_of",
     "merge_learners",
     "resume_stream",
     "same_prior",
-    "seat_of",
     "stackable",
     "stackable_of",
     "state_methods",

@@ -21,14 +21,14 @@ from bayesarms.core.types import Floats, Ints, Matrix, Selection
 from bayesarms.inputs import as_array, as_floats, count_rows, take_rows
 from bayesarms.learners._base import StackedLearner
 from bayesarms.learners._gathering import gather
-from bayesarms.learners._stack import Key, Seat, Stackable, seat_of
+from bayesarms.learners._stack import EvidenceHandle, Key, Stackable, handle_of
 from bayesarms.posteriors import Marginals, Posterior
 
 State = tuple[dict[str, Any], list[Any]]
 """Some of a learner's attributes, and what its `get_state` gave if it has one."""
 
 CORE = ("sample", "partial_fit")
-_DATA = (int, float, str, type(None), np.generic, np.ndarray, Seat, StackedLearner)
+_DATA = (int, float, str, type(None), np.generic, np.ndarray, EvidenceHandle, StackedLearner)
 _PROTOCOL = frozenset([*CORE, "decay", "merge", "moments", "quantiles", "get_state", "set_state"])
 
 
@@ -82,7 +82,7 @@ class Adapter(Stackable):
     def prior_width(self) -> int | None:
         if (own := self._unchanged_built_in()) is None:
             return None
-        seen = seat_of(own).learned_columns()
+        seen = handle_of(own).learned_columns()
         return seen.width if seen else own.prior_width()
 
     def check_columns(self, columns: Columns, learners: int) -> None:
@@ -90,7 +90,7 @@ class Adapter(Stackable):
             raise ValueError(f"X has {columns.width} features, but {self!r} is made for {width}")
 
     def draw(self, X: Matrix, size: int, rng: np.random.Generator) -> Floats:
-        """Checked draws of shape (rows, size), with the agent's stream lent as `random_state`."""
+        """Checked draws of shape (rows, size), with the agent's stream as its `random_state`."""
         learner = self.learner
         if hasattr(learner, "random_state"):
             own, learner.random_state = learner.random_state, rng

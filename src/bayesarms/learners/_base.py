@@ -18,7 +18,7 @@ from bayesarms.learners._gathering import (
     stack_of,
     with_siblings,
 )
-from bayesarms.learners._stack import Evidence, Stack, Stackable, check_outcomes, seat_of
+from bayesarms.learners._stack import Evidence, Stack, Stackable, check_outcomes, handle_of
 from bayesarms.posteriors import Marginals
 
 
@@ -56,14 +56,14 @@ class StackedLearner(Stackable, BaseEstimator):
         Raises:
             ValueError: If the input is refused. The old evidence then stays.
         """
-        seat = seat_of(self)
-        with seat.locked(), Undo() as undo:
+        handle = handle_of(self)
+        with handle.locked(), Undo() as undo:
             contexts, outcomes, weights = self._read_rows(X, y, sample_weight, None)
             stack = None
             if contexts.rows:
                 stack = Stack([self], contexts.columns if self.reads_features else None)
                 stack.learn(undo, _feedback(0, contexts, outcomes, weights))
-            seat.move(stack)
+            handle.move(stack)
         return self
 
     def partial_fit(self, X: Table, y: Outcomes, sample_weight: Numbers | None = None) -> Self:
@@ -81,12 +81,12 @@ class StackedLearner(Stackable, BaseEstimator):
             ValueError: If an outcome is out of range, X does not fit the features seen before,
                 or the lengths differ. Nothing is then learned.
         """
-        if learn := seat_of(self).on_partial_fit:
+        if learn := handle_of(self).on_partial_fit:
             outcomes = check_outcomes(self, as_column("y", y))
             weights = read_weights(sample_weight, len(outcomes))
             learn(X, outcomes, weights, lambda: self._read(X, self._columns()))
             return self
-        with seat_of(self).locked(), Undo() as undo:
+        with handle_of(self).locked(), Undo() as undo:
             contexts, outcomes, weights = self._read_rows(X, y, sample_weight, self._columns())
             if contexts.rows:
                 stack, row = stack_of(self, contexts.columns)
@@ -116,7 +116,7 @@ class StackedLearner(Stackable, BaseEstimator):
         Returns:
             Two arrays of shape (rows,).
         """
-        with seat_of(self).locked():
+        with handle_of(self).locked():
             mean = self._describe(X, lambda marginals: marginals.mean())
             return mean, self._describe(X, lambda marginals: marginals.deviation())
 
@@ -144,7 +144,7 @@ class StackedLearner(Stackable, BaseEstimator):
             An array of shape (size, rows).
         """
         size = checks.integer("size", size)
-        with seat_of(self).locked():
+        with handle_of(self).locked():
             contexts = self._read(X, self._columns())
             if not contexts.rows:
                 return np.empty((size, 0))
@@ -168,12 +168,12 @@ class StackedLearner(Stackable, BaseEstimator):
         Returns:
             This learner.
         """
-        factor, seat = checks.decay_factor(decay_rate, steps), seat_of(self)
-        with seat.locked():
-            if evidence := seat.learned():
+        factor, handle = checks.decay_factor(decay_rate, steps), handle_of(self)
+        with handle.locked():
+            if evidence := handle.learned():
                 stack = copy_to_stack([self], evidence.columns)
                 stack.decay(Undo(), factor)
-                seat.move(stack)
+                handle.move(stack)
         return self
 
     def merge(self, other: Self) -> Self:
@@ -189,9 +189,9 @@ class StackedLearner(Stackable, BaseEstimator):
             ValueError: If its evidence is of another kind of model, or about other features.
         """
         theirs = self._read_state(other.get_state())
-        with seat_of(self).locked(), Undo() as undo:
+        with handle_of(self).locked(), Undo() as undo:
             if theirs is not None:
-                mine = seat_of(self).learned()
+                mine = handle_of(self).learned()
                 columns = mine.columns if mine else theirs.columns
                 check_evidence(theirs, self, columns)
                 stack, row = stack_of(self, columns)
@@ -205,12 +205,12 @@ class StackedLearner(Stackable, BaseEstimator):
         Returns:
             Plain data for `set_state`, which later learning does not change.
         """
-        seat = seat_of(self)
-        with seat.locked():
-            if (evidence := seat.learned()) is None:
+        handle = handle_of(self)
+        with handle.locked():
+            if (evidence := handle.learned()) is None:
                 return {}
             columns = evidence.columns and tuple(evidence.columns)
-            arrays = evidence.take([seat.row]).arrays
+            arrays = evidence.take([handle.row]).arrays
             state: dict[str, Any] = {"key": evidence.key, "columns": columns, "arrays": arrays}
             if evidence.shared is not None:
                 state["shared"] = deepcopy(evidence.shared)
@@ -226,8 +226,8 @@ class StackedLearner(Stackable, BaseEstimator):
             ValueError: If it came from another kind of model.
         """
         evidence = self._read_state(state)
-        with seat_of(self).locked():
-            seat_of(self).move(evidence)
+        with handle_of(self).locked():
+            handle_of(self).move(evidence)
 
     def _read_state(self, state: dict[str, Any]) -> Evidence | None:
         if not state:
@@ -258,7 +258,7 @@ class StackedLearner(Stackable, BaseEstimator):
         return contexts, outcomes, read_weights(sample_weight, len(outcomes))
 
     def _describe(self, X: Any, statistic: Callable[[Marginals], Floats]) -> Floats:
-        with seat_of(self).locked():
+        with handle_of(self).locked():
             contexts = self._read(X, self._columns())
             if not contexts.rows:
                 return np.empty(0)
@@ -267,24 +267,25 @@ class StackedLearner(Stackable, BaseEstimator):
             return np.broadcast_to(values, (contexts.rows, *values.shape[1:])).copy()
 
     def _columns(self) -> Columns | None:
-        evidence = seat_of(self).evidence
+        evidence = handle_of(self).evidence
         return evidence.columns if evidence else None
 
     def _stack(self, columns: Columns | None = None) -> tuple[Stack, int]:
         """A stack to read this learner from, and its row. A new learner stays free of `columns`."""
-        seat = seat_of(self)
-        if (evidence := seat.evidence) is None:
+        handle = handle_of(self)
+        if (evidence := handle.evidence) is None:
             return Stack([self], columns), 0
         if evidence.stale and evidence.shared is not None and len(evidence.count) > 1:
-            return with_siblings(self, evidence), seat.row  # alone, it would forget what they teach
+            # In a stack of its own, it would lose what the other arms have taught it.
+            return with_siblings(self, evidence), handle.row
         return stack_of(self, self._columns())
 
     def __setattr__(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
         if name == "random_state":
             vars(self).pop("_rng", None)
-        elif self._seat and self._seat.evidence and not name.startswith("_"):
-            self._seat.evidence.stale = True  # the prior has changed
+        elif self._handle and self._handle.evidence and not name.startswith("_"):
+            self._handle.evidence.stale = True  # the prior has changed
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -12,21 +12,21 @@ from bayesarms.core import Columns, Undo, declared_method
 from bayesarms.learners._adapter import CORE, Adapter
 from bayesarms.learners._base import StackedLearner
 from bayesarms.learners._gathering import check_evidence, find_evidence
-from bayesarms.learners._stack import Evidence, Stack, Stackable, seat_of
+from bayesarms.learners._stack import Evidence, Stack, Stackable, handle_of
 
 
 def without_evidence(learner: Stackable) -> Any:
     """A copy of a learner that has only its prior."""
     if not isinstance(learner, Adapter):
         twin = copy(learner)
-        twin._seat = None
+        twin._handle = None
         vars(twin).pop("_rng", None)
-        twin, seat = deepcopy(twin), seat_of(learner)
-        if seat.evidence and seat.evidence.basis is not None:  # so that the two can be merged
-            blank = seat.evidence.take([seat.row])
+        twin, handle = deepcopy(twin), handle_of(learner)
+        if handle.evidence and handle.evidence.basis is not None:  # so that the two can be merged
+            blank = handle.evidence.take([handle.row])
             for array in blank.arrays.values():
                 array[:] = 0
-            seat_of(twin).move(blank)
+            handle_of(twin).move(blank)
         return twin
     if not hasattr(learner.learner, "decay"):
         raise TypeError(f"{type(learner.learner).__name__} has no decay method to forget with")
@@ -62,7 +62,7 @@ def check_mergeable(
                 f"{type(other.learner).__name__} cannot be merged: it has no merge method, or "
                 "has overridden sample or partial_fit since it got one. Declare merge(other)"
             )
-        if evidence := seat_of(other).learned():
+        if evidence := handle_of(other).learned():
             check_evidence(evidence, own, columns, widen)
         elif isinstance(other, Adapter) and own.stack_key() != other.stack_key():
             raise ValueError(f"The evidence of {other!r} does not fit {own!r}")
@@ -71,7 +71,7 @@ def check_mergeable(
 def merge_learners(undo: Undo, mine: Sequence[Stackable], theirs: Sequence[Stackable]) -> None:
     """Add what `check_mergeable` has passed. Each of `mine` is in a stack, if it gains anything."""
     moves: dict[tuple[Evidence | None, Evidence], list[tuple[int, int]]] = {}
-    for target, source in zip(map(seat_of, mine), map(seat_of, theirs), strict=True):
+    for target, source in zip(map(handle_of, mine), map(handle_of, theirs), strict=True):
         if evidence := source.learned():
             moves.setdefault((target.evidence, evidence), []).append((target.row, source.row))
     for (stack, evidence), pairs in moves.items():
@@ -102,13 +102,13 @@ class FrozenCopy:
         ]
 
     def restore(self) -> None:
-        seats = [seat_of(learner) for learner in self.learners]
-        for seat in seats:
-            if seat.known():
-                seat.move(None)
+        handles = [handle_of(learner) for learner in self.learners]
+        for handle in handles:
+            if handle.known():
+                handle.move(None)
         for positions, evidence in self.evidence:
             for row, position in enumerate(positions):
-                seats[position].move(evidence, row)
+                handles[position].move(evidence, row)
         memo: dict[int, Any] = {}
         for adapter, state in self.states:  # copied, as arrays sent to a worker may be read-only
             adapter.restore_state(deepcopy(state, memo))

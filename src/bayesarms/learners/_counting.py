@@ -8,7 +8,7 @@ import numpy as np
 from bayesarms.core import Columns, checks
 from bayesarms.core.types import LARGEST, Floats, Ints, Seed
 from bayesarms.learners._base import StackedLearner
-from bayesarms.learners._stack import Key, seat_of
+from bayesarms.learners._stack import Key, handle_of
 from bayesarms.posteriors import Beta, Dirichlet, Gamma, Posterior, fit_beta, fit_gamma
 
 
@@ -20,7 +20,7 @@ class _Counting(StackedLearner):
     _nonnegative = ("outcomes", "events_exposure")
 
     def _parameters(self) -> list[float]:
-        with seat_of(self).locked():
+        with handle_of(self).locked():
             stack, row = self._stack()
             posterior: Any = stack.posterior
             return list((posterior.prior[row] + posterior.counts[row].clip(0)).tolist())

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bayesarms.core import Columns
-from bayesarms.learners._stack import Evidence, Stack, Stackable, seat_of
+from bayesarms.learners._stack import Evidence, Stack, Stackable, handle_of
 
 
 def gather(learners: Sequence[Stackable], columns: Columns | None, widen: bool = False) -> Stack:
@@ -14,19 +14,19 @@ def gather(learners: Sequence[Stackable], columns: Columns | None, widen: bool =
     With `widen`, evidence about fewer columns is taken to be about the first ones.
     """
     columns = columns if learners[0].reads_features else None
-    seats = [seat_of(learner) for learner in learners]
-    current = seats[0].evidence
+    handles = [handle_of(learner) for learner in learners]
+    current = handles[0].evidence
     if (
         isinstance(current, Stack)
         and not current.stale
         and current.columns == columns
-        and len(current.count) == len(seats)
-        and all(seat.evidence is current and seat.row == row for row, seat in enumerate(seats))
+        and len(current.count) == len(handles)
+        and all(each.evidence is current and each.row == row for row, each in enumerate(handles))
     ):
         return current
     stack = copy_to_stack(learners, columns, widen)
-    for row, seat in enumerate(seats):
-        seat.move(stack, row)
+    for row, handle in enumerate(handles):
+        handle.move(stack, row)
     return stack
 
 
@@ -45,11 +45,11 @@ def copy_to_stack(
 
 def stack_of(learner: Stackable, columns: Columns | None) -> tuple[Stack, int]:
     """A stack that holds a learner's evidence about these columns, and its row there."""
-    seat = seat_of(learner)
-    stack = seat.evidence
+    handle = handle_of(learner)
+    stack = handle.evidence
     if not (isinstance(stack, Stack) and not stack.stale and stack.columns in (None, columns)):
         stack = gather([learner], columns)
-    return stack, seat.row
+    return stack, handle.row
 
 
 def with_siblings(learner: Stackable, evidence: Evidence) -> Stack:
@@ -63,11 +63,11 @@ def with_siblings(learner: Stackable, evidence: Evidence) -> Stack:
 def find_evidence(learners: Sequence[Stackable]) -> dict[Evidence, tuple[list[int], list[int]]]:
     """Wherever some of these learners have evidence: their positions here, and their rows there."""
     found: dict[Evidence, tuple[list[int], list[int]]] = {}
-    for position, seat in enumerate(map(seat_of, learners)):
-        if evidence := seat.known():
+    for position, handle in enumerate(map(handle_of, learners)):
+        if evidence := handle.known():
             positions, rows = found.setdefault(evidence, ([], []))
             positions.append(position)
-            rows.append(seat.row)
+            rows.append(handle.row)
     return found
 
 

@@ -13,7 +13,7 @@ from bayesarms.inputs import as_array, as_column, as_floats, in_range, is_column
 from bayesarms.learners._base import StackedLearner
 from bayesarms.learners._estimator import RegressorMixin
 from bayesarms.learners._gathering import find_evidence
-from bayesarms.learners._stack import Key, Stackable, seat_of
+from bayesarms.learners._stack import Key, Stackable, handle_of
 from bayesarms.posteriors import (
     LINKS,
     DiagonalCovariance,
@@ -62,7 +62,7 @@ class Regressor(RegressorMixin, StackedLearner):
         With `covariance="diagonal"` it is a sparse array. With unknown noise it is infinite until
         `a_` is above 1.
         """
-        with seat_of(self).locked():
+        with handle_of(self).locked():
             posterior, row = self._fitted()
             first = int(self.fit_intercept)
             covariance = posterior.covariance(row)[first:, first:]
@@ -74,7 +74,7 @@ class Regressor(RegressorMixin, StackedLearner):
     @property
     def cov_inv_(self) -> Matrix:
         """The inverse of `coef_covariance_`. With unknown noise it is in units of 1 / sigma^2."""
-        with seat_of(self).locked():
+        with handle_of(self).locked():
             posterior, row = self._fitted()
             first = int(self.fit_intercept)
             covariance = posterior.covariance(row)[first:, first:]
@@ -116,7 +116,7 @@ class Regressor(RegressorMixin, StackedLearner):
         family = FullCovariance if self.covariance == "full" else DiagonalCovariance
         posterior = family(prior, bool(self.fit_intercept), self._link())
         posterior.given_prior = any(each.has_own_prior for each in learners)
-        if not posterior.given_prior and seat_of(self).contextual is not None:
+        if not posterior.given_prior and handle_of(self).contextual is not None:
             posterior.units = posterior.new_units()
         return posterior
 
@@ -176,7 +176,7 @@ class Regressor(RegressorMixin, StackedLearner):
         return stack.posterior, row
 
     def _weights(self) -> Floats:
-        with seat_of(self).locked():
+        with handle_of(self).locked():
             posterior, row = self._fitted()
             return np.array(posterior.weights(row, slice(None)))
 
@@ -310,8 +310,8 @@ class NormalInverseGammaRegressor(Regressor):
         return np.ones(len(learners)), noise
 
     def _noise(self) -> tuple[float, float]:
-        with seat_of(self).locked():
-            if not seat_of(self).learned():
+        with handle_of(self).locked():
+            if not handle_of(self).learned():
                 return float(self.prior_value("a")), float(self.prior_value("b"))
             posterior, row = self._fitted()
             a, b = np.ravel(posterior.noise(slice(row, row + 1)) or ()).tolist()

@@ -1,7 +1,7 @@
 """Keep many learners' evidence in one set of arrays, with each learner a live view of its row.
 
-A learner's `Seat` points at a row of some `Evidence`. An agent gathers its learners into a
-`Stack`, which marks the evidence that they leave as stale; so does any change of a prior. Whoever
+A learner's `EvidenceHandle` points at a row of some `Evidence`. An agent gathers its learners into
+a `Stack`, which marks the evidence that they leave as stale; so does any change of a prior. Whoever
 finds its stack stale gathers again. Evidence thus has one home, however many agents share it.
 """
 
@@ -46,7 +46,7 @@ class Stackable:
     _nonnegative: ClassVar[tuple[str, ...]] = ()
     """The arrays of evidence in which a negative number means a damaged file."""
 
-    _seat: "Seat | None" = None
+    _handle: "EvidenceHandle | None" = None
 
     def stack_key(self) -> Key:
         """Check the parameters. Learners with equal keys, a name first, can share a stack."""
@@ -90,7 +90,7 @@ class Stackable:
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _seat=copy(self._seat))
+        vars(twin).update(vars(self), _handle=copy(self._handle))
         return twin
 
 
@@ -259,7 +259,7 @@ def _watched(X: Matrix, passes: int) -> Iterator[LazyRows]:
         yield X.then(count)
 
 
-class Seat:
+class EvidenceHandle:
     """Where a learner's evidence is kept, and what it shares with the agents that use it."""
 
     evidence: Evidence | None = None
@@ -305,11 +305,11 @@ class Seat:
             return {**vars(self), "evidence": own, "row": 0}
 
 
-def seat_of(learner: Stackable) -> Seat:
-    seat = learner._seat
-    if seat is None:
-        seat = learner._seat = Seat()
-    return seat
+def handle_of(learner: Stackable) -> EvidenceHandle:
+    handle = learner._handle
+    if handle is None:
+        handle = learner._handle = EvidenceHandle()
+    return handle
 
 
 def check_outcomes(learner: Stackable, y: NDArray[Any], rows: Ints | None = None) -> Floats:
@@ -318,7 +318,7 @@ def check_outcomes(learner: Stackable, y: NDArray[Any], rows: Ints | None = None
         low, high = learner.outcome_range
         if (
             learner.overrides_partial_fit
-            and not seat_of(learner).on_partial_fit
+            and not handle_of(learner).on_partial_fit
             and rows is not None
         ):
             low, high = -LARGEST, LARGEST  # it may change them before its parent checks them

@@ -15,7 +15,7 @@ from bayesarms.core import Contexts, Feedback, Undo, group_rows
 from bayesarms.core.types import Floats, Ints
 from bayesarms.learners._adapter import AdapterPosterior
 from bayesarms.learners._gathering import stack_of
-from bayesarms.learners._stack import Stack, seat_of
+from bayesarms.learners._stack import Stack, handle_of
 from bayesarms.learners.auto import Adaptive, AnyOutcome
 from bayesarms.posteriors import Beta, Gaussian, Indexed, Posterior, RateTimesAmount
 
@@ -35,7 +35,7 @@ def teach(stack: Stack, undo: Undo, feedback: Feedback) -> Feedback:
 
 def _teach_subclass(learner: Any, undo: Undo, feedback: Feedback) -> Feedback:
     """Call its `partial_fit`. When that calls its parent's, add what only the agent knows."""
-    seat, features, y = seat_of(learner), feedback.contexts.features, feedback.outcomes
+    handle, features, y = handle_of(learner), feedback.contexts.features, feedback.outcomes
     X = features.raw if learner.accepts_frames or features.matrix is None else features.matrix
     X = np.ones((len(y), 1)) if features.constant else X.tocsr() if isinstance(X, Indexed) else X
     importance = 1 if feedback.importance is None else np.maximum(feedback.importance, 1e-300)
@@ -57,17 +57,17 @@ def _teach_subclass(learner: Any, undo: Undo, feedback: Feedback) -> Feedback:
         learned.append(part.for_stack(np.full(len(outcomes), row), contexts, outcomes))
         _teach(stack, undo, learned[-1])
 
-    own = {name: copy(value) for name, value in vars(learner).items() if name != "_seat"}
+    own = {name: copy(value) for name, value in vars(learner).items() if name != "_handle"}
     undo.call(vars(learner).update, own)
-    undo.call(seat.move, copy(seat).evidence)
+    undo.call(handle.move, copy(handle).evidence)
     labels = (
         np.fromiter(classes, object)[y.argmax(1)] if (classes := learner.outcome_classes) else y
     )
-    seat.on_partial_fit = learn
+    handle.on_partial_fit = learn
     try:
         learner.partial_fit(X, labels, sample_weight=feedback.weights * importance)
     finally:
-        seat.on_partial_fit = None
+        handle.on_partial_fit = None
     return learned[-1]
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 from bayesarms.core import Columns
 from bayesarms.core.types import LARGEST, Ints
 from bayesarms.learners._counting import _AlphaBeta, _named, _priors
-from bayesarms.learners._stack import Key, seat_of
+from bayesarms.learners._stack import Key, handle_of
 from bayesarms.posteriors import Posterior, RateTimesAmount, fit_beta
 
 
@@ -43,7 +43,7 @@ class ZeroInflated(_AlphaBeta):
     @property
     def amount_(self) -> float:
         """The posterior mean of the amount of a sale."""
-        with seat_of(self).locked():
+        with handle_of(self).locked():
             stack, row = self._stack()
             posterior = stack.posterior
             assert isinstance(posterior, RateTimesAmount)

@@ -12,7 +12,7 @@ import numpy as np
 from bayesarms.core import Arm, CandidateSet, Columns, Contexts, Feedback, Guard, Undo, unknown_arm
 from bayesarms.core.types import ALL, Floats, Ints, RewardFunction, Selection, Transformer
 from bayesarms.inputs import as_floats
-from bayesarms.learners import Adapter, Stack, Stackable, check_outcomes, seat_of
+from bayesarms.learners import Adapter, Stack, Stackable, check_outcomes, handle_of
 from bayesarms.models._priors import FittedPrior
 from bayesarms.models.time import MeansWatch, Timeline
 from bayesarms.posteriors import Marginals, estimated_mean
@@ -404,16 +404,16 @@ class Model(Source):
 
     def _share_lock(self, learner: Stackable) -> None:
         """Agents that share a learner share a lock, and the learner's own methods take it too."""
-        seat = seat_of(learner)
-        if seat.contextual is not True and seat.contextual is not self.contextual:
-            seat.contextual = self.contextual
-            seat.move(seat.evidence, seat.row)  # marks it stale, as the prior may depend on this
-        if seat.guard is None:
-            seat.guard = self.guard
+        handle = handle_of(learner)
+        if handle.contextual is not True and handle.contextual is not self.contextual:
+            handle.contextual = self.contextual
+            handle.move(handle.evidence, handle.row)  # marks it stale: the prior may depend on this
+        if handle.guard is None:
+            handle.guard = self.guard
         elif not self.arms:
-            self.guard = seat.guard
+            self.guard = handle.guard
         else:
-            self.guard.share_with(seat.guard)
+            self.guard.share_with(handle.guard)
 
     def _adopt_columns(self, undo: Undo, other: "Model") -> None:
         """Take on the columns of a model that is being merged in, unless they differ."""

@@ -8,7 +8,7 @@ import numpy as np
 import bayesarms.learners
 from bayesarms.core import Undo
 from bayesarms.inputs import labels
-from bayesarms.learners import Stack, Stackable, StackedLearner, seat_of
+from bayesarms.learners import Stack, Stackable, StackedLearner, handle_of
 
 SOME_DATA = 0.5
 """An arm whose count is less, as after long decay, says too little to fit a prior to."""
@@ -21,7 +21,7 @@ class FittedPrior(NamedTuple):
     prior: dict[str, Any]
     replaces: list[dict[str, Any]]
 
-    def offer(self, learner: Any) -> None:
+    def apply_to(self, learner: Any) -> None:
         """Give the prior to a new learner, unless it was given another on purpose."""
         alike = isinstance(learner, StackedLearner) and learner.stack_key()[0] == self.learner
         if alike and _read(learner, self.prior) in self.replaces:
@@ -53,7 +53,7 @@ def fit_priors(
 
 
 def _fit(first: Stackable) -> dict[str, Any] | None:
-    stack = seat_of(first).evidence
+    stack = handle_of(first).evidence
     if not isinstance(stack, Stack) or stack.stale:
         return first.fitted_prior(None, np.empty(0, dtype=np.intp))
     prior = first.fitted_prior(stack.posterior, np.flatnonzero(stack.count >= SOME_DATA))

@@ -8,7 +8,7 @@ import numpy as np
 from bayesarms.core import Arm, checks
 from bayesarms.core.types import Floats, Ints, Token
 from bayesarms.inputs import as_array, as_floats
-from bayesarms.learners import seat_of, stackable_of
+from bayesarms.learners import handle_of, stackable_of
 from bayesarms.models._arm_view import ArmView, sample_quantile
 from bayesarms.models._candidate_view import CandidateView
 
@@ -55,7 +55,7 @@ class SampledView(ArmView[Token]):
     def counts(self) -> Floats:
         if isinstance(self._arms, ArmView):
             return self._arms.counts
-        counts = [1 if a.learner is None else seat_of(stackable_of(a)).count for a in self._arms]
+        counts = [1 if a.learner is None else handle_of(stackable_of(a)).count for a in self._arms]
         return np.outer(counts, np.ones(self.samples.shape[1]))
 
     @property

@@ -29,9 +29,9 @@ from bayesarms.learners import (
     check_mergeable,
     check_outcomes,
     gather,
+    handle_of,
     merge_learners,
     same_prior,
-    seat_of,
     stackable_of,
     teach,
     without_evidence,
@@ -52,7 +52,7 @@ class Groups:
         by_key: dict[Key, list[int]] = {}
         first_bases: dict[Key, float] = {}
         for index, learner in enumerate(learners):
-            key, evidence = learner.stack_key(), seat_of(learner).evidence
+            key, evidence = learner.stack_key(), handle_of(learner).evidence
             basis = evidence.basis if evidence else None
             if basis is not None and basis != first_bases.setdefault(key, basis):
                 key = (*key, basis)  # it was fitted apart from the others, so it stays apart
@@ -67,8 +67,8 @@ class Groups:
         self.need_numbers = any(_needs_numbers(first) for first, *_ in self.learners)
         self.need_table = any(isinstance(first, AutoLearner) for first, *_ in self.learners)
         self.seen: Columns | None = None
-        for seat in map(seat_of, learners):
-            self.seen = best_known(self.seen, seat.learned_columns())
+        for handle in map(handle_of, learners):
+            self.seen = best_known(self.seen, handle.learned_columns())
 
     def gather(self, features: Columns | None) -> list[Stack]:
         if self.stacks is None or features != self.features:
@@ -127,13 +127,13 @@ class SeparateModel(Model):
         key = learner.stack_key()
         if arm.reward_function is None and learner.outcome_classes:
             raise ValueError(f"Arm {token!r} needs a reward_function to price its classes")
-        if learner.reads_features or seat_of(learner).learned():
+        if learner.reads_features or handle_of(learner).learned():
             try:
                 self._implied = self._check_fit(learner, self._sizes[key] + 1)
             except ValueError as error:
                 raise ValueError(f"Arm {token!r} does not fit this agent: {error}") from None
         for prior in self.fitted_priors:
-            prior.offer(learner)
+            prior.apply_to(learner)
         self._share_lock(learner)
         self.arms[token], self._owners[id(arm.learner)] = arm, token
         self._sizes[key] += 1
@@ -141,7 +141,7 @@ class SeparateModel(Model):
 
     def remove(self, token: Any) -> None:
         arm = self.arm(token)
-        evidence = seat_of(stackable_of(arm)).evidence
+        evidence = handle_of(stackable_of(arm)).evidence
         self._sizes[evidence.key if evidence else stackable_of(arm).stack_key()] -= 1
         del self._owners[id(arm.learner)]
         super().remove(token)
@@ -253,7 +253,7 @@ class SeparateModel(Model):
         pairs = [
             (self.learner_of(token), learner)
             for token, learner in zip(other.arms, theirs, strict=True)
-            if token in self.arms or seat_of(learner).learned() or isinstance(learner, Adapter)
+            if token in self.arms or handle_of(learner).learned() or isinstance(learner, Adapter)
         ]
         mine, theirs = [own for own, _ in pairs], [learner for _, learner in pairs]
         check_mergeable(mine, theirs, features)
@@ -310,7 +310,7 @@ class SeparateModel(Model):
             known = self.features
             for other in self.learners():
                 known = best_known(known, _made_for(other))
-        if evidence := seat_of(learner).learned():
+        if evidence := handle_of(learner).learned():
             check_evidence(evidence, learner, known)
         if columns := best_known(known, own):
             learner.check_columns(columns, alike)
@@ -363,6 +363,6 @@ def _needs_width(learner: Stackable) -> bool:
 
 def _made_for(learner: Stackable) -> Columns | None:
     """The features that a learner's evidence or prior is about, if either says."""
-    if evidence := seat_of(learner).learned():
+    if evidence := handle_of(learner).learned():
         return evidence.columns
     return None if (width := learner.prior_width()) is None else Columns(width)

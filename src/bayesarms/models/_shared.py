@@ -27,8 +27,8 @@ from bayesarms.learners import (
     check_mergeable,
     check_outcomes,
     gather,
+    handle_of,
     merge_learners,
-    seat_of,
     stackable,
     teach,
     without_evidence,
@@ -53,11 +53,11 @@ class SharedModel(Model):
         self._share_lock(self._stackable)
         arms, covariance = list(arms), getattr(learner, "covariance", None)
         self.diagonal = isinstance(covariance, str) and covariance == "diagonal"
-        self.accepts_frames, seat = self._stackable.accepts_frames, seat_of(self._stackable)
+        self.accepts_frames, handle = self._stackable.accepts_frames, handle_of(self._stackable)
         tokens = [getattr(arm, "action_token", None) for arm in arms]
         raw = isinstance(self._stackable, AutoLearner)
         self.arm_featurizer, self.featurizer = make_featurizer(
-            arm_featurizer, tokens, self, raw, seat.featurizer
+            arm_featurizer, tokens, self, raw, handle.featurizer
         )
         if not isinstance(self.featurizer, FunctionFeaturizer):
             self.transformer = self.arm_featurizer.transformer
@@ -65,7 +65,7 @@ class SharedModel(Model):
         self._tallies: Floats = np.zeros((0, 2))
         for arm in arms:
             self.add(arm)
-        seat.featurizer = self.featurizer
+        handle.featurizer = self.featurizer
 
     @property
     def columns(self) -> Columns | None:
@@ -107,7 +107,7 @@ class SharedModel(Model):
         return self._tallies
 
     def learned_columns(self) -> Columns | None:
-        return seat_of(self._stackable).learned_columns()
+        return handle_of(self._stackable).learned_columns()
 
     def check_columns(self, columns: Columns, arms: int) -> None:
         self._stackable.check_columns(columns, arms)
@@ -187,7 +187,7 @@ class SharedModel(Model):
 
     def observations(self, contexts: Contexts, candidates: CandidateSet) -> float:
         if not candidates.own and (candidates.numbers < 0).any():
-            return seat_of(self._stackable).count
+            return handle_of(self._stackable).count
         if len(self.arms) == len(self.arm_tallies):
             return float(self.arm_tallies[:, 0].sum())
         return float(self.arm_tallies[:, 0].take(self.candidates.numbers).sum())
@@ -214,8 +214,8 @@ class SharedModel(Model):
         return learned
 
     def stacks(self) -> list[tuple[Stack, list[Any]]]:
-        seat = seat_of(self._stackable)
-        return [(gather([self._stackable], seat.evidence.columns if seat.evidence else None), [])]
+        evidence = handle_of(self._stackable).evidence
+        return [(gather([self._stackable], evidence.columns if evidence else None), [])]
 
     def expected(self, feedback: Feedback) -> tuple[Stack, float | None]:
         ((_, pairs),) = self.featurizer.bound_to(feedback.candidates).batches(self, feedback)
@@ -227,9 +227,9 @@ class SharedModel(Model):
     def _decay(self, undo: Undo, factor: float) -> None:
         undo.keep(self._tallies, ALL)
         self._tallies *= factor
-        seat = seat_of(self._stackable)
-        if seat.learned() or isinstance(self._stackable, Adapter):
-            gather([self._stackable], seat.learned_columns()).decay(undo, factor)
+        handle = handle_of(self._stackable)
+        if handle.learned() or isinstance(self._stackable, Adapter):
+            gather([self._stackable], handle.learned_columns()).decay(undo, factor)
 
     def merge(self, undo: Undo, other: Self) -> None:
         learners, seen = (
@@ -255,7 +255,7 @@ class SharedModel(Model):
         mine.check_merge(self, theirs, other)
         widen = isinstance(mine, CrossedFeaturizer)  # each arm that is added brings more weights
         check_mergeable(*learners, columns, widen)
-        if seat_of(other._stackable).learned():
+        if handle_of(other._stackable).learned():
             gather(self.learners(), columns, widen)
         merge_learners(undo, *learners)
         undo.keep(self.arm_tallies, ALL)
@@ -267,7 +267,7 @@ class SharedModel(Model):
         model.learner, model.guard = without_evidence(self._stackable), Guard()
         model.arms = {token: Arm(token, arm.reward_function) for token, arm in self.arms.items()}
         model._stackable, model._tallies = stackable(model.learner), np.zeros((0, 2))
-        seat_of(model._stackable).featurizer = model.featurizer = copy(self.featurizer)
+        handle_of(model._stackable).featurizer = model.featurizer = copy(self.featurizer)
         model.arm_featurizer = attach(self.arm_featurizer, model.featurizer)
         model.timeline = self.timeline.fresh()
         model._share_lock(model._stackable)

@@ -37,7 +37,7 @@ from bayesarms.serving._status import Status, read_status
 from bayesarms.serving._worker import Worker
 from bayesarms.serving.db import HOUR, Database, OutageError, names, plain_tokens, prepare
 from bayesarms.serving.replica import Template, addition
-from bayesarms.storage import NotLentError, restore
+from bayesarms.storage import MissingCodeError, restore
 
 _ID = re.compile(r"[0-9a-f]{32}")
 _UNLOGGED_ID = re.compile(UNLOGGED + r"[0-9a-f]{23}")
@@ -674,7 +674,7 @@ class DurableAgent(Generic[Token]):
         """For a bandit that was opened with no code, its stored agent is the template."""
         policy = self._bandit.settings().policy or {}
         if ("own" in policy or policy.get("lent")) and not self._database.read_only:
-            raise NotLentError("its policy")
+            raise MissingCodeError("its policy")
         return self._join(
             restore(self._bandit.saved(whole=True)[1].agent, "The stored agent", None)
         )
@@ -699,7 +699,7 @@ class DurableAgent(Generic[Token]):
     def _sync_if_possible(self, thorough: bool = False) -> None:
         """Without its code, or the right to write, the learning is left to the other workers."""
         if not self._database.read_only:
-            with suppress(*[] if self._loaded else [NotLentError]):
+            with suppress(*[] if self._loaded else [MissingCodeError]):
                 self._worker.sync(thorough)
 
     def _rows(self, X: Any, n: int | None) -> Any:

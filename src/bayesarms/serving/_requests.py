@@ -19,7 +19,7 @@ from bayesarms.serving._worker import Worker
 from bayesarms.serving.codec import Definitions, read_decision, write_offered, write_shown
 from bayesarms.serving.db import Row, plain_tokens, to_json
 from bayesarms.serving.replica import Replica
-from bayesarms.storage import NotLentError
+from bayesarms.storage import MissingCodeError
 
 Name = str | int | UUID
 """A key, a unit or an event. One that is not text stands for its text."""
@@ -156,7 +156,7 @@ class Requests:
         text = to_json(plain_tokens(tokens))
         try:
             self._worker.template.tokens(text)
-        except NotLentError as error:
+        except MissingCodeError as error:
             raise TypeError(
                 f"Candidates cannot be logged: other workers cannot know {error.what}"
             ) from None

@@ -24,7 +24,7 @@ from bayesarms.serving.replica import (
     fit_code,
     follow_code,
 )
-from bayesarms.storage import NotLentError
+from bayesarms.storage import MissingCodeError
 
 PATIENCE = 0.05
 """For how many seconds a request searches for rows that fail, before a thread takes over."""
@@ -221,7 +221,7 @@ class Worker:
     def _step_or_stay(self, patience: float) -> bool:
         try:
             return self._step(wait=False, patience=patience)
-        except NotLentError as error:
+        except MissingCodeError as error:
             self._synced_at = self.bandit.now()
             logger.warning("Serving an old state, as this code lacks %s", error.what)
             return False

@@ -3,10 +3,10 @@
 from bayesarms.storage._loading import load, restore, saved_tokens
 from bayesarms.storage._parts import is_builtin, parameters, read_part, write_part
 from bayesarms.storage._saving import dump
-from bayesarms.storage._values import NotLentError, NotPlainError, Reader, Writer
+from bayesarms.storage._values import MissingCodeError, NotPlainError, Reader, Writer
 
 __all__ = [
-    "NotLentError",
+    "MissingCodeError",
     "NotPlainError",
     "Reader",
     "Writer",

@@ -15,7 +15,7 @@ from bayesarms.learners import (
     check_arrays,
     check_evidence,
     find_evidence,
-    seat_of,
+    handle_of,
 )
 from bayesarms.models import Model
 from bayesarms.storage._migrations import read_1_1_periods
@@ -57,7 +57,7 @@ def read_evidence(
     """Point each learner at its row. Nothing is allocated for a width until it is used.
 
     A subclass of a built-in learner may have been stacked when it was saved and not now, or the
-    reverse, so the block may hold more than its seat takes, or only its tallies.
+    reverse, so the block may hold more than the learner takes, or only its tallies.
     """
     for block in blocks:
         positions = reader.value(block["learners"]).tolist()
@@ -71,22 +71,22 @@ def read_evidence(
         tallies = {name: arrays[name] for name in _TALLIES}
         checked: dict[Key, Evidence] = {}
         for row, owner in enumerate(owners):
-            seats = [(owner, arrays)]
+            targets = [(owner, arrays)]
             if len(arrays) > len(tallies):
                 if isinstance(owner, Adapter) and isinstance(owner.learner, StackedLearner):
-                    seats = [(owner, tallies), (owner.learner, arrays)]
-            elif own := seat_of(owner).learned():
-                at = seat_of(owner).row  # its own tallies include any importance weights
+                    targets = [(owner, tallies), (owner.learner, arrays)]
+            elif own := handle_of(owner).learned():
+                at = handle_of(owner).row  # its own tallies include any importance weights
                 own.arrays["total"][at] *= tallies["count"][row] / own.count[at]
                 own.count[at] = tallies["count"][row]
                 continue
-            for learner, its_arrays in seats:
+            for learner, its_arrays in targets:
                 if (key := learner.stack_key()) not in checked:
                     checked[key] = Evidence(
                         key, columns, its_arrays, shared if its_arrays is arrays else None
                     )
                     check_arrays(checked[key], learner, len(owners))
-                seat_of(learner).move(checked[key], row)
+                handle_of(learner).move(checked[key], row)
 
 
 def write_columns(columns: Columns | None, writer: Writer) -> Any:

@@ -27,7 +27,7 @@ from bayesarms.storage import _file
 from bayesarms.storage._evidence import read_columns, read_evidence
 from bayesarms.storage._parts import builtin_class, read_attributes, read_part
 from bayesarms.storage._time import read_timeline
-from bayesarms.storage._values import NotLentError, Reader
+from bayesarms.storage._values import MissingCodeError, Reader
 
 AnyAgent = TypeVar("AnyAgent", bound=BaseAgent[Any])
 
@@ -44,7 +44,7 @@ def load(path: str | PathLike[str], like: BaseAgent[Any] | None = None) -> Any:
 
     Args:
         path: The file.
-        like: An agent that lends the parts that are code: reward functions, transformers,
+        like: An agent that supplies the parts that are code: reward functions, transformers,
             schedules, your own learners and policies, and tokens such as enums. It stays untouched.
 
     Returns:
@@ -73,7 +73,7 @@ def restore(content: bytes, name: str, like: BaseAgent[Any] | None, follow: bool
     labels = engine_of(like).model.labels() if like else ()
     try:
         return _Loader(header, Reader(arrays, labels, follow), like, follow).agent()
-    except NotLentError:
+    except MissingCodeError:
         raise
     except _MALFORMED as error:
         cause = error if type(error) is ValueError else repr(error)
@@ -133,7 +133,7 @@ class _Loader:
                 agent.__class__ = type(self.like)
             return agent
         if type(self.like).__name__ != saved["own"]:
-            raise NotLentError(f"its class, {saved['own']}")
+            raise MissingCodeError(f"its class, {saved['own']}")
         own, agent.__class__ = dict(vars(agent)), type(self.like)
         vars(agent).update(vars(self.like))
         read_attributes(saved, self.reader, agent, "the agent")
@@ -151,7 +151,7 @@ class _Loader:
     @staticmethod
     def of_costs(content: bytes, outer: Reader) -> BaseAgent[Any]:
         header, arrays = _file.unpack(content, "its model of costs")
-        return _Loader(header, Reader(arrays, outer.lent.values()), None, False).agent()
+        return _Loader(header, Reader(arrays, outer.named_tokens.values()), None, False).agent()
 
     def removed(self, saved: dict[str, Any]) -> Iterator[tuple[Any, Removed]]:
         """The removed arms that can be resumed, which is all but those whose code is missing."""
@@ -164,7 +164,7 @@ class _Loader:
         )
         each = zip(saved["tokens"], saved["priced"], saved["decay"], learners, strict=True)
         for name, priced, decay, learner in each:
-            with suppress(NotLentError, KeyError):
+            with suppress(MissingCodeError, KeyError):
                 token = self.reader.value(name)
                 function = arms[token].reward_function if priced else None
                 yield token, Removed(Arm(token, function, learner), checks.fraction("decay", decay))
@@ -172,7 +172,7 @@ class _Loader:
     def separate(self, no_context: bool) -> Model:
         header, reader = self.header, self.reader
         parts = [header["learners"][i] for i in reader.value(header["learner_of"]).tolist()]
-        # An arm that was added at run time may borrow the class of any other arm's learner.
+        # An arm that was added at run time may take the class of any other arm's learner.
         classes = {type(arm.learner).__name__: arm.learner for arm in self.like_arms.values()}
         arms = []
         for token, function, part in zip(self.tokens, self.functions(), parts, strict=True):
@@ -231,7 +231,7 @@ class _Loader:
             features.identity = options["identity"]
             return features
         if self.like is None or type(self.like.arm_featurizer) in (ArmFeatures, HashedFeatures):
-            raise NotLentError("its arm_featurizer")
+            raise MissingCodeError("its arm_featurizer")
         function = self.like.arm_featurizer
         # Release 1.0 treated every subclass of ArmFeatures as a function.
         return partial(function) if type(function).__call__ is ArmFeatures.__call__ else function
@@ -240,15 +240,15 @@ class _Loader:
         """Each arm's reward function."""
         priced = set(self.header["priced"])
         for index, token in enumerate(self.tokens):
-            lender = self.like_arms.get(token)
-            if self.follow and lender:
-                yield lender.reward_function
+            like_arm = self.like_arms.get(token)
+            if self.follow and like_arm:
+                yield like_arm.reward_function
             elif index not in priced:
                 yield None
-            elif lender is None or lender.reward_function is None:
-                raise NotLentError(f"the reward function of arm {token!r}")
+            elif like_arm is None or like_arm.reward_function is None:
+                raise MissingCodeError(f"the reward function of arm {token!r}")
             else:
-                yield lender.reward_function
+                yield like_arm.reward_function
 
     def policy(self) -> Any:
         like = getattr(self.like, "policy", None)
@@ -260,5 +260,5 @@ class _Loader:
         if not self.header["transformer"]:
             return None
         if (transformer := self.like and engine_of(self.like).model.transformer) is None:
-            raise NotLentError("its transformer")
+            raise MissingCodeError("its transformer")
         return transformer

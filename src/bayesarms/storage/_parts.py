@@ -13,9 +13,9 @@ from bayesarms.inputs import is_column, labels
 from bayesarms.learners import StackedLearner, resume_stream, state_methods, stream_of
 from bayesarms.policies import Kaufmann
 from bayesarms.storage._evidence import read_evidence, write_evidence
-from bayesarms.storage._values import NotLentError, NotPlainError, Reader, Writer
+from bayesarms.storage._values import MissingCodeError, NotPlainError, Reader, Writer
 
-_MACHINERY = ("_seat", "_engine")
+_INHERITED = ("_handle", "_engine")
 """The attributes that subclasses inherit from built-in learners and agents, saved elsewhere."""
 
 _ADVICE = "Keep its state in numbers, text, lists, dicts and arrays, or add get_state and set_state"
@@ -35,11 +35,11 @@ def write_part(part: Any, writer: Writer, stacked: bool = False) -> dict[str, An
 
 
 def read_part(data: dict[str, Any], reader: Reader, like: Any, role: str) -> Any:
-    """`like` is the object that lends its code, if any, and `role` is what errors call this one."""
+    """`like` is the object that has its code, if any, and `role` is what errors call this one."""
     if "class" in data:
         part = _read_parameters(data, reader, like, role)
     elif type(like).__name__ != data["own"] or _is_ours(type(like)):
-        raise NotLentError(f"{role}, a {data['own']}")
+        raise MissingCodeError(f"{role}, a {data['own']}")
     else:
         part = deepcopy(like)
     if "attributes" in data:
@@ -51,11 +51,11 @@ def read_part(data: dict[str, Any], reader: Reader, like: Any, role: str) -> Any
 
 
 def write_attributes(part: Any, writer: Writer, strict: bool = True) -> dict[str, Any]:
-    """Everything in a part's `__dict__`, as plain data, as a built-in part, or as lent code.
+    """Everything in a part's `__dict__`, as plain data, as a built-in part, or by name if code.
 
     Unless `strict`, whatever is none of those is left out.
     """
-    name, attributes, lent, parts = type(part).__name__, {}, [], {}
+    name, attributes, functions, parts = type(part).__name__, {}, [], {}
     slots = any(getattr(kind, "__slots__", ()) for kind in type(part).__mro__)
     if strict and (slots or isinstance(part, dict | list | set) or not hasattr(part, "__dict__")):
         raise TypeError(f"{name} cannot be saved: it keeps state outside its __dict__. {_ADVICE}")
@@ -63,7 +63,7 @@ def write_attributes(part: Any, writer: Writer, strict: bool = True) -> dict[str
         if key in _inherited(part):
             continue
         if inspect.isroutine(value) or isinstance(value, type | np.ufunc | partial | Kaufmann):
-            lent.append(key)
+            functions.append(key)
         elif builtin_class(value) and not isinstance(value, agents.BaseAgent):
             parts[key] = write_part(value, writer)
         else:
@@ -75,20 +75,20 @@ def write_attributes(part: Any, writer: Writer, strict: bool = True) -> dict[str
                         f"{name} cannot be saved: its attribute {key!r} may hold evidence, and "
                         f"{error}. {_ADVICE}"
                     ) from None
-    return {"attributes": attributes, "lent": lent} | ({"parts": parts} if parts else {})
+    return {"attributes": attributes, "lent": functions} | ({"parts": parts} if parts else {})
 
 
 def read_attributes(data: dict[str, Any], reader: Reader, part: Any, role: str) -> None:
     """Fill a part that has the right code with the attributes that were saved."""
     state = getattr(part, "__dict__", {})
     if missing := [key for key in data["lent"] if key not in state]:
-        raise NotLentError(f"the function that is the {missing[0]} of {role}")
+        raise MissingCodeError(f"the function that is the {missing[0]} of {role}")
     saved = {key: reader.value(value) for key, value in data["attributes"].items()}
     saved |= {key: state[key] for key in data["lent"]}
     for key, inner in data.get("parts", {}).items():
         saved[key] = read_part(inner, reader, state.get(key), f"the {key} of {role}")
     if "state" not in data:
-        state.clear()  # whatever the lender has learned stays behind
+        state.clear()  # nothing that `like` has learned is kept
     state.update(saved)
 
 
@@ -112,7 +112,7 @@ def parameters(part: Any) -> dict[str, Any]:
 
 
 def _inherited(part: Any) -> tuple[str, ...]:
-    return _MACHINERY if isinstance(part, StackedLearner | agents.BaseAgent) else ()
+    return _INHERITED if isinstance(part, StackedLearner | agents.BaseAgent) else ()
 
 
 def _exported(name: str) -> Any:
@@ -150,15 +150,15 @@ def _parameter_names(kind: type) -> tuple[str, ...]:
 
 def _write_parameters(part: Any, kind: type) -> dict[str, Any]:
     written: dict[str, Any] = {}
-    lent = []
+    functions = []
     for key, value in parameters(part).items():
         if type(value) is Kaufmann:
             written[key] = {"kaufmann": [value.horizon, value.c]}
         elif callable(value):
-            lent.append(key)
+            functions.append(key)
         else:
             written[key] = _write_parameter(f"{kind.__name__}'s {key}", value)
-    data: dict[str, Any] = {"class": kind.__name__, "parameters": written, "lent": lent}
+    data: dict[str, Any] = {"class": kind.__name__, "parameters": written, "lent": functions}
     if kind is not type(part):
         data["subclass"] = type(part).__name__
     if isinstance(part, StackedLearner) and (stream := stream_of(part)):
@@ -194,7 +194,7 @@ def _read_parameters(data: dict[str, Any], reader: Reader, like: Any, role: str)
     for key in data["lent"]:
         given[key] = getattr(like, key, None)
         if not callable(given[key]):
-            raise NotLentError(f"the function that is the {key} of {role}, a {data['class']}")
+            raise MissingCodeError(f"the function that is the {key} of {role}, a {data['class']}")
     part = kind(**given)
     if "stream" in data:
         resume_stream(part, reader.value(data["stream"]))

@@ -33,8 +33,8 @@ class NotPlainError(TypeError):
     """A value is not data that can be written out."""
 
 
-class NotLentError(ValueError):
-    """A saved agent needs some code that it was not lent."""
+class MissingCodeError(ValueError):
+    """A saved agent needs some code that `like` does not have."""
 
     def __init__(self, what: str) -> None:
         super().__init__(
@@ -103,15 +103,15 @@ class Writer:
 
 
 class Reader:
-    """Decodes values. `tokens` lend the objects that were saved by name."""
+    """Decodes values. Tokens that were saved by name are looked up among `tokens`."""
 
     def __init__(
         self, arrays: bytes | memoryview = b"", tokens: Iterable[Any] = (), reseed: bool = False
     ) -> None:
         self.arrays, self.unread, self.reseed = arrays, len(arrays), reseed
-        lent = [token for token in tokens if type(token) not in _AS_IS]
-        enums = {type(token) for token in lent if isinstance(token, Enum)}
-        self.lent = {name_of(t): t for t in (*lent, *(m for enum in enums for m in enum))}
+        named = [token for token in tokens if type(token) not in _AS_IS]
+        enums = {type(token) for token in named if isinstance(token, Enum)}
+        self.named_tokens = {name_of(t): t for t in (*named, *(m for enum in enums for m in enum))}
 
     def value(self, data: Any) -> Any:
         if type(data) is list:
@@ -142,9 +142,9 @@ class Reader:
             case "generator":
                 return np.random.default_rng() if self.reseed else _generator(*self.value(body))
             case "lent":
-                if body not in self.lent:
-                    raise NotLentError(f"the token {body}")
-                return self.lent[body]
+                if body not in self.named_tokens:
+                    raise MissingCodeError(f"the token {body}")
+                return self.named_tokens[body]
         raise ValueError(f"it has a value of the unknown type {tag!r}")
 
     def _array(self, name: str, shape: list[int], source: Any) -> NDArray[Any]:

@@ -6,7 +6,7 @@ from bayesarms.agents.budget._budget import Budget, by_token
 from bayesarms.core import Arm, CandidateSet, Columns, Contexts, Feedback, Undo
 from bayesarms.core.types import Floats
 from bayesarms.features import ArmFeatures
-from bayesarms.learners import seat_of
+from bayesarms.learners import handle_of
 from bayesarms.learners.auto import AutoLearner
 from bayesarms.models import Model, SeparateModel, SharedModel, mean_outcomes
 
@@ -29,7 +29,7 @@ def known_costs(budget: Budget, model: Model, contexts: Contexts, offered: Candi
 
 def learned_costs(costs: Model, model: Model, contexts: Contexts, offered: CandidateSet) -> Floats:
     """Likewise, from the model of reported costs. They are 0 until one has been reported."""
-    if not any(seat_of(learner).evidence for learner in costs.learners()[:1]):
+    if not any(handle_of(learner).evidence for learner in costs.learners()[:1]):
         return np.zeros((1, len(offered)))
     return mean_outcomes(costs, *_translated(costs, model, contexts, offered)).clip(0)
 

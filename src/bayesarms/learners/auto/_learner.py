@@ -11,7 +11,7 @@ from bayesarms.features import Family, Sharing
 from bayesarms.inputs import cells, read_table
 from bayesarms.learners._base import StackedLearner
 from bayesarms.learners._estimator import RegressorMixin
-from bayesarms.learners._stack import Evidence, Key, seat_of
+from bayesarms.learners._stack import Evidence, Key, handle_of
 from bayesarms.learners.auto import hierarchy
 from bayesarms.learners.auto._evidence import check_room, evidence_shapes, most_features
 from bayesarms.learners.auto._ids import ID_SHAPES
@@ -62,7 +62,7 @@ class AutoLearner(RegressorMixin, StackedLearner):
         last one makes context worth having. `"nonlinear"` is the part of all these that no
         straight line gives.
         """
-        with seat_of(self).locked():
+        with handle_of(self).locked():
             posterior, state = self._fitted()
             family = state.encoding.roles[state.encoding.groups]
             kernel = family == Family.KERNEL
@@ -89,7 +89,7 @@ class AutoLearner(RegressorMixin, StackedLearner):
 
         In a shared model, the columns of the `ArmFeatures` table follow those of the contexts.
         """
-        with seat_of(self).locked():
+        with handle_of(self).locked():
             posterior, state = self._fitted()
             columns = state.encoding.columns_of_groups[state.encoding.groups]
             sets = [columns == column for column in range(len(state.encoding.is_item))]
@@ -98,20 +98,20 @@ class AutoLearner(RegressorMixin, StackedLearner):
     @property
     def encoding_fixed_(self) -> bool:
         """Whether it has fixed its encoding, and dropped the rows that it held."""
-        with seat_of(self).locked():
-            evidence = seat_of(self).evidence
+        with handle_of(self).locked():
+            evidence = handle_of(self).evidence
             return evidence is not None and evidence.basis is not None
 
     @property
     def n_features_in_(self) -> int:
         """How many columns the contexts have."""
-        with seat_of(self).locked():
+        with handle_of(self).locked():
             state = self._fitted()[1]
             return len(state.encoding.is_item) - state.sharing.items
 
     def fix_encoding(self) -> None:
         """Fix the encoding now, and drop the rows that are held. Their evidence stays."""
-        with seat_of(self).locked():
+        with handle_of(self).locked():
             posterior, state = self._fitted()
             posterior.state = state if state.basis else state.fixed()
 
@@ -119,7 +119,7 @@ class AutoLearner(RegressorMixin, StackedLearner):
         return ("AutoLearner",)
 
     def make_posterior(self, learners: Sequence[Self], columns: Columns | None) -> Posterior:
-        if columns == Columns(1) and all(seat_of(each).contextual is False for each in learners):
+        if columns == Columns(1) and all(handle_of(each).contextual is False for each in learners):
             return AnyOutcome(len(learners))
         return Adaptive(len(learners), columns)
 

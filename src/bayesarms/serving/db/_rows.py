@@ -36,7 +36,7 @@ class NameReader(Reader):
 
     def value(self, data: Any) -> Any:
         if type(data) is dict and "lent" in data:
-            return self.lent.get(data["lent"], data["lent"])
+            return self.named_tokens.get(data["lent"], data["lent"])
         return super().value(data)
 
 

@@ -15,7 +15,7 @@ from bayesarms.policies import ThompsonSampling
 from bayesarms.serving.db import plain_tokens
 from bayesarms.serving.replica._replica import Replica
 from bayesarms.serving.replica._template import own_learner
-from bayesarms.storage import NotLentError, dump, is_builtin, parameters
+from bayesarms.storage import MissingCodeError, dump, is_builtin, parameters
 
 HOW_TO_DECLARE = "declare the arm in the agent, and start once with migrate=True"
 
@@ -38,7 +38,7 @@ def addition(replica: Replica, arm: Any, features: Any, example: Any) -> dict[st
         with replica.engine.lock:
             describe = _own_learner if model.needs_arms else _shared_learner
             change |= describe(replica, arm, features, example)
-    except NotLentError as error:
+    except MissingCodeError as error:
         raise ValueError(f"Other workers cannot know {error.what}: {HOW_TO_DECLARE}") from None
     if isinstance(template.floor, float):
         replica.engine.check_floor(template.floor, added=1)
@@ -74,7 +74,7 @@ def _own_learner(replica: Replica, arm: Arm[Any], features: Any, example: Any) -
     if revived := token in replica.retired:
         old = replica.retired[token][0]
         for prior in model.fitted_priors:
-            prior.offer(arm.learner)
+            prior.apply_to(arm.learner)
         if arm.learner is not None and not alike(old.learner, arm.learner):
             raise ValueError(f"The retired arm {token!r} has {old.learner!r}, not {arm.learner!r}")
         arm = Arm(token, old.reward_function, deepcopy(old.learner))

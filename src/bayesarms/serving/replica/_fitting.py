@@ -17,7 +17,7 @@ from bayesarms.serving.replica._arms import alike
 from bayesarms.serving.replica._learning import Learning
 from bayesarms.serving.replica._replica import Replica
 from bayesarms.serving.replica._template import own_learner
-from bayesarms.storage import NotLentError, is_builtin, parameters
+from bayesarms.storage import MissingCodeError, is_builtin, parameters
 
 _AFRESH = "To start afresh, use another name"
 
@@ -38,7 +38,7 @@ def fit_code(
 
     try:
         replica, code = learning.load(now), learning.template.model
-    except NotLentError as error:
+    except MissingCodeError as error:
         advice = f"Keep that in the agent, even for a retired arm. {_AFRESH}"
         raise misfit([f"it needs {error.what}"], advice) from None
     except ValueError as error:

@@ -21,7 +21,7 @@ from bayesarms.serving.db import (
 )
 from bayesarms.serving.replica._replica import Replica
 from bayesarms.serving.replica._template import Template
-from bayesarms.storage import NotLentError
+from bayesarms.storage import MissingCodeError
 
 BELIEVED_AFTER = 4 * MOST_CHANGES
 """After so many changes with no snapshot, there can be no better worker to write one."""
@@ -145,7 +145,7 @@ class Learning:
     def edit(self, replica: Replica, change: dict[str, object]) -> list[str]:
         try:
             replica.edit(change)
-        except NotLentError:
+        except MissingCodeError:
             replica.dirty = False  # nothing has changed, and this worker stays where it is
             raise
         except Exception as error:

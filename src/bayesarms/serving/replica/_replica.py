@@ -16,7 +16,7 @@ from bayesarms.agents import Decision, Summary, engine_of
 from bayesarms.core import Arm, Columns, Contexts, Feedback, NoContexts, Request, Undo
 from bayesarms.core.types import ALL, Bools, Floats, Ints
 from bayesarms.inputs import as_array, read_contexts
-from bayesarms.learners import Adapter, Stackable, gather, seat_of, stackable_of
+from bayesarms.learners import Adapter, Stackable, gather, handle_of, stackable_of
 from bayesarms.serving.codec import Codec, read_logged_items, read_logged_offsets
 from bayesarms.serving.db import Logged, Row, SavedAgent, plain_tokens, read_seen_slots, to_json
 from bayesarms.serving.replica._template import Template
@@ -89,7 +89,7 @@ class Replica:
             map(self.learner_of, self._order) if self.model.needs_arms else self.model.learners()
         )
         unfixed = (e for e in learners if not getattr(e, "encoding_fixed_", True))
-        return [e for e in unfixed if self.template.contextual and seat_of(e).learned()]
+        return [e for e in unfixed if self.template.contextual and handle_of(e).learned()]
 
     def knows(self, token: Any) -> bool:
         with self.engine.lock:
@@ -331,8 +331,8 @@ class Replica:
         self.model.remove(token)
         self.retired[arm.action_token] = arm, self.aged_at
         if arm.learner is not None:  # it keeps its own row of evidence, not the whole stack
-            seat = seat_of(stackable_of(arm))
-            seat.move(copy(seat).evidence)
+            handle = handle_of(stackable_of(arm))
+            handle.move(copy(handle).evidence)
 
     def _bring_back(self, token: Any, features: Any = None) -> None:
         self.model.add(self._aged(token), features)
@@ -343,9 +343,9 @@ class Replica:
         arm, aged_at = self.retired[token]
         if arm.learner is not None and self.template.half_life and aged_at < self.aged_at:
             learner = stackable_of(arm)
-            if seat_of(learner).learned() or isinstance(learner, Adapter):
+            if handle_of(learner).learned() or isinstance(learner, Adapter):
                 factor = 0.5 ** ((self.aged_at - aged_at) / self.template.half_life)
-                gather([learner], seat_of(learner).learned_columns()).decay(Undo(), factor)
+                gather([learner], handle_of(learner).learned_columns()).decay(Undo(), factor)
             self.retired[token] = arm, self.aged_at
         return arm
 

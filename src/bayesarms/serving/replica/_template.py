@@ -12,7 +12,7 @@ from bayesarms.learners import Adapter, Stackable
 from bayesarms.serving.codec import plain_outcome
 from bayesarms.serving.db import NameReader, SavedAgent, plain_tokens, to_json
 from bayesarms.storage import (
-    NotLentError,
+    MissingCodeError,
     Reader,
     Writer,
     dump,
@@ -74,7 +74,7 @@ class Template:
         settings, engine = Settings(**json.loads(text)), engine_of(self.agent)
         names, engine.policy = NameReader(tokens=self.model.labels()), self._code.policy
         if settings.policy and is_builtin(self._code.policy):
-            with suppress(NotLentError):
+            with suppress(MissingCodeError):
                 engine.policy = read_part(settings.policy, names, self._code.policy, "its policy")
         if settings.min_probability is not None:
             engine.floor = names.value(settings.min_probability)
