@@ -332,6 +332,11 @@ def test_close_values_are_told_apart(value):
     assert np.mean(agent.pull(X[:200]) == best[:200]) > 0.9
 
 
+def test_plain_text_has_the_features_that_it_has_beside_a_number():
+    alone, both = (HashedFeatures(26)([["a", "b"], ["c", x]], ["A", "A"]) for x in ("d", 1.5))
+    assert_allclose((alone[:1] - both[:1]).data, 0)
+
+
 def test_parts_that_both_learned_do_not_merge():
     with pytest.raises(ValueError, match="learned apart"):
         taught().merge(taught())

@@ -58,6 +58,14 @@ def find_terms(table: Cells, tokens: bool, coarse: bool = False) -> Terms:
     `coarse` reads numbers and text as release 1.1 did.
     """
     codes, values, columns = table.codes, table.values, np.arange(table.width)
+    if (
+        not table.details
+        and table.width < WIDE
+        and FIRST_LABEL <= codes.min() <= codes.max() <= MISSING
+    ):
+        labels = np.full((len(table), 1 + table.width), MISSING)  # a quick way for plain text
+        labels[:, 1:] = codes
+        return Terms(labels.view(np.uint64), np.ones(labels.shape), _label_slots(table.width))
     if coarse:  # text spells no number, and large integers are rounded
         large = (cells.kinds_of(values) == cells.NUMBER) & (np.abs(values) >= 2.0**53)
         codes = values = np.where(large, values, codes)
@@ -123,6 +131,11 @@ def hash_pairs(
 def token_labels(tokens: list[Any]) -> Floats:
     texts = map(str if {*map(type, tokens)} <= {str, int} else _text, tokens)
     return np.fromiter(map(cells.label_cell, texts), float)
+
+
+@lru_cache(16)
+def _label_slots(width: int) -> Slots:
+    return tuple((column, LABEL) for column in range(CONSTANT, width))
 
 
 def _axes(column: int, rows: Floats, size: Floats) -> tuple[Any, Floats, list[tuple[int, int]]]:

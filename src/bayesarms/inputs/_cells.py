@@ -51,6 +51,10 @@ def read_table(X: Any, expected: Columns | None) -> Contexts:
 
 def read_cells(X: Any, names: Any = None, name: str = "X") -> Cells:
     """The cells of a frame, an array or a list of rows. Errors call the columns by `names`."""
+    if type(X) is np.ndarray and X.dtype == object and X.ndim == 2 and 0 < X.size <= 1_000:
+        with suppress(TypeError, ValueError, OverflowError):  # the long way names the column
+            if (table := _read_request(X)) is not None:
+                return table
     if not count_rows(X):
         return Cells(np.empty((0, 0)))
     shape: Any = getattr(X, "shape", ())
@@ -77,12 +81,6 @@ def read_cells(X: Any, names: Any = None, name: str = "X") -> Cells:
         )
     if values.dtype != object and not categorical and (codes := _plain(values)) is not None:
         return Cells(codes)
-    if len(values) == 1 and not categorical:  # a request, for which columns are not worth making
-        with suppress(TypeError, ValueError, OverflowError):
-            row, extras = zip(*map(_read_cell, values[0].tolist()), strict=True)
-            return Cells(
-                np.array([row]), {i: np.array([x]) for i, x in enumerate(extras) if len(x)}
-            )
     columns, details = [], {}
     for i, column in enumerate(values.T.tolist()):
         try:
@@ -93,6 +91,16 @@ def read_cells(X: Any, names: Any = None, name: str = "X") -> Cells:
         if found is not None:
             details[i] = found
     return Cells(np.array(columns).T, details)
+
+
+def _read_request(X: Any) -> Cells | None:
+    """A quick way for one row, or for a few of plain text, since it makes no columns."""
+    values = X.ravel().tolist()
+    if not (texts := {*map(type, values)} == {str}) and len(X) > 1:
+        return None
+    codes, details = zip(*map(_read_text if texts else _read_cell, values), strict=True)
+    found = {i: np.array([each]) for i, each in enumerate(details) if len(each)}
+    return None if found and len(X) > 1 else Cells(np.array(codes).reshape(X.shape), found)
 
 
 def _plain(values: Any) -> Any:

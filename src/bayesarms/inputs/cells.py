@@ -83,7 +83,7 @@ class Cells:
 
     def beside(self, other: "Cells") -> "Cells":
         moved = {self.width + column: rows for column, rows in other.details.items()}
-        return Cells(np.hstack([self.codes, other.codes]), self.details | moved)
+        return Cells(np.concatenate([self.codes, other.codes], axis=1), self.details | moved)
 
     def after(self, start: int) -> "Cells":
         """The columns from `start` on."""
