@@ -230,3 +230,17 @@ def test_a_forget_that_stops_midway_is_finished_by_the_next(
     clock.now += 3600
     live.sync(), live.reward(decisions[1], 1)
     assert_learned(live, kind, decisions, [1, 1, 0])
+
+
+@sqlite_only
+def test_a_slow_arm_is_rated_fairly_while_its_rewards_are_still_coming(serve, clock):
+    live, waiting = serve(beta("AB"), learn_early=False), []
+    for step in range(14):
+        for decision in live.decide(n=50, available=["A"])[:5]:
+            live.reward(decision, 1)
+        waiting.append(live.decide(n=50, available=["B"])[:10])
+        for decision in waiting[step - 5] if step >= 5 else ():
+            live.reward(decision, 1)
+        live.sync()
+        clock.now += 1200
+    assert live.summary().mean == pytest.approx([0.1, 0.2], abs=0.02)

@@ -258,13 +258,10 @@ class Engine(Generic[Token]):
     def add_digests(self, digests: Sequence[int]) -> None:
         self.digests = (*self.digests, *digests)[-MOST_DIGESTS:]
 
-    def unlearn(self, feedback: Feedback, late: bool = False) -> bool:
-        """Take learned outcomes back, if the learners keep sums. Otherwise return False.
-
-        `late` says that they were silences, whose rewards have now come.
-        """
+    def unlearn(self, feedback: Feedback) -> bool:
+        """Take learned outcomes back, if the learners keep sums. Otherwise return False."""
         weighted = hasattr(self.policy, "importance_weights") or self.positions.setting == "learn"
-        return not weighted and self.model.unlearn(self._discounted(feedback), late)
+        return not weighted and self.model.unlearn(self._discounted(feedback))
 
     def expect(self, feedback: Feedback | None) -> None:
         """Count these outcomes of open decisions provisionally, in place of any others."""

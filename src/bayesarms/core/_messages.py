@@ -98,6 +98,8 @@ class Feedback:
     """Whether the slots are known to have been seen."""
     exposures: Floats | None = None
     """The chances that the slots were seen, from the agent's `positions`."""
+    arrived: float | None = None
+    """For late rewards, when they came. `periods` are then the decisions' times in seconds."""
     importance: Floats | None = None
     """Importance weights. They scale the evidence, but not the count of outcomes."""
     costs: Floats | None = None

@@ -152,18 +152,16 @@ class Model(Source):
         finally:
             undo.roll_back()
 
-    def unlearn(self, feedback: Feedback, late: bool) -> bool:
+    def unlearn(self, feedback: Feedback) -> bool:
         """See `Engine.unlearn`. It works where the blocks hold all of the evidence."""
         if (watch := self._means_watch()) is None or not len(watch.blocks.starts) + len(
             watch.pending
         ):
             return False
-        y, times = self._checked(feedback), feedback.periods
+        y = self._checked(feedback)
         with Undo() as undo:
             watch.checkpoint(undo)
             watch.record(feedback, y, self.timeline.now, sign=-1)
-            if late and times is not None:
-                watch.note_late(feedback)
             seen = feedback.weights * (1 if feedback.exposures is None else feedback.exposures)
             tokens = feedback.candidates.token_array[feedback.arms].tolist()
             for stack, own in self.stacks():

@@ -1,5 +1,7 @@
 """Outcomes that are provisional, taken back, or late."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -46,7 +48,7 @@ def test_an_arm_whose_rewards_come_late_is_not_taken_to_have_fallen():
     for now, time in enumerate(minutes):
         engine.learn(feedback(agent, [0, 0, 1], [1, 0, 0], [20, 180, 200], time))
         if now >= 10:  # B's clicks, at twice A's rate, come ten minutes late
-            engine.unlearn(feedback(agent, [1], 0, 40, minutes[now - 10]), late=True)
-            engine.learn(feedback(agent, [1], 1, 40, minutes[now - 10]))
+            engine.unlearn(feedback(agent, [1], 0, 40, minutes[now - 10]))
+            engine.learn(replace(feedback(agent, [1], 1, 40, minutes[now - 10]), arrived=time))
     mean = agent.summary().mean
     assert mean[1] / mean[0] == pytest.approx(2, rel=0.15)

@@ -9,7 +9,7 @@ from bayesarms.core.types import ALL, Floats, Ints
 from bayesarms.learners import Stack
 from bayesarms.models.time._blocks import Blocks
 from bayesarms.models.time._watch import LATE, MOST_PERIODS, REFUTED, SURE, Watch, Watched, scaled
-from bayesarms.posteriors import changes
+from bayesarms.posteriors import changes, delays
 from bayesarms.posteriors.changes import Explanations
 from bayesarms.posteriors.events import Events
 
@@ -32,6 +32,9 @@ class MeansWatch(Watch):
     scale = (0.0, 0.0, 0.5, 1.0)
     """The scale of the explanations: the weight when it was set, the shift, centre and unit."""
 
+    clock = 0.0
+    """When the latest late reward came."""
+
     rewritten = False
     """Whether the learners' evidence may differ from the plain sums."""
 
@@ -40,14 +43,15 @@ class MeansWatch(Watch):
 
     def __init__(self) -> None:
         super().__init__()
-        self.totals: Floats = np.zeros((0, 5))  # see `COUNTED`
+        self.totals: Floats = np.zeros((0, DELAYS))  # see `COUNTED`
 
     def learn(self, undo: Undo, model: Watched, feedback: Feedback, now: float) -> None:
         y = model.teach(
             undo, feedback if self.dispersion == 1 else scaled(feedback, 1 / self.dispersion)
         )
         plain = feedback.exposures is None and feedback.importance is None
-        if y.shape == (1,) and plain:  # gathered in a list, as arrays would take most of the time
+        # Single outcomes are gathered in a list, as arrays would take most of the time.
+        if y.shape == (1,) and plain and feedback.arrived is None:
             weight, token = (
                 feedback.weights.item(),
                 feedback.candidates.tokens[feedback.arms.item()],
@@ -59,6 +63,9 @@ class MeansWatch(Watch):
         else:
             self.checkpoint(undo)
             self.record(feedback, y, now)
+            if feedback.arrived is not None and y.ndim == 1:
+                self._note_late(feedback, y)
+                self.unreviewed = np.inf
             self.unreviewed += (
                 np.inf if feedback.named_periods and len(y) > 1 else float(feedback.weights.sum())
             )
@@ -85,14 +92,14 @@ class MeansWatch(Watch):
             self.provisional = np.zeros((len(self.rows), len(cohorts), values.shape[1]))
             np.add.at(self.provisional, (rows, cohort_of), values)
 
-    def note_late(self, feedback: Feedback) -> None:
-        """These decisions were learned as silent, and their rewards have now come."""
-        assert feedback.periods is not None
+    def _note_late(self, feedback: Feedback, y: Floats) -> None:
+        """These decisions were first learned as silent. Count their rewards by their delays."""
+        assert feedback.periods is not None and feedback.arrived is not None
         tokens, index = self._tokens_of(feedback.candidates, feedback.arms)
-        rows, lag = self._row_of(tokens)[index], self.blocks.ends[-1] - feedback.periods
-        self.totals = self.totals.copy()
-        np.add.at(self.totals[:, LATE_WEIGHT], rows, feedback.weights)
-        np.add.at(self.totals[:, LATE_LAG], rows, feedback.weights * lag.clip(0))
+        columns = DELAYS + delays.bin_of(feedback.arrived - feedback.periods)
+        missing = DELAYS + len(delays.EDGES) - self.totals.shape[1]
+        self.totals, self.clock = np.pad(self.totals, ((0, 0), (0, missing))), feedback.arrived
+        np.add.at(self.totals, (self._row_of(tokens)[index], columns), feedback.weights * (y != 0))
 
     def add_sums(self, tokens: list[Any], counts: Floats, sums: Floats, times: Floats) -> None:
         """Add these arms' counts, and their sums in blocks that start at these times."""
@@ -141,10 +148,14 @@ class MeansWatch(Watch):
             weights, current = self._block_weights(found, z, precision)
         if self.named_periods and changes.levels_differ(z, precision):
             self._report("shared")
-        compare_within = (self.drifts and settled > 1) or settled < sums.shape[1]
-        changed = compare_within or self.dispersion > 1 or bool((weights != 1).any())
+        compare_within = (self.drifts and settled > 1) or self.provisional is not None
+        changed = compare_within or settled < sums.shape[1] or self.dispersion > 1
+        changed |= bool((weights != 1).any())
         if changed or self.rewritten:
             traffic, sums = sums[..., WEIGHT].sum(axis=0) * current, sums * weights[:, :, None]
+            if compare_within and not self.drifts:  # then only open cohorts need keeping apart
+                starts, settled = np.r_[0, len(self.blocks.ends) : len(traffic)], 1
+                traffic, sums = np.add.reduceat(traffic, starts), np.add.reduceat(sums, starts, 1)
             # Until a tenth of the traffic is settled, the oldest of the rest helps set the level.
             so_far = traffic.cumsum()
             reference = (
@@ -198,14 +209,13 @@ class MeansWatch(Watch):
         """
         sums, ends = self.blocks.sums.copy(), self.blocks.ends
         sums[..., :TOTAL] = sums[..., :TOTAL].clip(0)
-        settled, late = len(ends), self.totals[: len(sums), LATE_WEIGHT]
+        settled, late = len(ends), self.totals[: len(sums), DELAYS:]
         if late.any():
-            share = late / np.maximum(sums[..., NOT_ZERO].sum(axis=1), late + 1)
-            lag = self.totals[: len(sums), LATE_LAG] / (late + 1e-300) + 1e-9
-            age = ends[-1] - (ends + self.blocks.starts) / 2
-            missing = share[:, None] * np.exp(-age / lag[:, None])
-            sums[..., WEIGHT] *= 1 - missing
-            settled = max(int((missing.max(axis=0) < 0.1).sum()), 1)
+            ages = max(self.clock, ends[-1]) - (ends + self.blocks.starts) / 2
+            sums[..., WEIGHT] *= delays.completeness(late, sums[..., NOT_ZERO], ages)
+            # A delay may lie anywhere in its bin, so a settled block is a whole bin older.
+            surely = delays.completeness(late, sums[..., NOT_ZERO], ages / delays.EDGES[1])
+            settled = max(int((surely.min(axis=0) > 0.9).sum()), 1)
         if self.provisional is not None:
             more = self.provisional
             sums = np.hstack([sums, np.pad(more, ((0, len(sums) - len(more)), (0, 0), (0, 0)))])
@@ -364,7 +374,7 @@ class MeansWatch(Watch):
                 :, None
             ]
         brought -= own * grown[:, None]
-        self.totals[rows[odd], HELD:LATE_WEIGHT] = own[:, [WEIGHT, TOTAL]] * grown[:, None]
+        self.totals[rows[odd], HELD:DELAYS] = own[:, [WEIGHT, TOTAL]] * grown[:, None]
         self.lowest = min(self.lowest, float(mean.min()))
         self.blocks, self.late = self.blocks._replace(sums=sums), np.inf
         self._add(rows[odd], np.full(len(count), BEFORE_ALL), brought)
@@ -445,9 +455,9 @@ class MeansWatch(Watch):
             )
 
 
-COUNTED, HELD, HELD_TOTAL, LATE_WEIGHT, LATE_LAG = range(5)
+COUNTED, HELD, HELD_TOTAL, DELAYS = range(4)
 """The columns of `totals`: the count that a row's learner should have; the weight and the total
-that a user's learner holds; and the weight and the summed delay of the rewards that came late."""
+that a user's learner holds; and, once there are late rewards, their weight by bin of delay."""
 
 LIKELY_DRIFT = 0.3
 """Once steady means are refuted, arms are compared within blocks if shared drift is this likely."""

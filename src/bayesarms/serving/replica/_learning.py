@@ -168,25 +168,28 @@ class Learning:
         new = {row.id: row for part in stored for row in part if row.id in old}
         # A late reward that equals the default changes nothing.
         left = {id_ for id_ in new if _outcome(new[id_]) == _outcome(old[id_])}
-        groups: dict[bool, list[Logged]] = {}
-        for row in (row for row in old.values() if row.id not in left):
-            # Only a reward that trails newer decisions shows that theirs are still to come.
-            trails = row.decided_at < replica.latest - (replica.settings.reward_window or 0)
-            groups.setdefault(trails and row.id in new and row.reward is None, []).append(row)
-        if groups and (
+        wrong = [row for row in old.values() if row.id not in left]
+        if wrong and (
             replica.needs_relearning
             or self.template.contextual
-            or not all(
-                replica.unlearn(rows, self.codec, now, late) for late, rows in groups.items()
-            )
+            or not replica.unlearn(wrong, self.codec, now)
         ):
             replica.needs_relearning, left = True, set(new)
-        stored = [[row for row in part if row.id not in left] for part in stored]
+        silent = {row.id for row in wrong if row.reward is None and row.default_reward == "0.0"}
+        late, apart = [new[id_] for id_ in sorted(new.keys() & silent - left)], silent | left
+        stored = [[row for row in part if row.id not in apart] for part in stored]
         learned, failures, half_done = self.learn(replica, stored, now, patience)
-        return [*learned, [new[id_] for id_ in sorted(left)]], failures, half_done
+        more = self.learn(replica, [late], now, patience, arrived=change["time"])
+        learned += [*more[0], [new[id_] for id_ in sorted(left)]]
+        return learned, failures | more[1], half_done or more[2]
 
     def learn(
-        self, replica: Replica, stored: Sequence[Part], now: float, patience: float = math.inf
+        self,
+        replica: Replica,
+        stored: Sequence[Part],
+        now: float,
+        patience: float = math.inf,
+        arrived: float | None = None,
     ) -> tuple[list[Part], dict[str, str], bool]:
         """The parts that were learned, why the other decisions were not, and whether a failure
         may have left a user's learner half changed.
@@ -205,6 +208,7 @@ class Learning:
                 X = part[0].context and self.codec.decode([row.context or "" for row in part])
                 with replica.including(part):
                     feedback = replica.feedback(part, X, self.codec, now)
+                    feedback.arrived = arrived and min(arrived, now)
                     replica.learn(feedback)
                 learned.append(part)
             except OutageError:

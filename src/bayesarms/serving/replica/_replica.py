@@ -52,7 +52,6 @@ class Replica:
         self.declared: list[Any] = template.reader.value(header["declared"])
         self.retired: dict[Any, tuple[Arm[Any], float]] = {}
         self.aged_at: float = header["aged_at"]
-        self.latest: float = header.get("latest", 0.0)  # when its latest decision was made
         self._latest_now, self._future = -math.inf, math.inf
         self._order = template.reader.value(header.get("order")) or list(self.model.arms)
         self._stored: dict[str, Any] = {"columns": None, "features": None}
@@ -112,7 +111,6 @@ class Replica:
         owners = np.repeat(np.arange(len(rows)), [len(slate) for slate in tokens])
         times, weights = np.array([row.decided_at for row in rows]), None
         self.decay_to(times.max(), now)
-        self.latest = max(self.latest, min(float(times.max()), now))
         if half_life := self.template.half_life:  # an outcome is as old as its decision
             weights = 0.5 ** (np.maximum(min(self.aged_at, now) - times, 0) / half_life)[owners]
         contexts = self.engine.read(len(rows) if X is None else X).take(owners)
@@ -142,12 +140,12 @@ class Replica:
         self._pools.clear()
         self.engine.learn(feedback)
 
-    def unlearn(self, rows: Sequence[Logged], codec: Codec, now: float, late: bool) -> bool:
+    def unlearn(self, rows: Sequence[Logged], codec: Codec, now: float) -> bool:
         """Take these outcomes back, if that can be done exactly."""
         with self.including(rows):
             self._pools.clear()
             feedback = self.feedback(rows, None, codec, now)
-            return not len(feedback.arms) or self.engine.unlearn(feedback, late)
+            return not len(feedback.arms) or self.engine.unlearn(feedback)
 
     def expect(
         self, tokens: list[Any], slots: Ints, seen: Bools, times: Floats, y: Any, weights: Floats
@@ -291,12 +289,7 @@ class Replica:
                     model.reorder([])
         _check_size(len(content) - _BESIDES_EVIDENCE)
         return SavedAgent(
-            header
-            | {
-                "aged_at": self.aged_at,
-                "needs_relearning": self.needs_relearning,
-                "latest": self.latest,
-            },
+            header | {"aged_at": self.aged_at, "needs_relearning": self.needs_relearning},
             content,
         )
 
