@@ -26,6 +26,8 @@ SECTIONS = [
     "bandit_bench",
     "stress",
     "drift",
+    "false_winners",
+    "defaults",
     "budgets",
     "contextual",
     "auto",

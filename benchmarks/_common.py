@@ -53,3 +53,9 @@ def mean_error(values: Any) -> str:
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def ratio_error(ours: Any, base: Any) -> str:
+    """A ratio of means over paired runs, with its standard error by the delta method."""
+    value = ours.mean() / base.mean()
+    return mean_error(value + (ours - value * base) / base.mean())

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesarms import BetaBernoulli
+from bayesarms import Agent, BetaBernoulli
 from bayesarms.simulation import BernoulliBandit, GaussianBandit, simulate
 from benchmarks._common import agent_of, figure, mean_error
 
@@ -22,12 +22,18 @@ class Problem(NamedTuple):
 
     def play(self, policies: Mapping[str, Any], runs: int | None = None) -> dict[str, Any]:
         """Each policy's cumulative regret in the first `runs` runs."""
+        arms = self.means.shape[1]
+        return self._play({n: agent_of(arms, p, self.learner) for n, p in policies.items()}, runs)
+
+    def play_default(self, runs: int) -> Any:
+        return self._play({"": Agent(range(self.means.shape[1]))}, runs)[""]
+
+    def _play(self, agents: Mapping[str, Any], runs: int | None) -> dict[str, Any]:
         means = self.means[:runs]
         if self.noise is None:
             bandit: Any = BernoulliBandit(means, trials=self.trials)
         else:
             bandit = GaussianBandit(means, self.noise)
-        agents = {n: agent_of(means.shape[1], p, self.learner) for n, p in policies.items()}
         options = {"random_seed": 2026, "delay": self.delay, "n_jobs": -1, "progress": False}
         return simulate(agents, bandit, self.steps, **options).regret
 

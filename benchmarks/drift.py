@@ -1,13 +1,32 @@
-"""Regret and false certainty when rates move, with no option given."""
+"""Regret when rates move, with no option given, beside the peers' remedies."""
 
 from functools import partial
+from pathlib import Path
 
+import bayesianbandits as bb
 import numpy as np
+from river import bandit, proba, utils
 
 import bayesarms as ba
+from benchmarks._common import table
 
-ARMS, BATCHES, BATCH, RUNS = 5, 200, 1_000, 30
+ARMS, BATCHES, BATCH, SHOWN_TO, RUNS, PEER_RUNS = 5, 200, 1_000, 10, 30, 10
 PROBLEMS = ("Steady", "Shared", "Falls", "Rises", "Shuffle", "Wander")
+CHOICES = BATCH // SHOWN_TO
+
+METHOD = f"""## Rates that move
+
+Five arms have click rates of 3% times exp(N(0, 0.2²)), for {BATCHES} batches of {BATCH:,} visitors.
+Each choice is shown to {SHOWN_TO} of them. No period is given. A figure is the regret over an even
+split's, summed over {RUNS} runs, or {PEER_RUNS} for the peers.
+
+- **Shared:** all rates rise by 60% over the run, and by 25% in two batches of every seven.
+- **Falls:** halfway, the best arm drops to the worst one's rate.
+- **Rises:** halfway, the worst arm rises to 1.3 times the best.
+- **Shuffle:** the rates are permuted every 50 batches.
+- **Wander:** each log rate takes a step of N(0, 0.025²) in every batch.
+
+The peers need to be told how fast to forget. Their settings here are not tuned."""
 
 
 def rates_of(problem, rng):
@@ -28,72 +47,73 @@ def rates_of(problem, rng):
     return rates
 
 
-def ours(make, decay=1.0):
-    def play(rates, rng):
-        agent, shown = make(rng), []
-        for now in rates:
-            arms = np.array(agent.pull(BATCH))
-            agent.update(rng.random(BATCH) < now[arms])
-            if decay < 1:
-                agent.decay(decay_rate=decay)
-            shown.append(np.bincount(arms, minlength=ARMS))
-        return np.array(shown)
-
-    return play
+def ours(make, rates, rng):
+    """How many choices each arm got in each batch."""
+    agent, chosen = make(rng), []
+    for now in rates:
+        chosen.append(choices := np.bincount(agent.pull(CHOICES), minlength=ARMS))
+        views = SHOWN_TO * choices
+        agent.update_counts(range(ARMS), rng.binomial(views, now), views)
+    return np.array(chosen)
 
 
-def named(learner, policy, rng, arms=ARMS, **options):
-    return ba.Agent([ba.Arm(i, learner=learner()) for i in range(arms)], policy(), rng, **options)
+def named(policy, rng, adapt=True):
+    arms = [ba.Arm(arm, learner=ba.BetaBernoulli()) for arm in range(ARMS)]
+    return ba.Agent(arms, policy, rng, adapt=adapt)
 
 
-def regret(play, problem, runs=RUNS):
+def river_window(rates, rng):
+    reward = utils.Rolling(proba.Beta(seed=int(rng.integers(2**31))), window_size=20_000)
+    policy, ids, chosen = bandit.ThompsonSampling(reward, seed=0), list(range(ARMS)), []
+    for now in rates:
+        arms = np.array([policy.pull(ids) for _ in range(CHOICES)])
+        chosen.append(np.bincount(arms, minlength=ARMS))
+        arms = arms.repeat(SHOWN_TO)
+        for arm, click in zip(arms.tolist(), (rng.random(BATCH) < now[arms]).tolist(), strict=True):
+            policy.update(arm, click)
+    return np.array(chosen)
+
+
+def bayesianbandits_decay(rates, rng):
+    learners = [bb.DirichletClassifier({0: 1.0, 1: 1.0}, random_state=rng) for _ in range(ARMS)]
+    arms = [bb.Arm(i, lambda draws: draws[..., 1], each) for i, each in enumerate(learners)]
+    agent, chosen = bb.ContextualAgent(arms, bb.ThompsonSampling(), random_seed=rng), []
+    for now in rates:
+        chosen.append(choices := np.bincount(agent.pull(np.ones((CHOICES, 1))), minlength=ARMS))
+        for arm in np.flatnonzero(choices).tolist():
+            clicks = 1 * (rng.random(SHOWN_TO * choices[arm]) < now[arm])
+            agent.select_for_update(arm).update(np.ones((len(clicks), 1)), clicks)
+        agent.decay(decay_rate=0.98)
+    return np.array(chosen)
+
+
+def regret(play, problem, runs):
     """Summed regret over an even split's, and its standard error."""
-    lost, even = [], []
+    lost, even = np.zeros((2, runs))
     for run in range(runs):
         rates = rates_of(problem, rng := np.random.default_rng([PROBLEMS.index(problem), run]))
         gaps = rates.max(axis=1, keepdims=True) - rates
-        lost.append((play(rates, rng) * gaps).sum())
-        even.append(BATCH * gaps.mean(axis=1).sum())
-    ratio = sum(lost) / sum(even)
-    return ratio, np.std(np.array(lost) - ratio * np.array(even), ddof=1) / np.mean(
-        even
-    ) / runs**0.5
+        lost[run], even[run] = (play(rates, rng) * gaps).sum(), CHOICES * gaps.mean(axis=1).sum()
+    ratio = lost.sum() / even.sum()
+    return ratio, np.std(lost - ratio * even, ddof=1) / even.mean() / runs**0.5
 
 
-DAYS, VISITORS = 28, 5_000
-LEARNERS = {
-    "`AutoLearner`": (ba.AutoLearner, "clicks"),
-    "`BetaBernoulli`": (ba.BetaBernoulli, "clicks"),
-    "`GammaPoisson`": (ba.GammaPoisson, "counts"),
-    "`ZeroInflated`": (ba.ZeroInflated, "revenue"),
-    "`DirichletCategorical`": (partial(ba.DirichletCategorical, {0: 1, 1: 1}), "clicks"),
-    "`NormalRegressor`": (ba.NormalRegressor, "clicks"),
-    "`NormalInverseGammaRegressor`": (ba.NormalInverseGammaRegressor, "clicks"),
-    "`BayesianGLM`": (ba.BayesianGLM, "clicks"),
+OURS = {
+    "`Agent(tokens)`": lambda rng: ba.Agent(range(ARMS), random_seed=rng),
+    "`BetaBernoulli`, `ThompsonSampling`": partial(named, ba.ThompsonSampling()),
+    "The same, `adapt=False`": partial(named, ba.ThompsonSampling(), adapt=False),
 }
-OUTCOMES = {
-    "clicks": lambda rate, rng: 1 * (rng.random(len(rate)) < rate),
-    "revenue": lambda rate, rng: (rng.random(len(rate)) < rate) * rng.lognormal(3.6, 1, len(rate)),
-    "counts": lambda rate, rng: rng.poisson(rate),
-}
-TRAFFIC = {
-    "Steady": lambda day, arms, rng: np.full(arms, 0.03),
-    "Shared drift": lambda day, arms, rng: np.full(arms, 0.024 + 0.015 * day / (DAYS - 1)),
-    "Excess variance": lambda day, arms, rng: 0.03 * rng.lognormal(0, 0.25, arms),
+PEERS = {
+    "river: Thompson, an arm's latest 20,000 outcomes": river_window,
+    "bayesianbandits: Thompson, decay of 0.98 a batch": bayesianbandits_decay,
 }
 
 
-def falsely_sure(name, traffic, arms, seed, contextual=False, adapt=True):
-    """Whether one of some equal arms ends with a `p_best` over 95%."""
-    rng, (learner, outcome) = np.random.default_rng(seed), LEARNERS[name]
-    worth = (lambda shares: shares[..., 1]) if learner().outcome_classes else None
-    kind = ba.ContextualAgent if contextual else ba.Agent
-    own = [ba.Arm(arm, worth, learner()) for arm in range(arms)]
-    agent = kind(own, ba.ThompsonSampling(), rng, adapt=adapt)
-    for day in range(DAYS):
-        X = [
-            np.column_stack([np.ones(VISITORS), rng.integers(2, size=VISITORS) - 0.5])
-        ] * contextual
-        shown = np.array(agent.pull(*X or [VISITORS]))
-        agent.update(*X, OUTCOMES[outcome](TRAFFIC[traffic](day, arms, rng)[shown], rng))
-    return agent.summary(*[[[1, 0]]] * contextual).p_best.max() > 0.95, bool(agent.changes_)
+def run(data: Path | None = None) -> str:
+    players = [(name, partial(ours, make), RUNS) for name, make in OURS.items()]
+    rows = []
+    for name, play, runs in players + [(name, play, PEER_RUNS) for name, play in PEERS.items()]:
+        ratios, errors = np.transpose([regret(play, problem, runs) for problem in PROBLEMS])
+        cells = [*zip(ratios, errors, strict=True), (ratios.mean(), np.linalg.norm(errors) / 6)]
+        rows.append([name, *(f"{ratio:.3f} ± {error:.3f}" for ratio, error in cells)])
+    return "\n\n".join([METHOD, table(["Agent", *PROBLEMS, "Mean"], rows)])

@@ -23,10 +23,12 @@ The peers' Thompson sampling, UCB and epsilon-greedy are the same algorithms as 
   rate is its clicks over its impressions. 14,000 impressions, one choice for each 20; clicks lost.
   Each test is played five times, since one pass moves the mean by about 0.5.
 
-The quantile and Gittins rows get 200 runs of Ladder and one pass of Upworthy; IDS, which is slower
-still, gets 30, 200 and 400 runs. The last two rows were tried for the library and left out."""
+The quantile and Gittins rows get 200 runs of Ladder and one pass of Upworthy; IDS and the default
+agent get 30, 200 and 400 runs. The default agent splits 2% of its traffic evenly, which on Ladder
+costs 90. The last two rows were tried for the library and left out."""
 
 IDS, WINNER, BASELINE = "InformationDirectedSampling()", "ThompsonUCB()", "ThompsonSampling()"
+DEFAULT = "Agent(tokens)"
 
 
 class PlainTSUCB(ba.ScoringPolicy):
@@ -79,11 +81,12 @@ def run(data: Path) -> str:
             **problem.play({n: p for n, p in POLICIES.items() if n not in (IDS, *SLOW)}),
             **problem.play({name: POLICIES[name] for name in SLOW}, slow_runs),
             **problem.play({IDS: POLICIES[IDS]}, ids_runs),
+            DEFAULT: problem.play_default(ids_runs),
         }
     chart(results)
     rows = [
         [f"`{name}`" if name.endswith(")") else name, *(cell(r[name]) for r in results.values())]
-        for name in POLICIES
+        for name in (DEFAULT, *POLICIES)
     ]
     ladder, base = (results["Ladder"][name][:, -1] for name in (WINNER, BASELINE))
     tail = (

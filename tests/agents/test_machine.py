@@ -29,6 +29,7 @@ class Machine(RuleBasedStateMachine):
         self.arms = {token: SimpleNamespace(token=token) for token in "ABC"}
         self.seen = []  # rows of (arm, outcome, weight)
         self.latest = self.shape = None
+        self.unanswered = []  # the shapes of the pulls since the last update
 
     @rule(rows=st.integers(1, 3), top_k=st.sampled_from([None, 2]), offer=st.sets(tokens))
     def pull(self, rows, top_k, offer):
@@ -36,13 +37,18 @@ class Machine(RuleBasedStateMachine):
         chosen = np.array(pull(self.agent, rows, top_k=top_k, available=offer or None))
         assert set(chosen.flat) <= (offer or set(self.arms))
         self.latest, self.shape = [self.arms[token] for token in chosen.flat], chosen.shape
+        self.unanswered.append((rows, chosen.size))
 
     @precondition(lambda self: self.latest)
     @rule(y=st.lists(outcomes, min_size=6, max_size=6))
     def reward_the_latest(self, y):
         y = np.reshape(y[: len(self.latest)], self.shape)
-        if self.kind == "shared" or all(self.arms.get(arm.token) is arm for arm in self.latest):
+        if len(y) > 1 and self.unanswered[-2:] == [(len(y), y.size)] * 2:
+            with pytest.raises(ValueError, match=r"arm=|removed"):
+                update(self.agent, y)
+        elif self.kind == "shared" or all(self.arms.get(arm.token) is arm for arm in self.latest):
             update(self.agent, y)
+            self.unanswered = []
             self.seen += [(arm, value, 1) for arm, value in zip(self.latest, y.flat, strict=True)]
         else:
             with pytest.raises(ValueError, match="removed"):
@@ -53,6 +59,7 @@ class Machine(RuleBasedStateMachine):
         names, y, weight = map(list, zip(*log, strict=True))
         if set(names) <= set(self.arms):
             update(self.agent, y, weight, arm=names)
+            self.unanswered = []
             self.seen += [(self.arms[token], *rest) for token, *rest in log]
         else:
             with pytest.raises(ValueError, match="no arm"):

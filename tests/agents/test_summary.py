@@ -124,7 +124,7 @@ def test_arms_seen_never_and_once_have_finite_figures(name):
 
 @pytest.mark.parametrize("function", [None, partial(np.multiply, 3)])
 def test_a_posterior_with_no_mean_gives_finite_figures_and_forbids_stopping(function):
-    arms = [Arm(token, function, NormalInverseGammaRegressor()) for token in "ABC"]
+    arms = [Arm(token, function, NormalInverseGammaRegressor(a=0.1)) for token in "ABC"]
     agent = Agent(arms, ThompsonSampling())
     agent.update([1.0, *np.linspace(1, 3, 50)], arm=["A", *"B" * 50])
     s = agent.summary()

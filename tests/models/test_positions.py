@@ -66,7 +66,7 @@ def test_a_beta_posterior_counts_exposures_as_trials():
 def test_counts_and_amounts_have_their_closed_forms():
     log = {"y": [0, 4, 0, 6], "sample_weight": [50, 1, 50, 1], "arm": "A", "slot": [1, 1, 2, 2]}
     counts, sales = (
-        make_agent("plain", "A", learner=kind, positions=SEEN)
+        make_agent("plain", "A", learner=kind, positions=SEEN, adapt=False)
         for kind in (GammaPoisson, ZeroInflated)
     )
     counts.update(**log), sales.update(**log)
@@ -238,7 +238,7 @@ def test_a_trial_leaves_nothing_in_a_learner_of_one_s_own():
 def test_chances_are_learned_among_candidates_that_never_return():
     rng = np.random.default_rng(0)
     agent = SharedModelAgent(
-        [], ThompsonSampling(), ArmFeatures(), BayesianGLM(), 0, positions="learn"
+        [], ThompsonSampling(), ArmFeatures(), BayesianGLM(), 0, positions="learn", adapt=False
     )
     for step in range(60):
         features, offsets = rng.normal(size=(2, 8))

@@ -1,6 +1,5 @@
 """Who is winning, how surely, and whether the test can stop."""
 
-import warnings
 from dataclasses import dataclass, field
 from html import escape
 from typing import TYPE_CHECKING, Any, Generic, Literal
@@ -184,11 +183,10 @@ def _warn_of_equal_outcomes(model: Model) -> None:
     if found := sure_of_equal_outcomes(learners):
         tokens = [model.candidates.tokens[i] for i in found[:5]]
         whose = f"the arms {tokens}" if len(learners) == len(model.arms) else "the shared model"
-        warnings.warn(
+        display.warn(
             f"All the outcomes of {whose} were equal, so NormalInverseGammaRegressor takes them to "
             "have almost no noise, and this summary may be far too sure. For outcomes that are "
-            "mostly 0, such as revenue, use ZeroInflated",
-            stacklevel=5,
+            "mostly 0, such as revenue, use ZeroInflated"
         )
 
 

@@ -1,6 +1,8 @@
-"""Results as text, HTML and figures, and the progress of long calls."""
+"""Results as text, HTML and figures, warnings, and the progress of long calls."""
 
+import inspect
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from html import escape
@@ -15,6 +17,14 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 DELAY = 0.5
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the line where the user's code called the library."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("bayesarms."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 def as_text(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

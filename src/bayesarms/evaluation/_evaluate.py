@@ -1,6 +1,5 @@
 """Estimate what a fixed policy would earn, from the log of another."""
 
-import warnings
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import Any
@@ -76,10 +75,9 @@ def evaluate(
     log = read_log(arm, reward, probability, slot, top_k, X, available, candidates, offset)
     policy = read_target(target, log, arms)
     if slot is None and isinstance(target, BaseAgent) and target.positions:
-        warnings.warn(
+        display.warn(
             "The target has positions, but with no slot= every row counts as the first slot's. "
-            "Pass where each arm stood, from 0, or slot=0 if that is meant",
-            stacklevel=2,
+            "Pass where each arm stood, from 0, or slot=0 if that is meant"
         )
     policy.check_order(log, target, reward=reward, arm=arm, probability=probability, slot=slot)
     weighings = [Weighing(log, policy, reward_model)]

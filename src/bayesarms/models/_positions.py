@@ -1,6 +1,5 @@
 """Allow for an outcome's slot: by chances that are given or learned, or by a cascade."""
 
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesarms.core import Feedback, Undo, digest
+from bayesarms.core import Feedback, Undo, digest, display
 from bayesarms.core.types import Bools, Floats, Ints
 from bayesarms.inputs import as_array, in_range, labels
 from bayesarms.learners import Adapter
@@ -105,7 +104,7 @@ class Positions:
             )
         else:
             return
-        warnings.warn(problem, RuntimeWarning, stacklevel=5)
+        display.warn(problem, RuntimeWarning)
 
     def widen(self, model: Model) -> Widen | None:
         """For a summary. Learners take the chances as known, and learned ones are not."""

@@ -74,6 +74,16 @@ def test_drift_that_arms_share_does_not_favour_the_arm_that_was_served_late(kind
     assert abs(gaps[0]) < 0.06 < 0.15 < gaps[1]
 
 
+def test_a_choice_that_is_shown_to_many_is_a_period_of_its_own():
+    rng, agent = np.random.default_rng(0), make_agent("plain", range(2))
+    for day in range(42):
+        agent.pull()
+        views = rng.multinomial(5000, [0.9 - day / 52, 0.1 + day / 52])
+        agent.update_counts([0, 1], rng.binomial(views, 0.1 * (1 + day / 42)), views)
+    first, second = agent.summary().mean
+    assert second / first == pytest.approx(1, abs=0.05)
+
+
 def test_a_decision_s_reward_belongs_to_the_decision_s_period():
     rng, agent = np.random.default_rng(0), make_agent("plain", range(2))
     rewards = []

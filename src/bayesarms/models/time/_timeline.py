@@ -27,7 +27,7 @@ class Timeline:
     """The period of the latest choices, and so of the outcomes that come before the next."""
 
     left = 0.0
-    """How many more choices this period takes."""
+    """How many more choices or outcomes this period takes."""
 
     def __init__(self, adapt: bool) -> None:
         self.adapt = adapt
@@ -49,6 +49,9 @@ class Timeline:
             self.watch.named_periods |= feedback.named_periods
             self.watch.has_timestamps |= feedback.named_periods or bool(times.item(0) > self.now)
             feedback = replace(feedback, periods=self._in_order(undo, times))
+        if (weights := feedback.weights).size > 1 or (weights.size and weights.item() > 1):
+            undo.call(setattr, self, "left", self.left)
+            self.left -= float(weights.sum())  # one choice may be shown to many
         self.watch.learn(undo, model, feedback, self.now)
 
     def merge(self, undo: Undo, model: Watched, other: "Timeline") -> None:
