@@ -44,6 +44,7 @@ SECTIONS = [
     "verdicts",
     "serving",
     "operating",
+    "console",
 ]
 NEED_DATA = {"regret", "budgets", "contextual", "auto", "priors", "experiments"}
 PACKAGES = [

@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from bayesarms import Agent, ContextualAgent
+from bayesarms import Agent, Arm, BayesianGLM, ContextualAgent
 from bayesarms.serving import DurableAgent
 
 URL = sys.argv[1] if sys.argv[1:] else "sqlite:///dashboard.db"
@@ -21,11 +21,11 @@ def simulate(name, agent, rate, visitors, events=None):
             if events and step in events:
                 events[step](live)
             size = RNG.poisson(visitors * (1 + 0.4 * np.sin(step * np.pi / 2)))
-            X = RNG.integers(2, size=(size, 1))
+            X = np.eye(2)[RNG.integers(2, size=size)]  # new visitors and returning ones
             decisions = (
                 live.decide(X) if isinstance(agent, ContextualAgent) else live.decide(n=size)
             )
-            for decision, (x,) in zip(decisions, X, strict=True):
+            for decision, x in zip(decisions, X, strict=True):
                 if RNG.random() < rate(step, decision.token, x):
                     live.reward(decision, 1)
             now += STEP
@@ -43,10 +43,12 @@ def main():
         events={36: lambda live: live.remove_arm("Continue")},
     )
     offers = {"nothing": (0.04, 0.08), "10% off": (0.12, 0.09), "gift": (0.05, 0.14)}
-    simulate("welcome-offer", ContextualAgent(list(offers)), lambda _, a, x: offers[a][x], 100)
+    arms = [Arm(offer, learner=BayesianGLM()) for offer in offers]
+    agent = ContextualAgent(arms, min_probability=0.1)
+    simulate("welcome-offer", agent, lambda step, arm, x: x @ offers[arm], visitors=50)
     # This one's tracking broke three days ago.
     subjects = Agent(["Your weekly picks", "New this week"])
-    simulate("email-subject", subjects, lambda step, arm, x: 0.1 * (step < STEPS - 12), 100)
+    simulate("email-subject", subjects, lambda step, arm, x: 0.1 * (step < STEPS - 12), 50)
     DurableAgent(Agent(["A", "B"]), URL, name="search-ranking").close()
 
 

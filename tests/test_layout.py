@@ -12,7 +12,7 @@ import bayesarms
 
 SOURCE = Path(bayesarms.__file__).parent
 PACKAGES = sorted(path.parent.name for path in SOURCE.glob("*/__init__.py"))
-FRONTS = [n for n in ("simulation", "evaluation", "experiments", "serving") if n in PACKAGES]
+FRONTS = ["simulation", "evaluation", "experiments", "serving", "console"]
 PYTHONS_OWN = {"_replace", "_asdict", "_fields", "_make"}  # of every namedtuple
 
 

@@ -8,6 +8,7 @@ import shutil
 import socket
 import subprocess
 import threading
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from starlette.applications import Starlette
 from starlette.responses import FileResponse
 from starlette.testclient import TestClient
 
-from bayesarms.console import dashboard
+from bayesarms.console import _pages, dashboard
 from bayesarms.console._charts import MOST_BARS, intervals, traffic
 from bayesarms.experiments import compare
 from bayesarms.serving import DurableAgent, bandits
@@ -55,11 +56,30 @@ def test_every_kind_of_bandit_has_a_page_and_nothing_is_written_or_revealed(shop
     pages = {name: get(shop, bandit=name) for name in bandits(shop)}
     assert "No reward has come for 500 decisions" in words(get(shop))
     assert "No decision has been learned yet" in pages["new"]
-    assert "mean reward less that of A" in words(pages["offers"])
+    assert "mean reward less that of the control, “A”" in words(pages["offers"])
     assert "reward functions" in pages["priced"] and "Against the control" not in pages["priced"]
     assert pages["many"].count('class="estimate"') == 500
     assert not any(secret in page for secret in SECRETS for page in pages.values())
     assert file.read_bytes() == before and not os.path.getsize(f"{file}-wal")
+
+
+def test_a_long_log_of_many_arms_is_read_from_a_later_day(tmp_path, monkeypatch):
+    url, now = f"sqlite:///{tmp_path}/a.db", time.time() - 30 * 86_400
+    with DurableAgent(beta("AB"), url, clock=lambda: now) as live:
+        for size, days in [(200, 29), (50, 1)]:
+            live.decide(n=size)
+            now += days * 86_400
+        live.sync()
+    assert "250 visitors" in get(url, bandit="default")
+    monkeypatch.setattr(_pages, "MOST_HOURLY_SUMS", 2 * 3 * 24)
+    text = words(get(url, bandit="default"))
+    assert "shown from" in text and " 50 visitors" in text
+
+
+def test_a_migrated_bandit_has_a_page(old_database):
+    for name in bandits(url := f"sqlite:///{old_database}"):
+        DurableAgent.open(url, name).close()
+        assert "Traffic" in get(url, bandit=name)
 
 
 def test_errors_are_pages(shop, tmp_path):

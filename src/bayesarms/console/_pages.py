@@ -11,8 +11,8 @@ from bayesarms.experiments import compare
 from bayesarms.serving import DurableAgent, Event, Status, bandits
 from bayesarms.storage import MissingCodeError
 
-MOST_SUMS = 20_000
-"""Hours are merged into longer periods until there are about this many sums, to be quick."""
+MOST_HOURLY_SUMS = 360_000
+"""A page reads about this many at most, which is a month of 500 arms or eight years of five."""
 
 
 def statuses(url: str | URL) -> dict[str, Status]:
@@ -31,8 +31,8 @@ def bandit_page(url: str | URL, name: str, control: str | None) -> dict[str, Any
     """The values of bandit.html. By default, the control is the first arm that has outcomes."""
     with DurableAgent.open(url, name, read_only=True) as live:
         status, history, settings = live.status(), live.history(), live.settings
-        hours = _hours_a_period(status, history)
-        totals = live.totals(every=timedelta(hours=hours))
+        since, hours = _span(live, status, history)
+        totals = live.totals(since=since, every=timedelta(hours=hours))
         try:
             summary = live.summary()
         except (MissingCodeError, TypeError):  # it needs its user's code, or a context
@@ -58,14 +58,23 @@ def bandit_page(url: str | URL, name: str, control: str | None) -> dict[str, Any
         "traffic": traffic(totals, names, hours) if served else None,
         "estimates": estimates,
         "summary": summary,
-        "budget": None,
+        "budget": None if summary is None else summary.budget,
+        "since": since,
         "controls": controls,
         "control": control,
         "report": comparison and comparison.report(charts=False),
     }
 
 
-def _hours_a_period(status: Status, history: list[Event]) -> int:
-    age = (datetime.now(UTC) - history[0].time) / timedelta(hours=1) if history else 0
-    sums = min(age * len(status.arms + status.paused), status.decisions or 0)
-    return next((hours for hours in (1, 3, 6, 24) if sums <= hours * MOST_SUMS), 7 * 24)
+def _span(live: DurableAgent[Any], status: Status, history: list[Event]) -> tuple[Any, int]:
+    """From when to read the sums, or None for all of them; and how many hours make a period."""
+    now, arms = datetime.now(UTC), len(status.arms + status.paused)
+    if history and history[0].kind == "created":
+        age = (now - history[0].time) / timedelta(hours=1)
+    else:  # it is older than its history, as after a migration
+        age = 7 * 24 * len(set(live.totals(every=timedelta(weeks=1))["period"]))
+    sums = min(age * arms, status.decisions or 0)
+    if sums > MOST_HOURLY_SUMS:
+        first = now - timedelta(hours=MOST_HOURLY_SUMS / arms)
+        return first.replace(hour=0, minute=0, second=0, microsecond=0), 24
+    return None, next(hours for hours in (1, 3, 6, 24) if sums <= hours * MOST_HOURLY_SUMS / 24)
