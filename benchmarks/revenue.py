@@ -30,7 +30,7 @@ log-normal factor with a deviation of 0.1. Orders are log-normal with a deviatio
 from a menu: a quarter of the usual order, the usual one or ten times that, with probabilities
 0.6, 0.35 and 0.05. Thompson sampling serves 60,000 visitors, in batches of 20 for the first 2,000
 and then of 2,000, in {RUNS} runs. The normal learner is told the mean and the deviation of a
-visitor's revenue, as [setting its prior](priors.md#rewards-in-any-unit) describes."""
+visitor's revenue, as [setting its prior](parts.md#priors) describes."""
 
 
 def play(learner: Callable[[], Any], menu: bool, seed: int) -> tuple[float, float, float, bool]:

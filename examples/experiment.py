@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesarms import Agent, Arm, BetaBernoulli, TopTwoThompson
+from bayesarms import Agent, TopTwoThompson
 from bayesarms.experiments import compare, plan
 
 LIFTS = {"Current": 0.0, "Shorter form": 0.2, "New photo": 0.0}  # the test never sees these
@@ -13,8 +13,9 @@ def main() -> None:
     design = plan(base_rate=0.03, lift=0.15, arms=len(LIFTS), per_period=VISITORS_A_DAY)
     print(f"Allow {design.periods} days.\n")
 
-    arms = [Arm(page, learner=BetaBernoulli()) for page in LIFTS]
-    agent = Agent(arms, TopTwoThompson(), 0, min_probability={"Current": design.control_floor})
+    agent = Agent(
+        list(LIFTS), TopTwoThompson(), 0, min_probability={"Current": design.control_floor}
+    )
     rng = np.random.default_rng(0)
     pages: list[str] = []
     orders: list[bool] = []
@@ -23,7 +24,7 @@ def main() -> None:
         shown = agent.pull(VISITORS_A_DAY)  # one split for the whole day
         rates = [(0.024 + day / 2000) * (1 + LIFTS[page]) for page in shown]
         ordered = rng.random(VISITORS_A_DAY) < rates
-        agent.update(ordered, period=day)
+        agent.update(ordered)
 
         pages += shown
         orders += ordered.tolist()

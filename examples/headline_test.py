@@ -13,7 +13,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from bayesarms import Agent, Arm, BetaBernoulli, ThompsonUCB
+from bayesarms import Agent
 
 BLOCK = 20  # readers who see one choice
 MADE_UP = [  # (impressions, clicks) for each headline of five tests
@@ -38,7 +38,7 @@ def replay(headlines, rng):
     """The clicks that a bandit is expected to get, and an even split, from the same readers."""
     rates = [clicks / impressions for impressions, clicks in headlines]
     blocks = sum(impressions for impressions, _ in headlines) // BLOCK
-    agent = Agent([Arm(i, learner=BetaBernoulli()) for i in range(len(rates))], ThompsonUCB(), rng)
+    agent = Agent(range(len(rates)), random_seed=rng)
     expected = 0.0
     for _ in range(blocks):
         (headline,) = agent.pull()

@@ -4,7 +4,7 @@ import heapq
 
 import numpy as np
 
-from bayesarms import Agent, Arm, BetaBernoulli, Decision, ThompsonSampling
+from bayesarms import Agent, Decision
 from bayesarms.evaluation import evaluate
 
 RATES = {"free shipping": 0.08, "10% off": 0.11, "gift wrap": 0.05}
@@ -13,8 +13,7 @@ HOURS, VISITORS = 200, 100
 
 def main():
     rng = np.random.default_rng(0)
-    arms = [Arm(offer, learner=BetaBernoulli()) for offer in RATES]
-    agent = Agent(arms, ThompsonSampling(), random_seed=1, min_probability=0.05)
+    agent = Agent(list(RATES), random_seed=1, min_probability=0.05)
     waiting: list[tuple[float, int, int, Decision[str]]] = []
     log = []
     for hour in range(HOURS):

@@ -1,4 +1,4 @@
-"""A nightly job: learn from yesterday's counts, then give each of a million sends a subject."""
+"""A nightly job: learn from yesterday's counts, then give each of 100,000 sends a subject."""
 
 import tempfile
 from pathlib import Path
@@ -7,21 +7,19 @@ import numpy as np
 import pandas as pd
 
 import bayesarms
-from bayesarms import Agent, Arm, BetaBernoulli, ThompsonSampling
+from bayesarms import Agent
 
 RATES = pd.Series({"Sale": 0.0200, "New in": 0.0206, "Last day": 0.0210, "For you": 0.0170})
-SENDS, NIGHTS = 1_000_000, 5
+SENDS, NIGHTS = 100_000, 5
 
 
 def nightly_job(state, counts):
     """Return tonight's subject for each send, and the summary. Only the file is kept."""
     if state.exists():
         agent = bayesarms.load(state)
-        agent.decay(decay_rate=0.5, steps=1 / 14)  # a half-life of 14 nights
         agent.update_counts(arm=counts.index, successes=counts.clicks, trials=counts.sends)
     else:
-        arms = [Arm(subject, learner=BetaBernoulli()) for subject in RATES.index]
-        agent = Agent(arms, ThompsonSampling(), random_seed=1, min_probability=0.02)
+        agent = Agent(RATES.index, random_seed=1)
     subjects = pd.Series(agent.pull(SENDS))
     agent.save(state)
     return subjects, agent.summary()

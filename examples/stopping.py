@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesarms import Agent, Arm, BetaBernoulli, ThompsonSampling
+from bayesarms import Agent
 
 RATES = {"Plain": 0.020, "Question": 0.025, "List": 0.022}
 VIEWS_A_DAY, MAX_LOSS = 2000, 1e-4
@@ -10,9 +10,7 @@ VIEWS_A_DAY, MAX_LOSS = 2000, 1e-4
 
 def main():
     rng = np.random.default_rng(0)
-    # Past headlines were clicked about 2% of the time. This prior is worth 200 views.
-    arms = [Arm(headline, learner=BetaBernoulli(4, 196)) for headline in RATES]
-    agent = Agent(arms, ThompsonSampling(), random_seed=1)
+    agent = Agent(list(RATES), random_seed=1)
     day = 0
     while not (summary := agent.summary()).can_stop(MAX_LOSS):
         shown = agent.pull(VIEWS_A_DAY)

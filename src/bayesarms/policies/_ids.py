@@ -20,6 +20,7 @@ class InformationDirectedSampling(CheckedPolicy):
 
     An arm's information is how much its mean varies with which arm is best. Under a shared model
     that includes what it reveals about other arms. Later slots are filled by posterior mean.
+    The best mix never needs more than two arms.
 
     Args:
         samples: How many joint draws estimate the regrets and the information.

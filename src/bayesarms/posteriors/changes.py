@@ -2,7 +2,7 @@
 
 An explanation is a regime, which says how much the means move together and scatter apart, and the
 time of the latest jump, at which each arm's mean changed by itself. A Kalman filter follows the
-means under each explanation, and its likelihood weighs it. docs/maths.md has the method.
+means under each explanation, and its likelihood weighs it. docs/drift.md has the method.
 
 Means are on the scale of a link, such as log odds, in units in which a jump has the size `JUMP`.
 """

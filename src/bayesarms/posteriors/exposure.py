@@ -2,7 +2,7 @@
 
 A group is a period, or a cohort of one age. Its factor multiplies a Poisson rate, or the
 odds of a rate that is `bounded` by 1. Counts have shape (arms, groups, 2): events, then trials.
-docs/maths.md has the method.
+Newton's method finds the arms' and the groups' effects, under weak normal priors.
 """
 
 from typing import NamedTuple

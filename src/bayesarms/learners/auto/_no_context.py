@@ -100,7 +100,10 @@ class AnyOutcome(Posterior):
         return every
 
     def _student(self, arms: Selection) -> Predictor:
-        """docs/maths.md derives this. Shifting or scaling the outcomes changes no choice."""
+        """Each arm's mean, under a prior made from all the arms.
+
+        Shifting or scaling the outcomes changes no choice.
+        """
         count, total, squares = self.moments().T
         average, trust = moments.ratio(total, count), np.minimum(count, 1)
         level = trust.dot(average) / trust.sum()
