@@ -7,9 +7,11 @@ import sqlite3
 import sys
 from contextlib import closing
 
+import numpy as np
 import pytest
 import sqlalchemy as sa
 
+from bayesarms import SharedModelAgent
 from bayesarms.console import main
 from bayesarms.serving import DurableAgent, bandits
 from tests.console.conftest import ODD_NAME, beta
@@ -78,6 +80,16 @@ def test_control_reaches_a_worker_whose_code_the_command_lacks(run, url):
         assert served() == {1, 2, 3}
     kinds = [event["kind"] for event in run("history", url, "x", "--json")[1]]
     assert kinds[-4:] == ["arm", "ship", "ship", "arm"]
+
+
+def test_a_candidate_can_be_the_control(run, tmp_path):
+    url, now = f"sqlite:///{tmp_path}/a.db", 0
+    with DurableAgent(SharedModelAgent(), url, clock=lambda: now) as live:
+        live.decide(np.ones((40, 1)), candidates={7: [0.0], 8: [1.0]})
+        now += 3600
+        live.sync()
+    found = run("compare", url, "default", "--control", 8, "--json")[1]
+    assert [arm["token"] for arm in found["arms"]] == [8, 7]
 
 
 def test_tokens_stay_text_in_a_terminal(run, shop):

@@ -78,8 +78,8 @@ def _status(name: str, status: Status) -> Result:
 
 
 def _compare(live: DurableAgent[Any], arms: dict[str, Any], options: Namespace) -> Result:
-    # Candidates need not be arms, so a bandit without arms takes the name as it is.
-    control = find_arm(options.control, arms) if arms else options.control
+    # A bandit that chooses among candidates has their tokens only in its log.
+    control = find_arm(options.control, arms or by_name(live.log().arm))
     found = live.compare(
         control=control, metric=options.metric, goal=options.goal, guardrails=options.guardrail
     )

@@ -15,6 +15,6 @@ def by_name(tokens: Iterable[Any]) -> dict[str, Any]:
 def find_arm(name: str, arms: dict[str, Any]) -> Any:
     if name not in arms:
         near = " or ".join(map(repr, difflib.get_close_matches(name, arms)))
-        advice = f"Did you mean {near}?" if near else f"The arms include {list(arms)[:10]}"
-        raise ValueError(f"There is no arm {name!r}. {advice}")
+        advice = f"Did you mean {near}?" if near else f"It has {list(arms)[:10] or 'none'}"
+        raise ValueError(f"The bandit has no arm {name!r}. {advice}")
     return arms[name]
