@@ -1,10 +1,24 @@
 """A bare `pull()` takes a short way, which must choose as the long one does."""
 
+import pickle
+from copy import deepcopy
+
 import numpy as np
 import pytest
 from scipy import stats
 
-from bayesarms import Agent, Arm, BetaBernoulli, EpsilonGreedy, ThompsonSampling
+from bayesarms import (
+    Agent,
+    Arm,
+    AutoLearner,
+    BetaBernoulli,
+    EpsilonGreedy,
+    ThompsonSampling,
+    ThompsonUCB,
+    load,
+)
+from bayesarms.agents import engine_of
+from bayesarms.models.time import MeansWatch
 from tests.support import UNLIKELY, add_arm, assert_shares, frequencies, make_agent, tallies, teach
 
 
@@ -33,7 +47,7 @@ def test_one_seed_gives_the_same_run_either_way(available, monkeypatch):
         short.update(y)
         long.update([y], [1])
     assert selecting.count(GeneralThompson) == 200
-    assert selecting.count(ThompsonSampling) <= 1  # the shortcut starts after the first pull
+    assert selecting.count(ThompsonSampling) == 0
     assert (tallies(short) == tallies(long)).all()
 
 
@@ -76,3 +90,80 @@ def test_it_sees_every_change_to_the_agent():
 def test_it_applies_reward_functions():
     arms = [Arm("A", learner=BetaBernoulli()), Arm("B", lambda rate: 9 * rate, BetaBernoulli())]
     assert singly(teach(Agent(arms, ThompsonSampling(), 0), [0.9, 0.3]), 5) == ["B"] * 5
+
+
+def play(agent, rounds):
+    """Each arm's rate is a tenth of its token."""
+    chosen = []
+    for luck in np.random.default_rng(0).random(rounds).tolist():
+        chosen += agent.pull()
+        agent.update(luck < chosen[-1] / 10)
+    return chosen
+
+
+@pytest.mark.parametrize("learner", [AutoLearner, BetaBernoulli])
+def test_kept_draws_and_moments_are_those_of_the_present_posterior(learner, monkeypatch):
+    agent = Agent([Arm(i, learner=learner()) for i in range(8)], ThompsonUCB(), 0)
+    scores, ranks, kept = ThompsonUCB.scores, [], []
+
+    def check(policy, samples, arms, rng):
+        engine = engine_of(agent)
+        plain = engine.chooser(engine.request(1), rng).first_view()
+        for name in ("means", "deviations", "counts"):
+            assert (getattr(arms, name) == getattr(plain, name)).all()
+        a, b = engine.model.only_stack().posterior.as_beta().parameters(slice(None)).T
+        ranks.append(stats.beta.cdf(samples[:, 0], a[:, None], b[:, None]))
+        kept.append(samples.copy())
+        return scores(policy, samples, arms, rng)
+
+    monkeypatch.setattr(ThompsonUCB, "scores", check)
+    play(agent, 100)
+    agent.update(1, 500, arm=0)
+    agent.pull(), agent.pull()
+    assert stats.kstest(np.unique(ranks), "uniform").pvalue > UNLIKELY
+    redrawn = (np.diff(kept, axis=0) != 0).any(axis=(2, 3)).sum(axis=1)
+    assert np.median(redrawn) == 1 and (redrawn[:-1] == 8).sum() >= 3
+    assert redrawn[-1] == 8  # no outcome came between the last two pulls
+
+
+def test_the_default_agent_pulls_singly_with_the_probabilities_that_it_reports():
+    agent = Agent(range(4), random_seed=0)
+    agent.update_counts(range(4), [3, 32, 1, 0], [10, 75, 5, 90])
+    assert_shares(singly(agent, 3000), range(4), agent.action_probabilities()[0])
+
+
+def test_copies_and_files_go_on_with_the_kept_draws(tmp_path):
+    agent = Agent(range(8), random_seed=0)
+    play(agent, 10)
+    agent.save(tmp_path / "agent")
+    others = [load(tmp_path / "agent"), deepcopy(agent), pickle.loads(pickle.dumps(agent))]
+    assert [play(other, 50) for other in others] == [play(agent, 50)] * 3
+    assert len({each.rng.random() for each in (agent, *others)}) == 1
+
+
+@pytest.mark.parametrize("adapt", [True, False])
+@pytest.mark.parametrize("outcomes", [[0, 1], [0, 0, 7.5], [-1, 0.5, 1]])
+def test_a_bare_update_learns_what_a_weighted_one_does(outcomes, adapt):
+    short, long = (Agent(range(3), random_seed=0, adapt=adapt) for _ in range(2))
+    for y in np.random.default_rng(0).choice(outcomes, 100).tolist():
+        assert short.pull() == long.pull()
+        short.update(y)
+        long.update([y], [1])
+    models = [engine_of(agent).model for agent in (short, long)]
+    np.testing.assert_equal(*(model.only_stack().arrays for model in models))
+    np.testing.assert_equal(*(vars(model.timeline.watch) for model in models))
+
+
+def test_a_bare_update_that_is_interrupted_changes_nothing(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    agent = Agent(range(3), random_seed=0)
+    play(agent, 31)
+    agent.pull()
+    model = engine_of(agent).model
+    before = deepcopy([model.only_stack().arrays, vars(model.timeline.watch)])
+    monkeypatch.setattr(MeansWatch, "review", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        agent.update(2.5)
+    np.testing.assert_equal([model.only_stack().arrays, vars(model.timeline.watch)], before)

@@ -7,11 +7,16 @@ from bayesarms.agents._arms import read_arms
 from bayesarms.agents._base import BaseAgent
 from bayesarms.agents._decision import Decision
 from bayesarms.agents._summary import Summary
-from bayesarms.agents._updates import Unnamed, learn_counts, learn_outcomes
+from bayesarms.agents._updates import (
+    LATEST,
+    Unnamed,
+    learn_counts,
+    learn_outcomes,
+    learn_pulled_number,
+)
 from bayesarms.agents.budget import Budget
 from bayesarms.core import Arm, Columns, Policy, Pull, Undo
 from bayesarms.core.types import (
-    ALL,
     Available,
     Floats,
     Floor,
@@ -24,10 +29,7 @@ from bayesarms.core.types import (
     Token,
     Tokens,
 )
-from bayesarms.inputs import read_available
 from bayesarms.models import SeparateModel
-from bayesarms.policies import ThompsonSampling
-from bayesarms.posteriors import Beta
 
 
 class Agent(BaseAgent[Token]):
@@ -133,7 +135,9 @@ class Agent(BaseAgent[Token]):
             ValueError: If an outcome is out of range, an arm unknown, or it is not clear which
                 arm earned which outcome.
         """
-        learn_outcomes(self._engine, 1, y, sample_weight, arm, period, slot, probability, cost)
+        plain = arm is LATEST and sample_weight is period is slot is probability is cost is None
+        if not (plain and learn_pulled_number(self._engine, y)):
+            learn_outcomes(self._engine, 1, y, sample_weight, arm, period, slot, probability, cost)
 
     def update_counts(
         self,
@@ -227,21 +231,16 @@ class Agent(BaseAgent[Token]):
             self._engine.model.fit_prior(undo)
 
     def _shortcut(self, available: Any) -> list[Token] | None:
-        """Fast path for one Thompson choice among Beta arms. Returns None if it does not apply."""
+        """Fast path for one choice. Returns None if it does not apply."""
         engine = self._engine
-        model, policy = engine.model, engine.policy
-        if type(policy) is not ThompsonSampling or engine.floor or engine.account or vars(policy):
-            return None
+        model = engine.model
         with model.guard.lock:
-            stack, arms = model.only_stack(), model.candidates
-            beta = stack and stack.posterior
-            if type(beta) is not Beta or beta.may_tie or arms.has_reward_function is not None:
+            if engine.floor or engine.account or not model.arms:
                 return None
-            if available is None:
-                arm = beta.winner(engine.rng, ALL)
-            else:
-                indices = read_available(arms, available, 1)
-                arm = indices.item(beta.winner(engine.rng, indices))
+            arms, rng = model.candidates, engine.rng
+            arm = engine.shortcut.choose(engine.policy, model, rng, engine.even_share, available)
+            if arm is None:
+                return None
             model.timeline.tick(1)
         engine.credit.remember(Pull(arms, arms.single_slates[arm]))
         return [arms.tokens[arm]]

@@ -15,6 +15,7 @@ from bayesarms.agents._credit import Credit
 from bayesarms.agents._decision import Decision, decisions
 from bayesarms.agents._digests import MOST_DIGESTS
 from bayesarms.agents._foreign import Sums, inverse_probability_weights
+from bayesarms.agents._shortcut import Shortcut
 from bayesarms.agents._summary import Summary, summarise
 from bayesarms.agents.budget import Account, Budget, BudgetChooser
 from bayesarms.core import (
@@ -71,6 +72,7 @@ class Engine(Generic[Token]):
     period_resolution: str | None = None
     """Whether its periods have been labelled by days or by times of day."""
     seeded: bool
+    shortcut: Shortcut
     _rng: np.random.Generator
     _forks: int
 
@@ -89,12 +91,12 @@ class Engine(Generic[Token]):
         if self._forks != Guard.forks:
             self._forks = Guard.forks
             if not self.seeded:
-                self._rng = np.random.default_rng()
+                self.seed(None)
         return self._rng
 
     def seed(self, seed: Seed) -> None:
         self._rng = checks.generator("random_seed", seed)
-        self.seeded, self._forks = seed is not None, Guard.forks
+        self.seeded, self._forks, self.shortcut = seed is not None, Guard.forks, Shortcut()
 
     def least_offered(self, added: int = 0) -> float:
         """For how many arms a floor needs room."""
@@ -329,6 +331,7 @@ class Engine(Generic[Token]):
                 "model": copy(self.model),
                 "removed": {**self.removed},
                 "account": deepcopy(self.account),
+                "shortcut": deepcopy(self.shortcut),
                 "frozen": frozen,
             }
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from bayesarms.agents._digests import batch_digests
 from bayesarms.agents._engine import Engine
-from bayesarms.core import CandidateSet, Contexts, Feedback, LoggedSlots, Pull
-from bayesarms.core.types import LARGEST
+from bayesarms.core import CandidateSet, Contexts, Feedback, LoggedSlots, Pull, Undo
+from bayesarms.core.types import LARGEST, PLAIN_NUMBERS
 from bayesarms.inputs import (
     as_array,
     periods,
@@ -93,6 +93,23 @@ def learn_outcomes(
         if pull is None:
             tokens = feedback.candidates.tokens
             engine.add_digests(batch_digests(tokens, feedback.arms, feedback.outcomes))
+
+
+def learn_pulled_number(engine: Engine[Any], y: Any) -> bool:
+    """Fast path of `update(y)` after a single pull. Returns False if it does not apply."""
+    model, pull, undo = engine.model, engine.credit.latest(), Undo()
+    if not (pull and pull.slates.size == 1 and type(y) in PLAIN_NUMBERS and -1e15 < y < 1e15):
+        return False
+    with model.guard.lock:
+        if pull.candidates is not model.candidates or engine.account or engine.positions.setting:
+            return False
+        if hasattr(engine.policy, "importance_weights"):
+            return False
+        try:
+            return model.learn_one(undo, pull.slates.item(), float(y))
+        except BaseException:
+            undo.roll_back()
+            raise
 
 
 def learn_counts(

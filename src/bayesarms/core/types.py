@@ -77,6 +77,8 @@ Selection: TypeAlias = Ints | slice
 ALL: Final = slice(None)
 """The selection of every entry, which takes no copy."""
 
+PLAIN_NUMBERS = frozenset({int, float, bool, np.float64, np.int64, np.bool_})
+
 LARGEST = 1e50
 """The largest input accepted. Products of six such numbers still fit in a float."""
 

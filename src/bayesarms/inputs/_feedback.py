@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesarms.core import CandidateSet, Contexts, Feedback, Pull, checks
-from bayesarms.core.types import Floats, Ints
+from bayesarms.core.types import PLAIN_NUMBERS, Floats, Ints
 from bayesarms.inputs import labels, periods
 from bayesarms.inputs._arrays import (
     as_array,
@@ -19,8 +19,7 @@ from bayesarms.inputs._arrays import (
 )
 from bayesarms.inputs._frames import as_frame, take_rows
 
-_PLAIN_NUMBERS = frozenset({int, float, bool, np.float64, np.int64, np.bool_})
-_UNLABELLED = _PLAIN_NUMBERS | {list, str}
+_UNLABELLED = PLAIN_NUMBERS | {list, str}
 _LISTS = (list, np.ndarray)
 _ZERO, _ONE, _FIRST = np.broadcast_to(0.0, 1), np.broadcast_to(1.0, 1), np.broadcast_to(0, 1)
 
@@ -31,7 +30,7 @@ def read_one_outcome(
     """Fast path for one plain number, which has no labels or shapes to check. Otherwise None."""
     if type(y) in _LISTS and getattr(y, "ndim", 1) == 1 and len(y) == 1:
         y = y[0]
-    if type(y) not in _PLAIN_NUMBERS or contexts.rows != 1 or not -1e15 < y < 1e15:
+    if type(y) not in PLAIN_NUMBERS or contexts.rows != 1 or not -1e15 < y < 1e15:
         return None
     outcomes = _ONE if y == 1 else _ZERO if y == 0 else np.array([y], float)
     if pull and pull.candidates is arms and pull.slates.size == 1:

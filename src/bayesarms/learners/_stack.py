@@ -179,6 +179,15 @@ class Stack(Evidence):
         if refitted:  # now that the rows' residuals are known
             posterior.refit()
 
+    def learn_one(
+        self, undo: Undo, row: int, X: Matrix, y: float, times: float = 1.0, weight: float = 1.0
+    ) -> None:
+        """Learn a checked outcome that was seen so many times, and has this weight in all."""
+        undo.add(self.count, row, times)
+        if y:
+            undo.add(self.total, row, times * y)
+        self.posterior.update_one(undo, row, X, y, weight)
+
     def _learn(self, undo: Undo, feedback: Feedback) -> None:
         rows, contexts, y, weights = (
             feedback.arms,
@@ -193,10 +202,7 @@ class Stack(Evidence):
             if not posterior.takes_offsets:
                 raise TypeError(NO_OFFSETS)
         elif y.shape == (1,) and (weight := emphasis.item()):  # needs no arrays
-            row, outcome, times = rows.item(), y.item(), weights.item()
-            undo.add(self.count, row, times)
-            undo.add(self.total, row, times * outcome)
-            posterior.update_one(undo, row, X, outcome, weight)
+            self.learn_one(undo, rows.item(), X, y.item(), weights.item(), weight)
             return
         counted = np.count_nonzero(emphasis)
         seen = ALL if counted == len(rows) else np.flatnonzero(emphasis)

@@ -358,8 +358,12 @@ class Model(Source):
         raise NotImplementedError
 
     def only_stack(self) -> Stack | None:
-        """The stack of all the arms in order, if there is just one and it is ready."""
+        """The stack of all the arms in order, if there is just one. For use without contexts."""
         return None
+
+    def learn_one(self, undo: Undo, arm: int, y: float) -> bool:
+        """Fast path of `learn`, for a plain outcome of its own arm. False if it does not apply."""
+        return False
 
     @abstractmethod
     def _locate(self, candidates: CandidateSet) -> dict[str, Any]:

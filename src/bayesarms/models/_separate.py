@@ -36,8 +36,10 @@ from bayesarms.learners import (
     teach,
     without_evidence,
 )
+from bayesarms.learners.auto import AnyOutcome
 from bayesarms.models._model import Model, Parts, Tallies, best_known
 from bayesarms.models._priors import fit_priors
+from bayesarms.posteriors import Beta
 
 
 class Groups:
@@ -276,10 +278,23 @@ class SeparateModel(Model):
         return model
 
     def only_stack(self) -> Stack | None:
-        groups = self._cached
-        if groups is None or groups.stacks is None or len(groups.stacks) != 1:
-            return None
-        return None if groups.stacks[0].stale else groups.stacks[0]
+        stacks = self._cached and self._cached.stacks
+        if not stacks or stacks[0].stale:
+            stacks = self._groups().gather(self.features)
+        return stacks[0] if len(stacks) == 1 else None
+
+    def learn_one(self, undo: Undo, arm: int, y: float) -> bool:
+        stack, timeline = self.only_stack(), self.timeline
+        watch: Any = timeline.watch
+        if stack is None or stack.subclasses or watch.dispersion != 1:
+            return False
+        kind = type(stack.posterior)
+        if not ((kind is Beta and 0 <= y <= 1) or kind is AnyOutcome):
+            return False
+        stack.learn_one(undo, arm, None, y)
+        if timeline.adapt:
+            watch.record_one(undo, self, self.candidates.tokens[arm], timeline.now, y)
+        return True
 
     def _locate(self, candidates: CandidateSet) -> dict[str, Any]:
         if candidates.own:

@@ -1,6 +1,7 @@
 """TS-UCB (Baek and Farias), with a wider radius for arms with few outcomes."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -43,7 +44,17 @@ class ThompsonUCB(CheckedPolicy):
     anonymous = concentrates = True
 
     def scores(self, samples: Floats, arms: ArmView[Any], rng: np.random.Generator) -> Floats:
-        best = np.add.reduce(np.maximum.reduce(samples), axis=1) / samples.shape[2]
-        seen = arms.counts + 1.0
-        radius = arms.deviations * (1.0 + WIDENING * np.log(np.maximum.reduce(seen) / seen))
-        return np.asarray((arms.means - best) / np.maximum(radius, 1e-150))
+        best = np.maximum.reduce(samples).dot(_equal_weights(samples.shape[2]))
+        seen = np.log1p(arms.counts)
+        # For one row, plain numbers are quicker than arrays that must be broadcast.
+        best, most = (
+            (best.item(), seen.item(seen.argmax())) if len(best) == 1 else (best, seen.max(0))
+        )
+        radius = arms.deviations * (1.0 + WIDENING * most - WIDENING * seen)
+        scores: Floats = (arms.means - best) / np.maximum(radius, 1e-150)
+        return scores
+
+
+@lru_cache(8)
+def _equal_weights(size: int) -> Floats:
+    return np.full(size, 1 / size)

@@ -2,7 +2,7 @@
 
 from bayesarms.posteriors import best_arm, changes, exposure, moments, slots, ties
 from bayesarms.posteriors._base import NO_OFFSETS, Clipped, Marginals, Posterior, estimated_mean
-from bayesarms.posteriors._beta import Beta
+from bayesarms.posteriors._beta import Beta, KeptDraws
 from bayesarms.posteriors._designs import Factored, Indexed, touched
 from bayesarms.posteriors._diagonal import DiagonalCovariance
 from bayesarms.posteriors._dirichlet import Dirichlet
@@ -30,6 +30,7 @@ __all__ = [
     "Gaussian",
     "GaussianPrior",
     "Indexed",
+    "KeptDraws",
     "LazyRows",
     "Link",
     "Marginals",

@@ -110,6 +110,10 @@ class Posterior(ABC):
     def at(self, X: Matrix, arms: Selection) -> Marginals:
         """These arms' posteriors of the mean outcome, at the rows of X."""
 
+    def as_beta(self) -> Any:
+        """The `Beta` that gives all of its marginals at present, if there is one."""
+        return None
+
     def expected(self, arm: int, X: Matrix) -> float | None:
         """The posterior mean at one row, before any link, if there is a quick way to find it."""
         return None

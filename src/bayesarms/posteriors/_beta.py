@@ -1,6 +1,7 @@
 """Beta posteriors of a rate between 0 and 1."""
 
 from itertools import starmap
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from bayesarms.posteriors._quantiles import beta_quantile
 
 FEW_ARMS = 16
 """Up to this many arms, one scalar draw for each is quicker than NumPy's call for an array."""
+
+MOST_USES = 32
+"""Kept draws are all made again after this many choices, so that a poor set cannot last."""
 
 
 class Beta(Posterior):
@@ -30,15 +34,18 @@ class Beta(Posterior):
 
     def parameters(self, arms: Selection) -> Floats:
         """A row (alpha, beta) for each of these arms."""
-        if self.overdrawn:
-            return self.prior[arms] + np.maximum(self.counts[arms], 0)
-        if isinstance(arms, slice):
-            return self.prior + self.counts if arms is ALL else self.prior[arms] + self.counts[arms]
-        return self.prior.take(arms, axis=0) + self.counts.take(arms, axis=0)
+        prior, counts = self.prior, self.counts
+        if arms is not ALL:
+            rows = np.arange(len(prior))[arms] if isinstance(arms, slice) else arms
+            prior, counts = prior.take(rows, axis=0), counts.take(rows, axis=0)
+        return prior + (np.maximum(counts, 0.0) if self.overdrawn else counts)
 
     def at(self, X: Matrix, arms: Selection) -> "BetaMarginals":
         shapes = self.parameters(arms).T.copy()  # NumPy is quicker on contiguous arrays
         return BetaMarginals(shapes[0, :, None], shapes[1, :, None])
+
+    def as_beta(self) -> "Beta":
+        return self
 
     def winner(self, rng: np.random.Generator, arms: Selection) -> int:
         """Draws once for each of these arms, and returns the index of the highest.
@@ -77,8 +84,10 @@ class Beta(Posterior):
 
 
 class BetaMarginals(Marginals):
-    def __init__(self, a: Floats, b: Floats) -> None:
-        self.a, self.b, self.total = a, b, a + b
+    def __init__(self, a: Any, b: Any) -> None:
+        self.a: Floats = a
+        self.b: Floats = b
+        self.total: Floats = a + b
 
     def sample(self, rng: np.random.Generator, rows: int, size: int) -> Floats:
         return rng.beta(self.a[:, None], self.b[:, None], (len(self.a), rows, size))
@@ -87,7 +96,39 @@ class BetaMarginals(Marginals):
         return self.a / self.total
 
     def deviation(self) -> Floats:
-        return np.asarray(np.sqrt(self.a * self.b / (self.total + 1.0)) / self.total)
+        deviation: Floats = np.sqrt(self.a * self.b / (self.total + 1.0)) / self.total
+        return deviation
 
     def quantile(self, level: float | Floats) -> Floats:
         return beta_quantile(self.a, self.b, level)
+
+
+class KeptDraws:
+    """Draws and moments of Beta posteriors, kept between choices for the arms that do not change.
+
+    They suit only a policy that averages many draws. One that acts on a single draw would never
+    come back to an arm whose draw was low.
+    """
+
+    def __init__(self, parameters: Floats, draws: Floats, uses: int = 0) -> None:
+        self.parameters, self.draws, self.uses = parameters, draws, uses
+        marginals = BetaMarginals(parameters[:, :1], parameters[:, 1:])
+        self.means, self.deviations = marginals.mean(), marginals.deviation()
+
+    @classmethod
+    def drawn(cls, parameters: Floats, rng: np.random.Generator, size: int) -> "KeptDraws":
+        marginals = BetaMarginals(parameters[:, :1], parameters[:, 1:])
+        return cls(parameters, marginals.sample(rng, 1, size))
+
+    def renewed(self, parameters: Floats, rng: np.random.Generator, size: int) -> "KeptDraws":
+        """For the next choice. Choices with no outcome between them share no draws."""
+        if self.uses < MOST_USES and self.draws.shape == (len(parameters), 1, size):
+            changed = (parameters != self.parameters).nonzero()[0].tolist()
+            if 0 < len(changed) <= 1 + len(parameters) // 4:
+                for arm in changed:
+                    one = BetaMarginals(*parameters[arm].tolist())
+                    self.draws[arm] = rng.beta(one.a, one.b, size)
+                    self.means[arm, 0], self.deviations[arm, 0] = one.mean(), one.deviation()
+                self.parameters, self.uses = parameters, self.uses + 1
+                return self
+        return self.drawn(parameters, rng, size)

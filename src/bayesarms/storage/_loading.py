@@ -23,6 +23,7 @@ from bayesarms.agents.budget import Account, Budget, Price
 from bayesarms.core import Arm, Columns, checks
 from bayesarms.features import ArmFeatures, HashedFeatures, upgrade_featurizer
 from bayesarms.models import FittedPrior, Model, SeparateModel, SharedModel, read_positions
+from bayesarms.posteriors import KeptDraws
 from bayesarms.storage import _file
 from bayesarms.storage._evidence import read_columns, read_evidence
 from bayesarms.storage._parts import builtin_class, read_attributes, read_part
@@ -116,6 +117,9 @@ class _Loader:
         engine.period_resolution = header.get("period_resolution")
         if not self.follow:
             agent.rng = self.reader.value(header["stream"])
+            if "kept_draws" in header:
+                parameters, draws, uses = self.reader.value(header["kept_draws"])
+                engine.shortcut.kept = KeptDraws(parameters, np.array(draws, float), int(uses))
             engine.floor = self.reader.value(header["min_probability"])
             engine.check_floor(engine.floor)
         share = engine_of(self.like).even_share if self.follow else header.get("even_share", 0)

@@ -60,6 +60,8 @@ def dump(agent: BaseAgent[Any], choices: bool = True) -> bytes:
             header["slot_counts"] = writer.value(positions.counts._asdict())
         if builtin_class(agent) is None:
             header["subclass"] = {"own": type(agent).__name__, **write_attributes(agent, writer)}
+        if choices and engine.seeded and (kept := engine.shortcut.kept):
+            header["kept_draws"] = writer.value([kept.parameters, kept.draws, kept.uses])
         if choices and engine.even_share:
             header["even_share"] = engine.even_share
         if engine.removed:

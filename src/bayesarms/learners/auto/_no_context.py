@@ -57,6 +57,9 @@ class AnyOutcome(Posterior):
         revenue.amounts.T[:] = total, squares + total * moments.ratio(total, sales)
         return revenue
 
+    def as_beta(self) -> Beta | None:
+        return self.rate if self._model() is self.rate else None
+
     def at(self, X: Matrix, arms: Selection) -> Marginals:
         if (model := self._model()) is self:
             return self._student(arms)
@@ -79,8 +82,9 @@ class AnyOutcome(Posterior):
         self.rate.update_one(undo, arm, X, float(y != 0), weight)
         if y != 0:
             moments.add_one(undo, self.amounts, arm, y, weight)
-            undo.add(self.kinds, (arm, 0), weight * (y != 1))
-            undo.add(self.kinds, (arm, 1), weight * (y < 0))
+            if y != 1:
+                undo.add(self.kinds, (arm, 0), weight)
+                undo.add(self.kinds, (arm, 1), weight * (y < 0))
 
     def merge(self, arms: Ints, evidence: dict[str, Floats]) -> None:
         self.rate.merge(arms, evidence)

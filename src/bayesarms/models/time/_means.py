@@ -50,25 +50,29 @@ class MeansWatch(Watch):
             undo, feedback if self.dispersion == 1 else scaled(feedback, 1 / self.dispersion)
         )
         plain = feedback.exposures is None and feedback.importance is None
-        # Single outcomes are gathered in a list, as arrays would take most of the time.
         if y.shape == (1,) and plain and feedback.arrived is None:
-            weight, token = (
-                feedback.weights.item(),
-                feedback.candidates.tokens[feedback.arms.item()],
-            )
+            token = feedback.candidates.tokens[feedback.arms.item()]
             time = now if feedback.periods is None else feedback.periods.item()
-            undo.append((_cut, self, len(self.pending), self.unreviewed))
-            self.pending.append((token, time, y.item(), weight / self.fade))
-            self.unreviewed += weight
-        else:
-            self.checkpoint(undo)
-            self.record(feedback, y, now)
-            if feedback.arrived is not None and y.ndim == 1:
-                self._note_late(feedback, y)
-                self.unreviewed = np.inf
-            self.unreviewed += (
-                np.inf if feedback.named_periods and len(y) > 1 else float(feedback.weights.sum())
-            )
+            self.record_one(undo, model, token, time, y.item(), feedback.weights.item())
+            return
+        self.checkpoint(undo)
+        self.record(feedback, y, now)
+        if feedback.arrived is not None and y.ndim == 1:
+            self._note_late(feedback, y)
+            self.unreviewed = np.inf
+        self.unreviewed += (
+            np.inf if feedback.named_periods and len(y) > 1 else float(feedback.weights.sum())
+        )
+        if self.unreviewed >= self.size:
+            self.review(undo, model)
+
+    def record_one(
+        self, undo: Undo, model: Watched, token: Any, time: float, y: float, weight: float = 1.0
+    ) -> None:
+        """Gather a learned outcome in a list, as arrays would take most of the time."""
+        undo.append((_cut, self, len(self.pending), self.unreviewed))
+        self.pending.append((token, time, y, weight / self.fade))
+        self.unreviewed += weight
         if self.unreviewed >= self.size:
             self.review(undo, model)
 

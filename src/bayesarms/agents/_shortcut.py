@@ -1,0 +1,63 @@
+"""The fast path for one choice among Beta arms, by `ThompsonSampling` or `ThompsonUCB`."""
+
+from typing import Any
+
+import numpy as np
+
+from bayesarms.core.types import ALL, Floats
+from bayesarms.inputs import read_available
+from bayesarms.models import KeptView, Model
+from bayesarms.policies import ThompsonSampling, ThompsonUCB
+from bayesarms.posteriors import KeptDraws
+
+FEWEST_DRAWS = 32
+"""With fewer, `ThompsonUCB` explores by their noise, so it needs new ones for every choice."""
+
+
+class Shortcut:
+    """Does what a `Chooser` with no floor would, but keeps `ThompsonUCB`'s draws between calls."""
+
+    kept: KeptDraws | None = None
+    """It is part of the random stream: it is saved with it, and dropped when that is seeded."""
+
+    def choose(
+        self,
+        policy: Any,
+        model: Model,
+        rng: np.random.Generator,
+        even_share: float,
+        available: Any = None,
+        charges: Floats | None = None,
+    ) -> int | None:
+        """An arm's index, or None if it does not apply. `available` is as the user gave it."""
+        stack, arms, kind = model.only_stack(), model.candidates, type(policy)
+        if not (stack and (beta := stack.posterior.as_beta())) or beta.may_tie:
+            return None
+        if arms.has_reward_function is not None:
+            return None
+        if kind is ThompsonSampling and not (vars(policy) or even_share) and charges is None:
+            if available is None:
+                return int(beta.winner(rng, ALL))
+            indices = read_available(arms, available, 1)
+            return int(indices.item(beta.winner(rng, indices)))
+        if not (available is None and _averages_draws(policy)) or model.drifts:
+            return None
+        if even_share and rng.random() < even_share:
+            return int(rng.integers(len(arms)))
+        draw = self.kept.renewed if self.kept else KeptDraws.drawn
+        self.kept = draw(beta.parameters(ALL), rng, policy.samples)
+        view: KeptView[Any] = KeptView(self.kept, stack.count[:, None], arms.arm_array, charges)
+        (chosen,) = policy.select(view.samples, view, rng)
+        return arms.index[chosen.action_token]
+
+
+def _averages_draws(policy: Any) -> bool:
+    """Whether it chooses as `ThompsonUCB` does, with enough draws and no method replaced."""
+    kind = type(policy)
+    return (
+        getattr(kind, "scores", None) is ThompsonUCB.scores
+        and kind.select is ThompsonUCB.select
+        and kind.samples_needed is ThompsonUCB.samples_needed
+        and len(vars(policy)) == 1
+        and policy.samples >= FEWEST_DRAWS
+    )
