@@ -10,7 +10,7 @@ from bayesarms.agents._digests import has_learned
 from bayesarms.agents._engine import choose_to_learn, learn
 from bayesarms.agents._explanation import Explanation
 from bayesarms.agents._summary import Summary
-from bayesarms.agents.budget import Account, Budget, BudgetSpent, BudgetStatus
+from bayesarms.agents.budget import Account, Budget, BudgetSpent, BudgetStatus, by_token
 
 __all__ = [
     "UNLOGGED",
@@ -28,6 +28,7 @@ __all__ = [
     "SharedModelAgent",
     "Summary",
     "as_arm",
+    "by_token",
     "choose_to_learn",
     "engine_of",
     "has_learned",

@@ -13,7 +13,6 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 from sqlalchemy import URL
 
 from bayesarms.agents import BaseAgent
-from bayesarms.core import Arm
 from bayesarms.core.types import Token
 from bayesarms.serving._durable import DurableAgent
 from bayesarms.serving.db import QUEUED_AT
@@ -35,7 +34,7 @@ def _awaited(
 
 
 class AsyncDurableAgent(Generic[Token]):
-    """A `DurableAgent` for async code: the same arguments and calls, awaited.
+    """A `DurableAgent` for async code: the same arguments, calls and properties, awaited.
 
     Each call runs in a thread of this agent's own, so the event loop never waits for the database
     or for learning. For the same reason the database is opened, and the arguments are checked, by
@@ -100,27 +99,17 @@ class AsyncDurableAgent(Generic[Token]):
     compare = _awaited(DurableAgent.compare)
     add_arm = _awaited(DurableAgent.add_arm)
     remove_arm = _awaited(DurableAgent.remove_arm)
+    set_budget = _awaited(DurableAgent.set_budget)
     ship = _awaited(DurableAgent.ship)
     exclude = _awaited(DurableAgent.exclude)
     history = _awaited(DurableAgent.history)
     totals = _awaited(DurableAgent.totals)
     prune = _awaited(DurableAgent.prune)
 
-    async def arms(self) -> tuple[Arm[Token], ...]:
-        """What the property `DurableAgent.arms` gives.
-
-        Returns:
-            The arms being served, in the order that masks use.
-        """
-        return await self._run(lambda: self._open().arms)
-
-    async def settings(self) -> dict[str, Any]:
-        """What the property `DurableAgent.settings` gives.
-
-        Returns:
-            The stored settings by their names.
-        """
-        return await self._run(lambda: self._open().settings)
+    arms = _awaited(vars(DurableAgent)["arms"].fget)
+    settings = _awaited(vars(DurableAgent)["settings"].fget)
+    budget = _awaited(vars(DurableAgent)["budget"].fget)
+    budget_ = _awaited(vars(DurableAgent)["budget_"].fget)
 
     async def close(self) -> None:
         """Finish the calls that are under way, and close the connections."""

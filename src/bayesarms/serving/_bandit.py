@@ -14,6 +14,7 @@ from bayesarms.serving.db import (
     Database,
     Decisions,
     Journal,
+    Ledger,
     NameReader,
     Row,
     SavedAgent,
@@ -62,6 +63,7 @@ class Bandit:
         self.database, self.name, self.reader = database, name, NameReader(tokens=labels)
         self.journal, self.snapshots = Journal(database, name), Snapshots(database, name)
         self.decisions, self.archive = Decisions(database, name), Archive(database, name)
+        self.ledger = Ledger(database, name)
         self.codec, self._clock, self._skew = Codec(database, name, self.reader), clock, 0.0
 
     def now(self) -> float:
@@ -89,6 +91,7 @@ class Bandit:
             "accepts_late": settings.accepts_late,
             "default_reward": self.reader.value(settings.default_reward),
             "min_probability": self.reader.value(settings.min_probability),
+            "budget": settings.read_budget(self.reader),
             "policy": f"{policy['class']}({arguments})" if "class" in policy else policy.get("own"),
         }
 

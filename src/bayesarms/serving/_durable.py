@@ -1,6 +1,7 @@
 """An agent whose decisions, rewards and evidence live in a database."""
 
 import difflib
+import json
 import re
 import time
 from collections import ChainMap
@@ -8,12 +9,12 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from datetime import datetime, timedelta
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Generic, Literal, Self
 
 from sqlalchemy import URL
 
-from bayesarms.agents import UNLOGGED, BaseAgent, Decision, Summary, engine_of
+from bayesarms.agents import UNLOGGED, BaseAgent, Budget, BudgetStatus, Decision, Summary, engine_of
 from bayesarms.core import Arm, checks
 from bayesarms.core.types import (
     Available,
@@ -33,10 +34,10 @@ from bayesarms.serving._log import Log, read_log
 from bayesarms.serving._outages import Outages
 from bayesarms.serving._requests import Call, Name, Requests, read_name, read_unit
 from bayesarms.serving._rewards import RewardError, Rewards
-from bayesarms.serving._status import Status, read_status
+from bayesarms.serving._status import Status, read_budget, read_status
 from bayesarms.serving._worker import Worker
 from bayesarms.serving.db import HOUR, Database, OutageError, names, plain_tokens, prepare
-from bayesarms.serving.replica import Template, addition
+from bayesarms.serving.replica import Template, addition, plain_budget
 from bayesarms.storage import MissingCodeError, restore
 
 _ID = re.compile(r"[0-9a-f]{32}")
@@ -90,8 +91,8 @@ class DurableAgent(Generic[Token]):
     is learned exactly once. While the database is away, calls raise `ConnectionError`.
 
     The window, default reward, half-life and period are stored with the bandit, as are the agent's
-    floors and a built-in policy. One that is left out follows what is stored. One that is given,
-    None too, replaces it for every worker.
+    budget, floors and built-in policy. One that is left out follows what is stored. One that is
+    given, None too, replaces it for every worker.
 
     Args:
         agent: The arms, learners and policy. It is a template: it stays untouched, its evidence
@@ -292,12 +293,16 @@ class DurableAgent(Generic[Token]):
                 self._outages.note(error, began)
         return self._outages.mark(self._worker.replica.decide(*call.request)[0])
 
-    def reward(self, decision: str | Decision[Token], y: Outcomes) -> bool:
+    def reward(
+        self, decision: str | Decision[Token], y: Outcomes, *, cost: Numbers | None = None
+    ) -> bool:
         """Record the whole outcome of a decision. Nothing can then be added to it.
 
         Args:
             decision: The decision, or its id.
             y: The outcome. A slate takes one value a slot.
+            cost: What it cost, if the budget learns costs; likewise. It may come with a repeat of
+                the outcome. Until it does, the decision is taken to cost what was expected.
 
         Returns:
             True; or False if the same outcome was already recorded, or the decision not logged.
@@ -307,7 +312,9 @@ class DurableAgent(Generic[Token]):
         """
         rewards, replica = self._rewards(decision), self._worker.replica
         arms = ChainMap[Any, Any](replica.model.arms, replica.retired)
-        return rewards is not None and rewards.record(y, arms)
+        return rewards is not None and rewards.paying(
+            self._bandit, partial(rewards.record, y, arms), cost, None, None
+        )
 
     def add_reward(
         self,
@@ -318,6 +325,7 @@ class DurableAgent(Generic[Token]):
         slot: int | None = None,
         cap: float | None = None,
         metric: str | None = None,
+        cost: Number | None = None,
     ) -> bool:
         """Add to a decision's outcome, as for an order or a click.
 
@@ -329,6 +337,7 @@ class DurableAgent(Generic[Token]):
             slot: For a slate, which slot, counted from 0.
             cap: Where the outcome stops. One that lies between 0 and 1 stops at 1 in any case.
             metric: Add to this other metric, which is logged for `compare` and is not learned.
+            cost: What the event cost, if the budget learns costs.
 
         Returns:
             True; or False for a repeat, for an outcome that is at its limit and an addition with
@@ -342,10 +351,12 @@ class DurableAgent(Generic[Token]):
         event = None if event is None else read_name("event", event)
         rewards = self._rewards(decision)
         if rewards and metric not in (None, "reward"):
-            if (slot, cap) != (None, None):
-                raise ValueError("A metric belongs to the whole decision, and takes no slot or cap")
+            if (slot, cap, cost) != (None, None, None):
+                raise ValueError("A metric is for the whole decision, with no slot, cap or cost")
             return rewards.add_metric(y, read_name("metric", metric), event or "")
-        return rewards is not None and rewards.add(y, event, slot, cap)
+        return rewards is not None and rewards.paying(
+            self._bandit, partial(rewards.add, y, event, slot, cap), cost, event, slot
+        )
 
     def mark_seen(self, decision: str | Decision[Token], slots: int) -> bool:
         """Say that only the first slots of a slate were seen, so that the rest are not learned.
@@ -408,6 +419,37 @@ class DurableAgent(Generic[Token]):
         return self._bandit.history()
 
     @property
+    def budget(self) -> Budget | None:
+        """The budget that all workers spend. Assigning another is `set_budget`."""
+        return self._bandit.settings().read_budget(self._bandit.reader)
+
+    @budget.setter
+    def budget(self, budget: Budget | None) -> None:
+        self.set_budget(budget)
+
+    @property
+    def budget_(self) -> BudgetStatus | None:
+        """What all workers have `spent`, what is `remaining`, and the latest `price`."""
+        return read_budget(self._bandit, self.budget)
+
+    def set_budget(self, budget: Budget | None) -> None:
+        """Replace the budget for every worker. What has been spent still counts.
+
+        Args:
+            budget: The new budget, or None for none.
+
+        Raises:
+            ValueError: If the policy or the floors cannot go with it.
+        """
+        self._refresh()
+        engine = self._worker.learning.load(now := self._bandit.now()).engine
+        engine.floor = engine_of(self._worker.template.agent).floor
+        engine.set_budget(budget)
+        self._bandit.ledger.open(0.0, 0.0, now)
+        self._bandit.configure(lambda old: json.loads(old) | {"budget": plain_budget(budget)})
+        self._refresh()
+
+    @property
     def settings(self) -> dict[str, Any]:
         """The stored settings by their names, with the policy as text."""
         stored = self._bandit.settings()
@@ -446,7 +488,7 @@ class DurableAgent(Generic[Token]):
         """
         self.sync()
         replica = self._worker.learning.load(now := self._bandit.now())
-        replica.age(now)
+        self._worker.update(replica, now)
         return replica.agent
 
     def log(self, *, since: datetime | None = None, slot: int | None = 0) -> Log:

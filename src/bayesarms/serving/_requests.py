@@ -5,19 +5,20 @@ import json
 import re
 import zlib
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from numbers import Integral
 from typing import Any, NamedTuple
 from uuid import UUID
 
 import numpy as np
 
-from bayesarms.agents import Decision
+from bayesarms.agents import BudgetSpent, Decision
 from bayesarms.core import Request
 from bayesarms.core.types import Ints
+from bayesarms.serving._rewards import outcome_cost
 from bayesarms.serving._worker import Worker
 from bayesarms.serving.codec import Definitions, read_decision, write_offered, write_shown
-from bayesarms.serving.db import Row, plain_tokens, to_json
+from bayesarms.serving.db import Charge, OutspentError, Row, plain_tokens, to_json
 from bayesarms.serving.replica import Replica
 from bayesarms.storage import MissingCodeError
 
@@ -52,20 +53,24 @@ class Requests:
         self._slate_text = lru_cache(1024)(self._write_tokens)
 
     def decide(self, call: Call) -> list[Decision[Any]]:
-        replica = self._worker.current()
-        try:
-            return self._decide(replica, call)
-        except ValueError:  # the arms or columns may have changed, since the first call or just now
-            if call.key and (first := self._log.by_key(call.key)):
-                return self._decisions(first)
-            if not (newer := self._worker.refreshed(replica)):
-                raise
-            return self._decide(newer, call)
+        worker, replica, retried = self._worker, self._worker.current(), False
+        while True:
+            try:
+                return self._decide(replica, call)
+            except OutspentError:
+                worker.update(replica, worker.bandit.now())
+            except (ValueError, BudgetSpent):  # the bandit may have changed since this copy synced
+                if call.key and (first := self._log.by_key(call.key)):
+                    return self._decisions(first)
+                if retried or not ((newer := worker.refreshed(replica)) or replica.engine.account):
+                    raise
+                worker.update(replica := newer or replica, worker.bandit.now())
+                retried = True
 
     def _decide(self, replica: Replica, call: Call) -> list[Decision[Any]]:
         if call.unit and (known := self._log.by_unit(call.unit)):
             return [self._revisit(replica, call, call.unit, known[0])]
-        chosen, asked, definitions = self._choose(replica, call)
+        chosen, asked, definitions, charge = self._choose(replica, call)
         if not chosen:
             return []
         worker, settings, now = self._worker, replica.settings, self._worker.bandit.now()
@@ -80,6 +85,17 @@ class Requests:
             common |= {"default_reward": default, "learn_at": common["closes_at"]}
         if settings.accepts_late:
             common["accepts_late"] = 1
+        budget = worker.template.budget
+        if charge and budget and (budget.cost is None or budget.cost_per_outcome is not None):
+            reserved = common["reserved"] = charge.reserved / len(chosen)
+            common["learn_at"] = common.get("closes_at")  # settling releases it, even unlearned
+            silence = json.loads(default or "null")
+            for own, slate in zip(asked, (d.tokens for d in chosen), strict=True):
+                own["charged"] = (
+                    reserved
+                    if budget.learns_costs
+                    else outcome_cost(budget, slate, [silence] * len(slate))
+                )
         rows = [
             {
                 "id": self._log.new_id(now),
@@ -91,7 +107,13 @@ class Requests:
             }
             for part, decision in enumerate(chosen)
         ]
-        if quicker := self._log.append(rows, call.unit, self._retract):
+        ledger = worker.bandit.ledger
+        quicker = self._log.append(
+            rows, call.unit, self._retract, partial(ledger.charge, charge) if charge else None
+        )
+        if charge and ledger.latest:
+            replica.follow_ledger(ledger.latest, now)
+        if quicker:
             return self._decisions(quicker)
         return [
             Decision(d.tokens, d.probabilities, d.context, row["id"], d.features, d.offsets)
@@ -113,28 +135,33 @@ class Requests:
                 return Decision(tokens, probabilities, first.context, first.id)
         if newer := self._worker.refreshed(replica):
             return self._revisit(newer, call, unit, row)
-        (other,), _ = replica.decide(*call._replace(top_k=len(first.tokens)).request)
+        (other,), _, charge = replica.decide(*call._replace(top_k=len(first.tokens)).request)
         moved = f"[{self._slate_text(other.tokens)},{to_json(other.probabilities)}]"
-        self._log.move(unit, moved, row.moved)
+
+        def move() -> None:
+            if self._log.move(unit, moved, row.moved) and charge:
+                self._worker.bandit.ledger.charge(charge._replace(reserved=0.0, decisions=0))
+
+        self._log.database.transaction(move)
         return self._decide(replica, call)[0]
 
     def _choose(
         self, replica: Replica, call: Call
-    ) -> tuple[list[Decision[Any]], list[dict[str, Any]], Definitions]:
-        """Decisions, the columns that say what each was asked, and the definitions those name."""
+    ) -> tuple[list[Decision[Any]], list[dict[str, Any]], Definitions, Charge | None]:
+        """Decisions, the columns that say what each was asked, their definitions, and any cost."""
         codec = self._worker.codec
         if not self._worker.template.contextual:
-            chosen, request = replica.decide(*call.request)
-            return chosen, [{"stratum": each} for each in _strata(replica, request)], {}
+            chosen, request, charge = replica.decide(*call.request)
+            return chosen, [{"stratum": each} for each in _strata(replica, request)], {}, charge
         texts, schema = codec.encode(call.X, replica.model.columns)
         if not texts:
-            return [], [], {}
+            return [], [], {}, None
         if call.candidates is not None and replica.model.columns is None:
             self._check_loggable(replica, call)
-        chosen, request = replica.decide(*call.request)
+        chosen, request, charge = replica.decide(*call.request)
         if self._worker.bind(replica):
             texts, schema = codec.encode(call.X, replica.model.columns)
-            chosen, request = replica.decide(*call.request)
+            chosen, request, charge = replica.decide(*call.request)
         strata = _strata(replica, request)
         rows = [{"context": t, "stratum": s} for t, s in zip(texts, strata, strict=True)]
         definitions = dict([schema] if schema else [])
@@ -144,7 +171,7 @@ class Requests:
                 lists = write_offered(request.candidates, len(rows), definitions)
             for row, decision, offered in zip(rows, chosen, lists, strict=True):
                 row.update(write_shown(decision, codec, definitions), offered=offered)
-        return chosen, rows, definitions
+        return chosen, rows, definitions, charge
 
     def _check_loggable(self, replica: Replica, call: Call) -> None:
         """The first candidates fix the columns for good, so they must not be refused after that."""

@@ -3,12 +3,15 @@
 import json
 import secrets
 from collections import ChainMap
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any, Literal
 
+from bayesarms.agents import Budget, by_token
 from bayesarms.core import checks
 from bayesarms.inputs import as_array, in_range, slate_outcomes
 from bayesarms.learners import Stackable
+from bayesarms.serving._bandit import Bandit
 from bayesarms.serving.codec import plain_outcome
 from bayesarms.serving.db import Decisions, Row, to_json
 
@@ -106,6 +109,56 @@ class Rewards:
                 return True
             refused_with = len(events)
 
+    def paying(
+        self,
+        bandit: Bandit,
+        record: Callable[[], bool],
+        cost: Any,
+        event: str | None,
+        slot: int | None,
+    ) -> bool:
+        """Record an outcome and what it cost, together. A cost counts even if its outcome is late.
+
+        The costs of a whole outcome, with no `slot` and no `event`, are one for each slot.
+        """
+        if cost is None and self.row.charged is None:
+            return record()
+        budget, ledger = bandit.settings().read_budget(bandit.reader), bandit.ledger
+        costs = {} if cost is None else self._read_costs(budget, cost, event, slot)
+
+        def work() -> bool:
+            locked, result = ledger.lock(self.row.id), False
+            self._read_again()
+            try:
+                result = record()
+            except RewardError as error:
+                if error.reason != "late":
+                    raise
+                late.append(error)
+            by_slot: list[Any] = [None] * len(self.tokens)
+            for key, amount in costs.items():
+                new, reported = ledger.report(self.row.id, key, amount)
+                if reported[key] != amount:
+                    raise self._conflict(f"already has the cost {reported[key]:g}")
+                result |= new
+            for key, amount in reported.items() if costs else ():
+                at = int(key.partition(":")[0].removeprefix("slot="))
+                by_slot[at] = (by_slot[at] or 0.0) + amount
+            self._read_again()
+            if costs and locked and locked.charged is not None:
+                ledger.incur(self.row.id, locked, sum(filter(None, by_slot)), to_json(by_slot))
+            elif budget and locked and result and not (budget.learns_costs or costs):
+                default = json.loads(self.row.default_reward or "null")
+                outcomes = [default if y is None else y for y in json.loads(self.row.reward)]
+                ledger.incur(self.row.id, locked, outcome_cost(budget, self.tokens, outcomes), None)
+            return result
+
+        late: list[RewardError] = []
+        result = bandit.database.transaction(work)
+        if late:
+            raise late[0]
+        return result
+
     def add_metric(self, y: Any, metric: str, event: str) -> bool:
         amount = _amount(y)
         new, stands = self.log.add_metric(
@@ -149,6 +202,22 @@ class Rewards:
             min(cap or 1, 1) if self.learners[slot].outcome_range[1] == 1 else cap,
         )
 
+    def _read_costs(
+        self, budget: Budget | None, cost: Any, event: str | None, slot: int | None
+    ) -> dict[str, float]:
+        """Each cost under the name by which it counts once."""
+        if budget and not budget.learns_costs:
+            raise ValueError("cost= needs a Budget that has neither cost nor cost_per_outcome")
+        try:
+            whole = event is None and slot is None
+            given = (
+                slate_outcomes(cost, self.tokens, dict.fromkeys(self.tokens)) if whole else [cost]
+            )
+            amounts = in_range("cost", as_array(given).reshape(len(given)), 0).tolist()
+        except ValueError as error:
+            raise RewardError(f"cost is invalid: {error}", "invalid") from None
+        return {f"slot={slot or at:d}:{event or ''}": amount for at, amount in enumerate(amounts)}
+
     def _read_again(self) -> None:
         if (row := self.log.find(self.row.id)) is None:
             raise RewardError(f"Decision {self.row.id} has been deleted", "unknown")
@@ -160,6 +229,11 @@ class Rewards:
 
     def _conflict(self, why: str) -> RewardError:
         return RewardError(f"Decision {self.row.id} {why}", "conflict")
+
+
+def outcome_cost(budget: Budget, tokens: Sequence[Any], outcomes: Sequence[Any]) -> float:
+    """What a slate's outcomes cost under `cost_per_outcome`. None stands for no outcome."""
+    return float(by_token(budget.cost_per_outcome, list(tokens)) @ [y or 0.0 for y in outcomes])
 
 
 def _amount(y: Any) -> float:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from bayesarms.agents import Budget, BudgetStatus
 from bayesarms.serving._bandit import Bandit, utc
 from bayesarms.serving.db import DECISIONS, HOUR, THIS_BANDIT, Row, id_at, read_sums
 from bayesarms.serving.replica import Settings
@@ -14,6 +15,9 @@ DAY = 24 * HOUR
 
 SURPRISE = 25
 """A count is a problem when this many were expected and hardly any came, which is never chance."""
+
+OFF_PACE = 0.15
+"""A budget may be ahead or behind by this share, as traffic varies by the hour and day."""
 
 MOST_ROWS = 50_000
 """No check reads more decisions than this."""
@@ -35,6 +39,7 @@ class Status:
         arms: The tokens being served.
         paused: The tokens of the arms that have been removed, and can be resumed.
         shipped: The token that everyone gets, or None.
+        budget: How its budget stands, if it has one.
 
     Examples:
         >>> status = Status(backlog=0, lag=0.0, failed=0, unlogged=0, connected=True, behind=0)
@@ -53,6 +58,7 @@ class Status:
     arms: tuple[Any, ...] = ()
     paused: tuple[Any, ...] = ()
     shipped: Any = None
+    budget: BudgetStatus | None = None
 
 
 def read_status(bandit: Bandit, unlogged: int, connected: bool, version: int | None) -> Status:
@@ -77,12 +83,42 @@ def read_status(bandit: Bandit, unlogged: int, connected: bool, version: int | N
         )
     if latest and latest.among_arms and not settings.shipped:
         problems += _starved_arms(bandit, settings, serving, latest)
+    if (spend := read_budget(bandit, budget := settings.read_budget(bandit.reader))) and budget:
+        problems += _off_pace(budget, spend, bandit.ledger.fetch().started_at, now)
     if not connected:
         problems.append("This worker is serving decisions that it cannot log.")
     behind = None if version is None else max(head.version - version, 0)
     shipped = next(iter(bandit.reader.value(list(settings.shipped))), None)
     counts = found.due, lag, found.failed, unlogged, connected, behind
-    return Status(*counts, tuple(problems), head.decisions, serving, paused, shipped)
+    return Status(*counts, tuple(problems), head.decisions, serving, paused, shipped, spend)
+
+
+def read_budget(bandit: Bandit, budget: Budget | None) -> BudgetStatus | None:
+    if budget is None:
+        return None
+    row = bandit.ledger.fetch()
+    allowed = budget.total or (budget.average or 0.0) * row.decisions
+    return BudgetStatus(
+        row.spent, allowed - row.spent - row.reserved, row.price, round(row.decisions)
+    )
+
+
+def _off_pace(budget: Budget, status: BudgetStatus, began: float, now: float) -> Iterator[str]:
+    """To spend slowly is no problem while the price is 0, since the best arms then cost little."""
+    if budget.total is None:
+        if status.decisions >= 200 and -status.remaining > OFF_PACE * status.spent:
+            yield f"The budget is off pace, as it is well over its average. {status}"
+        return
+    used, due = 1 - status.remaining / (budget.total or 1), None
+    if budget.until:
+        due = min((now - began) / max(budget.until.timestamp() - began, 1e-9), 1)
+    elif budget.decisions:
+        due = min(status.decisions / budget.decisions, 1)
+    if due is None:
+        if used >= 1:
+            yield f"The budget is used up. {status}"
+    elif used > due + OFF_PACE or (used < due - OFF_PACE and status.price > 0):
+        yield f"The budget is off pace: {used:.0%} is used, {due:.0%} of the way through."
 
 
 def _stopped_rewards(bandit: Bandit, now: float) -> Iterator[str]:

@@ -78,6 +78,8 @@ class Worker:
                 )
                 if not migrate:
                     self.journal.note((now, "arm", "Adopted the arms and priors of new code."))
+        if account := fitted[0].engine.account:
+            bandit.ledger.open(account.spent, account.decisions, now)
         bandit.configure(lambda stored: template.merged(stored, given))
         self._serve(fitted[0])
 
@@ -120,6 +122,12 @@ class Worker:
                 self._step(seal=False)
             return self.replica
         return replica if replica.adopt(head) else None
+
+    def update(self, replica: Replica, now: float) -> None:
+        """Bring a copy's decay and its budget up to the present."""
+        replica.age(now)
+        if replica.engine.account:
+            replica.follow_ledger(self.bandit.ledger.fetch(), now)
 
     def bind(self, replica: Replica) -> bool:
         """Fix for every worker the columns that this copy has seen; say whether any were new.
@@ -196,7 +204,7 @@ class Worker:
         self.sync()
 
     def _serve(self, replica: Replica) -> None:
-        replica.age(self.bandit.now())
+        self.update(replica, self.bandit.now())
         self.replica = replica
         if self._background:
             self._task.start()
@@ -278,7 +286,7 @@ class Worker:
             more = not self._relearning.relearn(head, now)
             head, now = self._poll()
             replica = learning.catch_up(replica, head, now)
-        replica.age(now)
+        self.update(replica, now)
         if writes:
             learning.save(replica, head, now)
         window = replica.settings.reward_window or 0

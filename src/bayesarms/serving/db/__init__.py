@@ -5,6 +5,7 @@ from bayesarms.serving.db._connection import THIS_BANDIT, Row
 from bayesarms.serving.db._database import QUEUED_AT, Database, OutageError, Queries
 from bayesarms.serving.db._decisions import DECISIONS, Decisions, id_at
 from bayesarms.serving.db._journal import CHANGE_COST, MOST_CHANGES, Journal
+from bayesarms.serving.db._ledger import Charge, Ledger, OutspentError
 from bayesarms.serving.db._rows import Logged, NameReader, plain_tokens, read_seen_slots, to_json
 from bayesarms.serving.db._schema import names, prepare
 from bayesarms.serving.db._snapshots import PIECE, SavedAgent, Snapshots
@@ -19,12 +20,15 @@ __all__ = [
     "QUEUED_AT",
     "THIS_BANDIT",
     "Archive",
+    "Charge",
     "Database",
     "Decisions",
     "Journal",
+    "Ledger",
     "Logged",
     "NameReader",
     "OutageError",
+    "OutspentError",
     "Queries",
     "Row",
     "SavedAgent",

@@ -12,6 +12,7 @@ from bayesarms.serving.db._connection import THIS_BANDIT, Connection, Row
 from bayesarms.serving.db._database import Queries
 from bayesarms.serving.db._decisions import BATCH, DECISIONS, KEEP_LEARNED, id_at
 from bayesarms.serving.db._journal import LOCK_BANDIT
+from bayesarms.serving.db._ledger import settle_costs
 from bayesarms.serving.db._rows import LOGGED, Logged, as_learned
 
 _THESE = f"WHERE {THIS_BANDIT} AND id IN ids"
@@ -75,7 +76,7 @@ class Archive(Queries):
             db.read(LOCK_BANDIT, bandit=self.name)  # first, as in every change of many decisions
             return db.write(
                 f"UPDATE bayesarms_decisions SET excluded = 1, {KEEP_LEARNED}, error = NULL, "
-                f"learn_at = CASE WHEN learned_at IS NOT NULL THEN :now END {_THESE} "
+                f"learn_at = CASE WHEN learned_at IS NOT NULL THEN :now ELSE learn_at END {_THESE} "
                 "AND excluded IS NULL AND folded IS NULL",
                 bandit=self.name,
                 ids=ids,
@@ -101,13 +102,17 @@ class Archive(Queries):
             if pruning:
                 later = "CASE WHEN pruned_until > :time THEN pruned_until ELSE :time END"
                 db.write(bandit(f"pruned_until = {later}"), time=latest, **values)
-            return db.write(
+            count = db.write(
                 "UPDATE bayesarms_decisions SET learn_at = NULL, learned_as = NULL, "
                 f"excluded = {'CASE WHEN folded = 0 THEN 1 ELSE excluded END' if fold else 1}, "
                 "folded = (SELECT marked FROM bayesarms_bandits WHERE name = :bandit) "
                 f"{_THESE} AND coalesce(folded, 0) = 0 AND {_SETTLED}",
                 **values,
             )
+            unpaid = f"SELECT id {DECISIONS} AND id IN ids AND folded > 0 AND reserved IS NOT NULL"
+            if rows := db.read(unpaid, **values):
+                settle_costs(db, bandit=self.name, ids=[row.id for row in rows])
+            return count
 
         return self.database.run(work, atomic=True)
 

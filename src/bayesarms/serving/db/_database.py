@@ -7,8 +7,8 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
@@ -23,8 +23,17 @@ T = TypeVar("T")
 QUEUED_AT: ContextVar[float | None] = ContextVar("QUEUED_AT", default=None)
 """When this call began to wait for a thread. In an outage, that counts toward its timeout."""
 
-TRANSACTION: ContextVar[Connection | None] = ContextVar("TRANSACTION", default=None)
-"""A transaction that all of this thread's work joins, as during a migration."""
+_TRANSACTION: ContextVar[Connection | None] = ContextVar("_TRANSACTION", default=None)
+
+
+@contextmanager
+def joined(db: Connection) -> Iterator[None]:
+    """Make all of this thread's work part of the transaction on this connection."""
+    token = _TRANSACTION.set(db)
+    try:
+        yield
+    finally:
+        _TRANSACTION.reset(token)
 
 
 class OutageError(ConnectionError):
@@ -65,7 +74,7 @@ class Database:
         """
         if self.closed:
             raise ValueError("This DurableAgent is closed")
-        if (outer := TRANSACTION.get()) is not None:
+        if (outer := _TRANSACTION.get()) is not None:
             return work(outer)
         began = (self.failing and QUEUED_AT.get()) or time.monotonic()
         deadline, turns = began + self.timeout, self._turns
@@ -87,6 +96,10 @@ class Database:
             raise OutageError(f"The database {self.label} is unavailable: {cause}") from error
         self.failing = False
         return result
+
+    def transaction(self, work: Callable[[], T]) -> T:
+        """Do several pieces of work, all or none of them."""
+        return self.run(lambda db: joined(db)(work)(), atomic=True)
 
     def close(self) -> None:
         """Close the idle connections. The others close when their work is done."""

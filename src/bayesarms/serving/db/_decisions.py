@@ -5,11 +5,12 @@ that was learned in `learned_as`, and falls due again, so that the journal can c
 """
 
 import secrets
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
 from bayesarms.serving.db._connection import THIS_BANDIT, Connection, Row, select
-from bayesarms.serving.db._database import Database, OutageError, Queries
+from bayesarms.serving.db._database import Database, OutageError, Queries, joined
 from bayesarms.serving.db._sums import HOUR
 
 BATCH = 5_000
@@ -19,7 +20,7 @@ DECISIONS = f"FROM bayesarms_decisions WHERE {THIS_BANDIT}"
 KEEP_LEARNED = (
     "learned_as = coalesce(learned_as, CASE WHEN learned_at IS NOT NULL AND excluded IS NULL THEN "
     "coalesce(reward, '') || '\n' || coalesce(CAST(seen AS TEXT), '') || '\n' || "
-    "coalesce(CAST(reached AS TEXT), '') || '\n' || coalesce(cost, '') END)"
+    "coalesce(CAST(reached AS TEXT), '') END)"
 )
 _ONE = f"WHERE {THIS_BANDIT} AND id = :id"
 _OPEN = (
@@ -60,12 +61,18 @@ class Decisions(Queries):
         self._latest = micros
         return f"{micros:014x}{secrets.token_hex(9)}"
 
-    def append(self, rows: list[dict[str, Any]], unit: str | None, retract: bool) -> list[Row]:
+    def append(
+        self,
+        rows: list[dict[str, Any]],
+        unit: str | None,
+        retract: bool,
+        pay: Callable[[], None] | None,
+    ) -> list[Row]:
         """Log one call's decisions, or return those that its key or its unit already has.
 
-        With `retract`, a call that raises does not stay in the log. It commits apart from
-        inserting, so that a frozen server commits nothing when it thaws; and if the commit itself
-        gets no answer, `recover` undoes it.
+        `pay` runs in the same transaction. With `retract`, a call that raises does not stay in the
+        log. It commits apart from inserting, so that a frozen server commits nothing when it thaws;
+        and if the commit itself gets no answer, `recover` undoes it.
         """
         first, inserted, insert = rows[0], False, _insert(tuple(rows[0]))
 
@@ -77,11 +84,14 @@ class Decisions(Queries):
                 db.write(f"DELETE FROM bayesarms_decisions {_ONE}", **first)
                 return db.read(_BY_UNIT, bandit=self.name, unit=unit)
             db.write_many(insert, rows[1:])
+            if pay:
+                with joined(db):
+                    pay()
             inserted = True
             return []
 
         try:
-            return self.database.run(work, atomic=retract or bool(unit) or len(rows) > 1)
+            return self.database.run(work, atomic=bool(retract or unit or pay or rows[1:]))
         except OutageError:
             if retract and inserted:
                 self.unconfirmed[first["id"]] = rows, unit
@@ -112,9 +122,9 @@ class Decisions(Queries):
     def by_unit(self, unit: str) -> list[Row]:
         return self.read(_BY_UNIT, unit=unit)
 
-    def move(self, unit: str, moved: str, old: str | None) -> None:
+    def move(self, unit: str, moved: str, old: str | None) -> int:
         """Record what a unit is shown instead of its first arms, unless another worker has."""
-        self.write(
+        return self.write(
             f"UPDATE bayesarms_units SET moved = :moved WHERE {THIS_BANDIT} AND unit = :unit "
             "AND coalesce(moved, '') = :old",
             unit=unit,
@@ -139,7 +149,7 @@ class Decisions(Queries):
         return rows[0].context if rows else None
 
     def find(self, id_: str) -> Row | None:
-        columns = "id, tokens, reward, default_reward, reached, seen, closes_at, cost"
+        columns = "id, tokens, reward, default_reward, reached, seen, closes_at, charged"
         query = f"SELECT {columns} {DECISIONS} AND id = :id AND coalesce(folded, 0) = 0"
         return next(iter(self.read(query, id=id_)), None)
 

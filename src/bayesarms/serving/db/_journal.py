@@ -16,6 +16,7 @@ import sqlalchemy as sa
 from bayesarms.serving.db._connection import THIS_BANDIT, Connection, Row, select
 from bayesarms.serving.db._database import Queries
 from bayesarms.serving.db._decisions import BATCH, DECISIONS
+from bayesarms.serving.db._ledger import settle_costs
 from bayesarms.serving.db._rows import LOGGED, Logged, as_learned, to_json
 from bayesarms.serving.db._schema import check_version
 from bayesarms.serving.db._sums import add_sums, sum_changes
@@ -49,7 +50,7 @@ _HEAD = select(
 _DUE = f"{DECISIONS} AND learn_at <= :now ORDER BY learn_at, id LIMIT :batch"
 _SIZES = f"SELECT coalesce(length(context), 0) + coalesce(length(candidates), 0) {_DUE}"
 _LOCK_DUE = select(
-    f"SELECT {LOGGED}, learned_as, excluded, {_DUE_SINCE} AS since {_DUE}"
+    f"SELECT {LOGGED}, learned_as, excluded, reserved, {_DUE_SINCE} AS since {_DUE}"
 ).with_for_update()
 _ADD_CHANGE = (
     "INSERT INTO bayesarms_changes VALUES (:bandit, :version, :count, :oldest, :since, :body)"
@@ -136,6 +137,8 @@ class Journal(Queries):
                     ids=[row.id for row in rows],
                     **values,
                 )
+            if unpaid := [row.id for row in rows if row.reserved is not None]:
+                settle_costs(db, ids=unpaid, **values)
             return len(rows)
 
         return self.database.run(work, atomic=True)

@@ -80,6 +80,8 @@ ALTER TABLE bayesarms_decisions ADD COLUMN learned_as TEXT;
 ALTER TABLE bayesarms_decisions ADD COLUMN excluded INTEGER;
 ALTER TABLE bayesarms_decisions ADD COLUMN folded BIGINT DEFAULT 0;
 ALTER TABLE bayesarms_decisions ADD COLUMN cost TEXT;
+ALTER TABLE bayesarms_decisions ADD COLUMN charged DOUBLE PRECISION;
+ALTER TABLE bayesarms_decisions ADD COLUMN reserved DOUBLE PRECISION;
 UPDATE bayesarms_decisions SET folded = NULL WHERE learned_at IS NULL;
 CREATE INDEX bayesarms_by_fold ON bayesarms_decisions (bandit, folded) WHERE folded > 0;
 CREATE INDEX bayesarms_by_reward ON bayesarms_decisions (bandit, rewarded_at)
@@ -112,6 +114,11 @@ CREATE TABLE bayesarms_metrics (
 ) {clustered};
 CREATE TABLE bayesarms_refusals (
     bandit {name} NOT NULL, hour BIGINT NOT NULL, late BIGINT NOT NULL, PRIMARY KEY (bandit, hour)
+);
+CREATE TABLE bayesarms_budgets (
+    bandit {name} PRIMARY KEY, spent DOUBLE PRECISION NOT NULL, reserved DOUBLE PRECISION NOT NULL,
+    decisions DOUBLE PRECISION NOT NULL, price DOUBLE PRECISION NOT NULL,
+    started_at DOUBLE PRECISION NOT NULL
 );
 CREATE TABLE bayesarms_history (
     bandit {name} NOT NULL, number BIGINT NOT NULL, time DOUBLE PRECISION NOT NULL,

@@ -50,10 +50,8 @@ def as_learned(row: Row) -> Logged:
     logged = Logged(*row[: len(Logged._fields)])
     if row.learned_as is None:
         return logged
-    reward, seen, reached, cost = (part or None for part in row.learned_as.split("\n"))
-    return logged._replace(
-        reward=reward, seen=seen and int(seen), reached=reached and int(reached), cost=cost
-    )
+    reward, seen, reached = (part or None for part in row.learned_as.split("\n"))
+    return logged._replace(reward=reward, seen=seen and int(seen), reached=reached and int(reached))
 
 
 def read_seen_slots(rows: Sequence[Row], reader: Reader | None) -> tuple[list[Any], ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from bayesarms.serving.db._connection import Connection
-from bayesarms.serving.db._database import TRANSACTION, Database
+from bayesarms.serving.db._database import Database, joined
 from bayesarms.serving.db._migrations import migrate
 
 VERSION = 3
@@ -29,12 +29,9 @@ def prepare(database: Database, check: Callable[[], object]) -> None:
                 db.write(f"SET LOCAL {limit} = {1000 * MIGRATION_SECONDS}")
         migrate(db, found)
         db.write(f"UPDATE bayesarms_schema SET version = {VERSION}")
-        joined = TRANSACTION.set(db)
-        try:
-            if found:
+        if found:
+            with joined(db):
                 check()
-        finally:
-            TRANSACTION.reset(joined)
 
     if (found := database.run(version)) != VERSION:
         if database.read_only:

@@ -6,7 +6,7 @@ from bayesarms.serving.replica._fitting import fit_code, follow_code
 from bayesarms.serving.replica._learning import Learning, SlowError
 from bayesarms.serving.replica._relearning import REST, Relearning
 from bayesarms.serving.replica._replica import Replica, checked
-from bayesarms.serving.replica._template import Settings, Template
+from bayesarms.serving.replica._template import Settings, Template, plain_budget
 
 __all__ = [
     "FEW",
@@ -22,4 +22,5 @@ __all__ = [
     "checked",
     "fit_code",
     "follow_code",
+    "plain_budget",
 ]

@@ -1,5 +1,6 @@
 """One worker's copy of a bandit's agent: it decides, and applies the journal's changes."""
 
+import json
 import math
 import zlib
 from base64 import b64decode
@@ -12,13 +13,21 @@ from typing import Any
 
 import numpy as np
 
-from bayesarms.agents import Decision, Summary, engine_of
+from bayesarms.agents import Account, Decision, Summary, engine_of
 from bayesarms.core import Arm, Columns, Contexts, Feedback, NoContexts, Request, Undo
 from bayesarms.core.types import ALL, Bools, Floats, Ints
 from bayesarms.inputs import as_array, read_contexts
 from bayesarms.learners import Adapter, Stackable, gather, handle_of, stackable_of
 from bayesarms.serving.codec import Codec, read_logged_items, read_logged_offsets
-from bayesarms.serving.db import Logged, Row, SavedAgent, plain_tokens, read_seen_slots, to_json
+from bayesarms.serving.db import (
+    Charge,
+    Logged,
+    Row,
+    SavedAgent,
+    plain_tokens,
+    read_seen_slots,
+    to_json,
+)
 from bayesarms.serving.replica._template import Template
 from bayesarms.storage import dump
 
@@ -43,11 +52,17 @@ class Replica:
     long_decay_at = -1
     """The latest version at which the evidence aged by more than a half-life in one step."""
 
+    _times_left = 0.0
+    """Under a budget with `until`, the time that is left over the time that has passed."""
+
     def __init__(self, template: Template, snapshot: SavedAgent, version: int, epoch: int) -> None:
         self.template, self.version, self.epoch = template, version, epoch
         self.agent, header = template.restore(snapshot.agent), snapshot.header
         self.engine = engine_of(self.agent)
         self.model, self.settings = self.engine.model, template.settings
+        if template.budget and not self.engine.account:
+            self.engine.account = Account(template.budget, self.model)
+        self.engine.set_budget(template.budget)
         self.needs_relearning: bool = header.get("needs_relearning", False)
         self.declared: list[Any] = template.reader.value(header["declared"])
         self.retired: dict[Any, tuple[Arm[Any], float]] = {}
@@ -61,12 +76,39 @@ class Replica:
             self._set_aside(token)
         self._arms_changed(reorder=True)
 
-    def decide(self, *arguments: Any) -> tuple[list[Decision[Any]], Request]:
-        """Decisions for the arguments of `Engine.request`, and the request that they answer."""
+    def decide(self, *arguments: Any) -> tuple[list[Decision[Any]], Request, Charge | None]:
+        """Decisions for the arguments of `Engine.request`, that request, and any cost of them."""
         with self.engine.lock:
-            request = self.engine.request(*arguments)
-            single = request.contexts.rows == 1 and not self.template.contextual
-            return [self._draw(request)] if single else self.engine.decide(request), request
+            request, account = self.engine.request(*arguments), self.engine.account
+            if not account:
+                single = request.contexts.rows == 1 and not self.template.contextual
+                return (
+                    [self._draw(request)] if single else self.engine.decide(request),
+                    request,
+                    None,
+                )
+            spent, reserved, total = account.spent, account.open_cost, account.budget.total
+            if account.budget.until:  # traffic is taken to go on at its average rate so far
+                account.decisions_left = (
+                    max(account.decisions, request.contexts.rows) * self._times_left
+                )
+            chosen = self.engine.decide(request)
+            known, expected = account.spent - spent, account.open_cost - reserved
+            limit = 1e308
+            if total is not None and known + expected > 0:
+                limit = max(total - known - expected, (spent + reserved) * (1 + 1e-12))
+            return chosen, request, Charge(known, expected, len(chosen), account.price.value, limit)
+
+    def follow_ledger(self, ledger: Row, now: float) -> None:
+        """Take on what all the workers have spent."""
+        with self.engine.lock:
+            if account := self.engine.account:
+                account.spent, account.open_cost = ledger.spent, max(ledger.reserved, 0.0)
+                account.decisions = ledger.decisions
+                if until := account.budget.until:
+                    left, passed = max(until.timestamp() - now, 0), now - ledger.started_at
+                    self._times_left = left / max(passed, left / 200, 1e-9)
+                    account.decisions_left = account.decisions * self._times_left
 
     def request(self, *arguments: Any) -> Request:
         with self.engine.lock:
@@ -126,6 +168,15 @@ class Replica:
         )
         feedback = self.engine.feedback(contexts, shown, as_array(y), weights)
         feedback.offsets = read_logged_offsets(rows, tokens)
+        if any(row.cost for row in rows):
+            costs = (
+                json.loads(row.cost or "null") or [None] * len(slate)
+                for row, slate in zip(rows, tokens, strict=True)
+            )
+            feedback.costs = np.array(
+                [c for own, slate in zip(costs, tokens, strict=True) for c in own[: len(slate)]],
+                float,
+            )
         feedback.probabilities = np.array(list(chain(*probabilities)))
         feedback.slots = np.arange(len(owners)) - np.searchsorted(owners, owners)
         if isinstance(chances := self.agent.positions, tuple):  # a migration may have cut them
@@ -258,6 +309,8 @@ class Replica:
         with self.engine.lock:
             if not isinstance(self.template.floor, Mapping):
                 self.engine.check_floor(self.template.floor)
+            if account := self.engine.account:
+                account.check(self.model, self.engine.policy, self.engine.floor)
             self.template.check(self.model.learners())
             self.check_size()
 

@@ -4,9 +4,11 @@ import json
 import math
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC
 from typing import Any, NamedTuple
 
-from bayesarms.agents import BaseAgent, engine_of, twin_of
+from bayesarms.agents import BaseAgent, Budget, engine_of, twin_of
 from bayesarms.core.types import RewardFunction
 from bayesarms.learners import Adapter, Stackable
 from bayesarms.serving.codec import plain_outcome
@@ -38,6 +40,17 @@ class Settings(NamedTuple):
     shipped: Any = ()
     """The token that everyone gets, in a list that is otherwise empty."""
     has_reward_functions: bool = False
+    budget: Any = None
+
+    def read_budget(self, reader: Reader) -> Budget | None:
+        return Budget(**reader.value(self.budget)) if self.budget else None
+
+
+def plain_budget(budget: Budget | None) -> Any:
+    """As JSON data. Its end is given a time zone, so that all machines agree on it."""
+    return budget and Writer().value(
+        vars(budget) | {"until": budget.until and budget.until.astimezone(UTC)}
+    )
 
 
 class Template:
@@ -64,6 +77,7 @@ class Template:
             "even_share": code.even_share,
             "has_reward_functions": self.model.candidates.has_reward_function is not None,
         }
+        given = given | ({"budget": plain_budget(code.account.budget)} if code.account else {})
         follows = self._left_out | ({"even_share"} if len(self._left_out) == 2 else set())
         return own | dict(json.loads(stored)) | {k: own[k] for k in own.keys() - follows} | given
 
@@ -81,6 +95,12 @@ class Template:
             engine.even_share = settings.even_share
         self.shipped = names.value(list(settings.shipped))
         self.floor = dict.fromkeys(self.shipped, 1.0) or engine.floor
+        self.budget = settings.read_budget(names)
+        if self.budget and self.shipped:  # there is no choice to pace, but a total still holds
+            total = 1e300 if self.budget.total is None else self.budget.total
+            self.budget = replace(
+                self.budget, average=None, total=total, decisions=None, until=None
+            )
         self.settings, self.half_life = settings, settings.half_life
         self.clock_tolerance = math.inf if self.half_life is None else self.half_life / 100
         self.default, self.text = self.check(self.model.learners()[:1]), text

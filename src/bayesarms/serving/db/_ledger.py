@@ -1,0 +1,85 @@
+"""The one account of a bandit's budget, which all of its workers spend.
+
+A decision's known cost is spent when it is logged. The rest of its expected cost is `reserved`
+until it is reported or the decision settles. From then on, its `charged` is part of what is spent.
+"""
+
+from typing import Any, NamedTuple
+
+from bayesarms.serving.db._connection import THIS_BANDIT, Connection, Row, select
+from bayesarms.serving.db._database import Queries
+
+_UPDATE = "UPDATE bayesarms_budgets SET {} WHERE bandit = :bandit".format
+_SPEND = "spent = spent + :spent, reserved = reserved + :reserved"
+_ONE = f"WHERE {THIS_BANDIT} AND id = :id"
+_LOCK = select(
+    f"SELECT reward, charged, reserved FROM bayesarms_decisions {_ONE}"
+).with_for_update()
+
+
+class Charge(NamedTuple):
+    """What a request adds to the account. It stands only if at most `limit` was used before."""
+
+    spent: float
+    reserved: float
+    decisions: int
+    price: float
+    limit: float
+
+
+class OutspentError(Exception):
+    """Other workers have spent what this request counted on."""
+
+
+class Ledger(Queries):
+    latest: Row | None = None
+    """The account as this worker last saw it."""
+
+    def open(self, spent: float, decisions: float, now: float) -> None:
+        self.write(
+            "INSERT INTO bayesarms_budgets VALUES (:bandit, :spent, 0, :decisions, 0, :now) "
+            "ON CONFLICT DO NOTHING",
+            spent=spent,
+            decisions=decisions,
+            now=now,
+        )
+
+    def fetch(self) -> Row:
+        (self.latest,) = self.read("SELECT * FROM bayesarms_budgets WHERE bandit = :bandit")
+        return self.latest
+
+    def charge(self, charge: Charge) -> None:
+        """Call it in the transaction that logs the decisions."""
+        statement = _UPDATE(f"{_SPEND}, decisions = decisions + :decisions, price = :price")
+        if not self.write(f"{statement} AND spent + reserved <= :limit", **charge._asdict()):
+            raise OutspentError
+        self.fetch()
+
+    def lock(self, id_: str) -> Row | None:
+        """A decision's `reward`, `charged` and `reserved`, until the transaction ends."""
+        return next(iter(self.read(_LOCK, id=id_)), None)
+
+    def report(self, id_: str, event: str, amount: float) -> tuple[bool, dict[str, float]]:
+        """Record a cost unless its event is known. Returns whether it was new, and all of them."""
+        insert = "INSERT INTO bayesarms_metrics VALUES (:bandit, :id, 'cost', :event, :amount)"
+        new = self.write(f"{insert} ON CONFLICT DO NOTHING", id=id_, event=event, amount=amount)
+        query = f"SELECT event, amount FROM bayesarms_metrics {_ONE} AND metric = 'cost'"
+        query += " AND event LIKE 'slot=%'"  # a user's own metric may have this name too
+        return bool(new), dict(self.read(query, id=id_))
+
+    def incur(self, id_: str, locked: Row, amount: float, cost: str | None) -> None:
+        """Replace what a decision was expected or known to cost by this amount."""
+        statement = f"SET charged = :amount, reserved = NULL, cost = :cost {_ONE}"
+        self.write(f"UPDATE bayesarms_decisions {statement}", id=id_, amount=amount, cost=cost)
+        before = locked.charged if locked.reserved is None else 0.0
+        self.write(_UPDATE(_SPEND), spent=amount - before, reserved=-(locked.reserved or 0.0))
+
+
+def settle_costs(db: Connection, **values: Any) -> None:
+    """Spend what the decisions with these `ids` are taken to cost, if nothing was reported."""
+    these = f"WHERE {THIS_BANDIT} AND id IN ids AND reserved IS NOT NULL"
+    query = f"SELECT sum(charged), sum(reserved) FROM bayesarms_decisions {these}"
+    ((spent, reserved),) = db.read(query, **values)
+    if reserved is not None:
+        db.write(f"UPDATE bayesarms_decisions SET reserved = NULL {these}", **values)
+        db.write(_UPDATE(_SPEND), bandit=values["bandit"], spent=spent, reserved=-reserved)
