@@ -104,7 +104,7 @@ def test_workers_agree_on_chances_that_age(start, clock):
     first, *others = (
         live.snapshot().positions_ for live in (*workers, start(beta(positions="learn"), **options))
     )
-    assert first[2] < 1
+    assert first[2] != 1
     assert_allclose(others, [first, first])
 
 

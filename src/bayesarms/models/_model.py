@@ -161,6 +161,7 @@ class Model(Source):
         y = self._checked(feedback)
         with Undo() as undo:
             watch.checkpoint(undo)
+            watch.review(undo, self)  # so that the blocks hold any evidence that a learner brought
             watch.record(feedback, y, self.timeline.now, sign=-1)
             seen = feedback.weights * (1 if feedback.exposures is None else feedback.exposures)
             tokens = feedback.candidates.token_array[feedback.arms].tolist()

@@ -5,11 +5,13 @@ import os
 import shutil
 import signal
 from contextlib import closing
+from datetime import UTC, datetime
 
 import pytest
 import sqlalchemy as sa
 
 import bayesarms as ba
+from bayesarms.serving import DurableAgent, bandits
 from bayesarms.serving.db import _migrations, _schema
 from tests.frozen import journalled, recommended, served, test_frozen
 from tests.serving.conftest import also_pooled
@@ -177,6 +179,48 @@ def test_a_kill_in_mid_migration_leaves_schema_1_as_it_was(thaw, start, clock, u
     with locked(url), pytest.raises(ConnectionError):
         start(served.clicks(), name="clicks", timeout=0.2)
     assert_clicks_carry_on(start(served.clicks(), name="clicks"), clock)
+
+
+@forks
+def test_a_kill_or_a_misfit_leaves_schema_2_as_it_was(thaw, start, url):
+    def die_midway():
+        _migrations.add_sums = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        start(journalled.orders(), name="orders")
+
+    def everything():
+        tables = "schema", "bandits", "decisions", "units", "events", "layouts"
+        return [sql(url, f"SELECT * FROM bayesarms_{table}") for table in tables]
+
+    thaw(journalled.PATH)
+    before = everything()
+    (child := multiprocessing.get_context("fork").Process(target=die_midway)).start()
+    child.join()
+    with pytest.raises(ValueError, match="does not fit"):
+        start(served.clicks(), name="orders")
+    with pytest.raises(ValueError, match="must first be migrated"):
+        DurableAgent.open(url, "orders", read_only=True)
+    assert child.exitcode == -signal.SIGKILL and everything() == before
+    assert "orders" in bandits(url)
+
+
+@pytest.mark.parametrize(
+    ("path", "name", "agent"),
+    [(served.PATH, "clicks", served.clicks), (journalled.PATH, "wide", journalled.wide)],
+)
+def test_a_migrated_bandit_has_sums_and_can_exclude(thaw, start, clock, url, path, name, agent):
+    thaw(path)
+    with DurableAgent.open(url, name, clock=clock) as operator:
+        arms = operator.status().arms
+    live, row = start(agent(), name=name), [journalled.WIDE_ROW] * (name == "wide")
+    clock.now += 2 * WINDOW
+    before, began = live.snapshot(), datetime.fromtimestamp(clock.now, UTC)
+    assert arms == tuple(arm.action_token for arm in live.arms)
+    assert live.totals()["trials"].sum() == live.status().decisions == len(live.log().id) > 0
+    live.reward(*live.decide(*row), 1)
+    clock.now += WINDOW
+    live.sync()
+    assert live.exclude(since=began) == 1
+    assert_same(live, before, *row)
 
 
 OLD_WRITES = [

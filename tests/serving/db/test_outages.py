@@ -1,5 +1,6 @@
 """A database that is locked, frozen, read-only or set up in an unusual way."""
 
+import threading
 import time
 from contextlib import contextmanager
 from dataclasses import astuple
@@ -185,3 +186,15 @@ def test_an_encoding_that_will_not_do_is_named():
         assert live.decide(key="é", unit="猫")[0].token == "猫"
         with pytest.raises(ValueError, match="LATIN1"):
             live.decide(key="猫")
+
+
+@postgresql_only
+def test_one_stale_connection_takes_the_others_with_it(start, relay):
+    database = start(url=relay.url, timeout=1)._database
+    barrier = threading.Barrier(3)
+    at_once(lambda _: database.run(lambda _: barrier.wait(30)), threads=3)
+    assert len(database._idle) == 3
+    relay.freeze()
+    with pytest.raises(ConnectionError):
+        database.run(lambda db: db.read("SELECT 1"))
+    assert not database._idle
