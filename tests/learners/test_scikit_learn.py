@@ -8,6 +8,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from bayesarms import (
+    Agent,
     AutoLearner,
     BayesianGLM,
     BetaBernoulli,
@@ -32,6 +33,7 @@ NOT_TO_CLASSES = dict.fromkeys(
     "it expects one prediction a row, not one a class",
 )
 NOT_TO_GLMS = {"check_regressors_train": "it scores against real targets, which no link can fit"}
+NOT_TO_CLICKS = {"check_regressors_no_decision_function": "it has predict_proba on purpose"}
 
 
 class Binarised:
@@ -72,7 +74,7 @@ class GLM(Binarised, BayesianGLM): ...
         (NormalInverseGammaRegressor(fit_intercept=True), {}),
         (ZeroInflated(), NOT_TO_COUNTERS),
         (AutoLearner(), {}),
-        (GLM(), NOT_TO_GLMS),
+        (GLM(), NOT_TO_GLMS | NOT_TO_CLICKS),
         (GLM(link="log"), NOT_TO_GLMS),
     ],
 )
@@ -88,3 +90,33 @@ def test_a_grid_search_over_a_pipeline():
     search = GridSearchCV(pipeline, {"normalregressor__alpha": [1e4, 0.1]}).fit(X, X @ [1, 2] + 3)
     assert search.best_params_ == {"normalregressor__alpha": 0.1}
     assert search.best_score_ > 0.99
+
+
+@pytest.mark.parametrize("learner", [BetaBernoulli(), BayesianGLM(), AutoLearner()], ids=repr)
+def test_predict_proba_of_clicks(learner):
+    X, y = np.ones((400, 1)), np.arange(400) % 4 == 0
+    pipeline = make_pipeline(learner).fit(X, y)
+    assert learner.classes_.tolist() == [0, 1]
+    np.testing.assert_allclose(pipeline.predict_proba(X[:2]), [[0.75, 0.25]] * 2, atol=0.01)
+    assert learner.predict_proba(X[:0]).shape == (0, 2)
+
+
+def test_predict_proba_of_classes_is_in_the_order_that_metrics_expect():
+    learner = DirichletCategorical({"none": 5, "click": 3, "buy": 1}).fit([[1]], ["buy"])
+    assert learner.classes_.tolist() == ["buy", "click", "none"]
+    np.testing.assert_allclose(learner.predict_proba([[1]]), [[0.2, 0.3, 0.5]])
+    mixed = DirichletCategorical({None: 3, "buy": 1})
+    assert dict(zip(mixed.classes_, *mixed.predict_proba([[1]]), strict=True))[None] == 0.75
+
+
+def test_amounts_have_no_predict_proba():
+    amounts = AutoLearner().fit([[1], [2]], [3.0, 0.0])
+    for learner in (GammaPoisson(), NormalRegressor(), BayesianGLM(link="log"), amounts):
+        assert not hasattr(learner, "predict_proba")
+
+
+@pytest.mark.parametrize("amount", [1, 2])
+def test_an_arm_without_context_has_predict_proba_only_for_clicks(amount):
+    agent = Agent(["A", "B"])
+    agent.update([0, amount, 0, 0, 0, amount, 0], arm="A")
+    assert hasattr(agent.arm("A").learner, "predict_proba") == (amount == 1)

@@ -16,7 +16,18 @@ from bayesarms.agents._decision import Decision
 from bayesarms.agents._engine import Engine, needs_counts, no_counts
 from bayesarms.agents._updates import add_costs
 from bayesarms.agents.budget import Budget
-from bayesarms.core import Arm, CandidateSet, Policy, Pull, Undo, check_policy, checks
+from bayesarms.core import (
+    Arm,
+    CandidateSet,
+    HasParameters,
+    Policy,
+    Pull,
+    Undo,
+    check_policy,
+    checks,
+    differing,
+    parameter_names,
+)
 from bayesarms.core.types import Floats, Floor, Numbers, Outcomes, Seed, SlotChances, Token
 from bayesarms.inputs import (
     labels,
@@ -26,6 +37,7 @@ from bayesarms.inputs import (
     read_periods,
     slate_outcomes,
 )
+from bayesarms.learners import StackedLearner, handle_of
 from bayesarms.models import Model, read_positions
 from bayesarms.models.time import Change
 from bayesarms.policies import ThompsonSampling, ThompsonUCB
@@ -36,8 +48,11 @@ AnyAgent = TypeVar("AnyAgent", bound="BaseAgent[Any]")
 EVEN_SHARE = 0.02
 """The default agent splits this share evenly, so that it sees a change in a losing arm."""
 
+SETTINGS = {"policy", "random_seed", "min_probability", "adapt", "budget"}
+"""The parameters that can change without changing what the evidence means."""
 
-class BaseAgent(Generic[Token]):
+
+class BaseAgent(HasParameters, Generic[Token]):
     """The public face of an engine. Every call takes the engine's lock."""
 
     kind: ClassVar[str]
@@ -54,23 +69,18 @@ class BaseAgent(Generic[Token]):
         adapt: bool,
         budget: Budget | None,
     ) -> None:
-        if adapt not in (True, False):
-            raise TypeError(f"adapt must be True or False, got {adapt!r}")
-        model.timeline.adapt = bool(adapt)
         if model.needs_arms and not model.arms:
             raise ValueError("arms must hold at least one Arm")
-        chosen = _default_policy(budget) if policy is None else policy
-        self._engine: Engine[Token] = Engine(model, contextual, chosen)
-        self.policy, self.rng = chosen, seed
-        if min_probability is not None:
-            self.min_probability = min_probability
-        elif policy is None:
-            self._engine.even_share = EVEN_SHARE
-        given = {"policy": policy, "min_probability": min_probability}
-        self._engine.left_out = frozenset(name for name in given if given[name] is None)
+        self._engine: Engine[Token] = Engine(model, contextual, ThompsonSampling())
         self._engine.positions = read_positions(positions)
         self._engine.positions.check_learners(arm.learner for arm in model.arms.values())
-        self.budget = budget
+        self._configure(
+            policy=policy,
+            random_seed=seed,
+            min_probability=min_probability,
+            adapt=adapt,
+            budget=budget,
+        )
 
     @property
     def arms(self) -> tuple[Arm[Token], ...]:
@@ -351,6 +361,89 @@ class BaseAgent(Generic[Token]):
             TypeError: If a token, or the state of your own learner or policy, is not plain data.
         """
         write_agent(self, Path(path))
+
+    def set_params(self, **params: Any) -> Self:
+        """Change some parameters: all of them or, if it raises, none.
+
+        The policy, seed, floor, `adapt`, budget and a shared learner's prior can change at any
+        time. The others can change only while the agent has learned and spent nothing.
+
+        Args:
+            **params: Values by the names that `get_params` gives.
+
+        Returns:
+            This agent.
+
+        Raises:
+            ValueError: If a name is unknown, a value is refused, or evidence would be lost.
+        """
+        with self._engine.lock, Undo() as undo:
+            self._change_prior(undo, params)
+            undo.call(setattr, self._engine, "__dict__", vars(self._engine).copy())
+            for handle in map(handle_of, self._engine.model.learners()):
+                undo.call(setattr, handle, "featurizer", handle.featurizer)
+            return super().set_params(**params)
+
+    def __sklearn_clone__(self) -> Self:
+        return self.fresh()
+
+    def _builtin_class(self) -> type[Any]:
+        """A subclass's constructor may take anything, so the parameters are its parent's."""
+        return next(each for each in type(self).__mro__ if "kind" in vars(each))
+
+    def _parameters(self) -> dict[str, Any]:
+        engine = self._engine
+        left_out = ("policy", "min_probability") if engine.even_share else engine.left_out
+        special = dict.fromkeys(left_out) | {"random_seed": engine.random_seed}
+        names = parameter_names(self._builtin_class())
+        return {name: special[name] if name in special else getattr(self, name) for name in names}
+
+    def _change(self, changes: dict[str, Any]) -> None:
+        old = self._parameters()
+        if not (names := sorted({*differing(changes, old)} - SETTINGS)):
+            self._configure(**{name: changes[name] for name in SETTINGS & changes.keys()})
+        elif self._engine.has_history():
+            raise ValueError(
+                f"Changing {' and '.join(names)} would lose what this agent has learned or spent. "
+                "Set that on agent.fresh(), or change the arms with add_arm and remove_arm"
+            )
+        else:
+            self._engine = self._builtin_class()(**old | changes)._engine
+
+    def _change_prior(self, undo: Undo, params: dict[str, Any]) -> None:
+        """A shared learner that has evidence takes its `learner__` parameters in place."""
+        learner = getattr(self._engine.model, "learner", None)
+        if not (isinstance(learner, StackedLearner) and self._engine.has_history()):
+            return
+        for name, value in learner.get_params().items():
+            if params.get(key := f"learner__{name}", value) is not value:
+                undo.call(setattr, learner, name, value)
+                setattr(learner, name, params[key])
+        self._engine.model.stacks()  # raises if the evidence does not fit the new prior
+
+    def _configure(self, **given: Any) -> None:
+        """Take some of the `SETTINGS`. None for the policy or the floor asks for the default."""
+        engine = self._engine
+        settings = given if len(given) == len(SETTINGS) else self._parameters() | given
+        if (adapt := settings["adapt"]) not in (True, False):
+            raise TypeError(f"adapt must be True or False, got {adapt!r}")
+        account, engine.account = engine.account, None  # it is checked last, against the rest
+        if given.keys() & {"policy", "budget"}:
+            policy = settings["policy"]
+            self.policy = _default_policy(settings["budget"]) if policy is None else policy
+        if "min_probability" in given:
+            floor = given["min_probability"]
+            self.min_probability = 0.0 if floor is None else floor
+        if "random_seed" in given:
+            self.rng = given["random_seed"]
+        engine.left_out = frozenset(n for n in ("policy", "min_probability") if settings[n] is None)
+        engine.even_share = EVEN_SHARE if len(engine.left_out) == 2 else 0.0
+        engine.account = account
+        if account and account.budget is settings["budget"]:
+            account.check(engine.model, engine.policy, engine.floor)
+        else:
+            self.budget = settings["budget"]
+        engine.model.timeline.adapt = bool(adapt)
 
     def _add_arm(self, given: Arm[Token] | Token, features: Any) -> None:
         engine, arm = self._engine, as_arm(given)

@@ -45,7 +45,7 @@ from bayesarms.inputs import (
     read_offsets,
     read_weights,
 )
-from bayesarms.learners import FrozenCopy
+from bayesarms.learners import FrozenCopy, handle_of, stackable_of
 from bayesarms.models import Model, Positions, Source
 
 MOST_ROWS = 100_000_000
@@ -71,7 +71,7 @@ class Engine(Generic[Token]):
     """Of the latest large logs that it learned, so that it is never evaluated on them."""
     period_resolution: str | None = None
     """Whether its periods have been labelled by days or by times of day."""
-    seeded: bool
+    random_seed: Seed
     shortcut: Shortcut
     _rng: np.random.Generator
     _forks: int
@@ -90,13 +90,13 @@ class Engine(Generic[Token]):
     def rng(self) -> np.random.Generator:
         if self._forks != Guard.forks:
             self._forks = Guard.forks
-            if not self.seeded:
+            if self.random_seed is None:
                 self.seed(None)
         return self._rng
 
     def seed(self, seed: Seed) -> None:
         self._rng = checks.generator("random_seed", seed)
-        self.seeded, self._forks, self.shortcut = seed is not None, Guard.forks, Shortcut()
+        self.random_seed, self._forks, self.shortcut = seed, Guard.forks, Shortcut()
 
     def least_offered(self, added: int = 0) -> float:
         """For how many arms a floor needs room."""
@@ -283,10 +283,17 @@ class Engine(Generic[Token]):
             if offsets is not None and offsets.any():
                 self.uses_offsets = True
 
+    def has_history(self) -> bool:
+        """Whether it has learned or spent anything."""
+        removed = (stackable_of(each.arm) for each in self.removed.values() if each.arm.learner)
+        learned = any(handle_of(each).count for each in (*self.model.learners(), *removed))
+        return learned or bool(self.account and self.account.decisions)
+
     def fresh(self) -> "Engine[Token]":
         engine: Engine[Token] = Engine(self.model.fresh(), self.contextual, deepcopy(self.policy))
-        engine.seed(self.rng.spawn(1)[0])
-        engine.floor, engine.even_share, engine.seeded = self.floor, self.even_share, self.seeded
+        engine.seed(None if self.random_seed is None else self.rng.spawn(1)[0])
+        engine.floor, engine.even_share = self.floor, self.even_share
+        engine.left_out = self.left_out
         engine.positions, engine.uses_offsets = Positions(self.positions.setting), self.uses_offsets
         engine.account = self.account and self.account.fresh(engine.model)
         return engine

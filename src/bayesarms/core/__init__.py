@@ -12,6 +12,7 @@ from bayesarms.core._learner import Learner
 from bayesarms.core._locks import Guard
 from bayesarms.core._messages import ChosenWithOffsets, Feedback, LoggedSlots, Pull, Request
 from bayesarms.core._optional import declared, declared_method, has_parameter
+from bayesarms.core._parameters import HasParameters, differing, parameter_names
 from bayesarms.core._policy import CHOOSING, Policy, check_policy, count_draws
 from bayesarms.core._undo import Undo
 
@@ -26,6 +27,7 @@ __all__ = [
     "Estimate",
     "Feedback",
     "Guard",
+    "HasParameters",
     "Learner",
     "LoggedSlots",
     "NoContexts",
@@ -40,10 +42,12 @@ __all__ = [
     "count_draws",
     "declared",
     "declared_method",
+    "differing",
     "digest",
     "display",
     "group_rows",
     "has_parameter",
+    "parameter_names",
     "require",
     "unknown_arm",
     "wrapped_learner",

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
-from bayesarms.core import CandidateSet, Contexts, checks
+from bayesarms.core import CandidateSet, Contexts, HasParameters, checks, differing
 from bayesarms.core.types import Matrix, Table, Transformer
 from bayesarms.features._crossed import CrossedFeaturizer
 from bayesarms.features._featurizer import Featurizer, SharedLearner
@@ -20,7 +20,7 @@ MOST_IDENTITIES = 500
 """Past this many rows of table, a weight for each arm would crowd a full covariance."""
 
 
-class ArmFeatures:
+class ArmFeatures(HasParameters):
     """Features from the context, the arm's row of `table`, their products, and the arm's identity.
 
     With no table, each arm gets its own weights on the context, besides the shared ones. With no
@@ -96,6 +96,25 @@ class ArmFeatures:
             f"ArmFeatures({table}, interactions={self.interactions}, "
             f"transformer={self.transformer!r}, identity={self.identity})"
         )
+
+    def _copy(self) -> Self:
+        """The same settings, table and fitted transformer, apart from any agent."""
+        twin = copy(self)
+        twin._made, twin._in_agent = None, False
+        return twin
+
+    __sklearn_clone__ = _copy
+
+    def _change(self, changes: dict[str, Any]) -> None:
+        if not (names := differing(changes, self.get_params(deep=False))):
+            return
+        if self._in_agent:
+            raise ValueError(
+                "An agent's weights depend on this featurizer. Change it through the agent, as in "
+                f"agent.set_params(arm_featurizer__{names[0]}=...)"
+            )
+        super()._change(changes)
+        self._made = None
 
     def _featurizer(self, tokens: Sequence[Any], diagonal: bool, raw: bool) -> Featurizer:
         """A new featurizer for these arms. `raw` says that the learner makes its own features."""

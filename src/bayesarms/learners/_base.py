@@ -1,16 +1,18 @@
 """The `Learner` protocol, whole, for any family that can be stacked."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.utils import ClassifierTags
 
 from bayesarms.core import CandidateSet, Columns, Contexts, Feedback, NoContexts, Undo, checks
 from bayesarms.core.types import Floats, Numbers, Outcomes, Seed, Table
 from bayesarms.inputs import as_column, count_rows, labels, read_contexts, read_weights
-from bayesarms.learners._estimator import BaseEstimator
+from bayesarms.learners._estimator import BaseEstimator, available_if
 from bayesarms.learners._gathering import (
     check_arrays,
     check_evidence,
@@ -41,6 +43,18 @@ class StackedLearner(Stackable, BaseEstimator):
         if (columns := self._columns()) is None or columns.names is None:
             raise AttributeError(f"This {type(self).__name__} has not seen a frame")
         return np.fromiter(columns.names, dtype=object)
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        """The columns of `predict_proba`, in sorted order. Only clicks and classes have them."""
+        if (classes := self.outcome_classes) is None:
+            if not self._learns_clicks():
+                raise AttributeError(f"The outcomes of {self!r} are neither clicks nor classes")
+            return np.array([0, 1])
+        if len({*map(type, classes)}) == 1:
+            with suppress(TypeError):
+                return np.array(sorted(cast(Any, classes)))
+        return np.fromiter(classes, object)
 
     def fit(self, X: Table, y: Outcomes, sample_weight: Numbers | None = None) -> Self:
         """Forget all evidence, then learn these rows as `partial_fit` does.
@@ -106,6 +120,21 @@ class StackedLearner(Stackable, BaseEstimator):
             ValueError: If X does not fit the features seen before.
         """
         return self._describe(X, lambda marginals: marginals.mean())
+
+    @available_if(lambda self: self.classes_ is not None)
+    def predict_proba(self, X: Table) -> Floats:
+        """The probability of each outcome, for a learner of clicks or of classes.
+
+        Args:
+            X: The features, as for `predict`.
+
+        Returns:
+            An array of shape (rows, classes), in the order of `classes_`.
+        """
+        means = self.predict(X)
+        if (classes := self.outcome_classes) is None:
+            return np.column_stack([1 - means, means]).clip(0, 1)
+        return means.reshape(-1, len(classes))[:, [*map(classes.index, self.classes_.tolist())]]
 
     def moments(self, X: Table) -> tuple[Floats, Floats]:
         """The posterior mean and standard deviation of the mean outcome.
@@ -229,6 +258,9 @@ class StackedLearner(Stackable, BaseEstimator):
         with handle_of(self).locked():
             handle_of(self).move(evidence)
 
+    def _learns_clicks(self) -> bool:
+        return self.outcome_range == (0, 1)
+
     def _read_state(self, state: dict[str, Any]) -> Evidence | None:
         if not state:
             return None
@@ -293,6 +325,8 @@ class StackedLearner(Stackable, BaseEstimator):
         tags.target_tags.required = True
         tags.input_tags.sparse = True
         tags.no_validation = not self.reads_features
+        if self.outcome_range == (0, 1):
+            tags.classifier_tags = ClassifierTags(multi_class=False)
         return tags
 
 

@@ -1,14 +1,12 @@
 """Whole learners: emptied of their evidence, merged with others, and copied at one moment."""
 
-import inspect
 from collections.abc import Sequence
 from copy import copy, deepcopy
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from bayesarms.core import Columns, Undo, declared_method
+from bayesarms.core import Columns, Undo, declared_method, parameter_names
 from bayesarms.learners._adapter import CORE, Adapter
 from bayesarms.learners._base import StackedLearner
 from bayesarms.learners._gathering import check_evidence, find_evidence
@@ -39,14 +37,9 @@ def same_prior(first: Stackable, second: Stackable) -> bool:
     """A user's learner keeps its settings among its evidence, so only its class is compared."""
     if not (isinstance(first, StackedLearner) and type(first) is type(second)):
         return first.stack_key() == second.stack_key()
-    kind: type = type(first)
-    pairs = ((getattr(first, name), getattr(second, name)) for name in _prior_names(kind))
+    names = (name for name in parameter_names(first.__class__) if name != "random_state")
+    pairs = ((getattr(first, name), getattr(second, name)) for name in names)
     return all(mine is theirs or np.array_equal(mine, theirs) for mine, theirs in pairs)
-
-
-@lru_cache(1024)
-def _prior_names(kind: type) -> list[str]:
-    return [name for name in inspect.signature(kind).parameters if name != "random_state"]
 
 
 def check_mergeable(

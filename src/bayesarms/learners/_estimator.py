@@ -3,13 +3,17 @@
 To a type checker an untyped base class has every attribute, which would hide a misspelt method.
 """
 
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from bayesarms.core.types import Numbers, Table
 
-__all__ = ["BaseEstimator", "RegressorMixin"]
+__all__ = ["BaseEstimator", "RegressorMixin", "available_if"]
 
 if TYPE_CHECKING:
+    Method = TypeVar("Method")
+
+    def available_if(check: Callable[[Any], bool]) -> Callable[[Method], Method]: ...
 
     class BaseEstimator:
         def get_params(self, deep: bool = True) -> dict[str, Any]: ...
@@ -23,3 +27,4 @@ if TYPE_CHECKING:
 
 else:
     from sklearn.base import BaseEstimator, RegressorMixin
+    from sklearn.utils.metaestimators import available_if

@@ -6,13 +6,13 @@ from typing import Any, overload
 
 import numpy as np
 
-from bayesarms.core import Arm, checks, count_draws
+from bayesarms.core import Arm, HasParameters, checks, count_draws
 from bayesarms.core.types import Floats, Numbers, Token
 from bayesarms.models import ArmView, view_of
 from bayesarms.policies._ranking import top
 
 
-class ScoringPolicy(ABC):
+class ScoringPolicy(HasParameters, ABC):
     """A policy that scores the arms. The highest scores win, and ties break at random.
 
     Subclass it and write `scores`. It may have any optional member of `Policy`.

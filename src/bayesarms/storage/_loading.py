@@ -26,6 +26,7 @@ from bayesarms.models import FittedPrior, Model, SeparateModel, SharedModel, rea
 from bayesarms.posteriors import KeptDraws
 from bayesarms.storage import _file
 from bayesarms.storage._evidence import read_columns, read_evidence
+from bayesarms.storage._fingerprint import check_fitted_alike
 from bayesarms.storage._parts import builtin_class, read_attributes, read_part
 from bayesarms.storage._time import read_timeline
 from bayesarms.storage._values import MissingCodeError, Reader
@@ -53,7 +54,7 @@ def load(path: str | PathLike[str], like: BaseAgent[Any] | None = None) -> Any:
 
     Raises:
         ValueError: If the file is truncated, damaged, foreign or from a newer release, or needs
-            code that `like` does not have.
+            code that `like` does not have; or if the transformer has been fitted again.
 
     >>> import tempfile
     >>> from bayesarms import BetaBernoulli, ThompsonSampling
@@ -265,4 +266,5 @@ class _Loader:
             return None
         if (transformer := self.like and engine_of(self.like).model.transformer) is None:
             raise MissingCodeError("its transformer")
+        check_fitted_alike(transformer, self.header.get("fitted", {}))
         return transformer

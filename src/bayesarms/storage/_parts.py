@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesarms import agents, learners, policies
+from bayesarms.core import parameter_names
 from bayesarms.inputs import is_column, labels
 from bayesarms.learners import StackedLearner, resume_stream, state_methods, stream_of
 from bayesarms.policies import Kaufmann
@@ -98,7 +99,7 @@ def builtin_class(part: Any) -> type | None:
     base = _builtin_base(kind)
     if base is None or base is kind:
         return base
-    known = {*_parameter_names(base), *_inherited(part), "_rng"}
+    known = {*parameter_names(base), *_inherited(part), "_rng"}
     return base if vars(part).keys() <= known else None
 
 
@@ -108,7 +109,7 @@ def is_builtin(part: Any) -> bool:
 
 def parameters(part: Any) -> dict[str, Any]:
     """The arguments that would build this built-in learner or policy again."""
-    return {name: getattr(part, name) for name in _parameter_names(part.__class__)}
+    return {name: getattr(part, name) for name in parameter_names(part.__class__)}
 
 
 def _inherited(part: Any) -> tuple[str, ...]:
@@ -141,11 +142,6 @@ def _builtin_base(kind: type) -> type | None:
         if name not in given and (callable(value) or not name.startswith("__")):
             return None
     return base
-
-
-@lru_cache(1024)
-def _parameter_names(kind: type) -> tuple[str, ...]:
-    return tuple(inspect.signature(kind).parameters)
 
 
 def _write_parameters(part: Any, kind: type) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from bayesarms.models import SeparateModel, SharedModel
 from bayesarms.policies import ThompsonSampling
 from bayesarms.storage import _file
 from bayesarms.storage._evidence import write_columns, write_evidence
+from bayesarms.storage._fingerprint import fingerprint
 from bayesarms.storage._parts import builtin_class, write_attributes, write_part
 from bayesarms.storage._time import write_timeline
 from bayesarms.storage._values import Writer
@@ -47,20 +48,23 @@ def dump(agent: BaseAgent[Any], choices: bool = True) -> bytes:
             "priced": [index for index, arm in enumerate(arms) if arm.reward_function is not None],
             "policy": write_part(agent.policy if choices else ThompsonSampling(), writer),
             "min_probability": writer.value(engine.floor) if choices else 0.0,
-            "stream": writer.value(agent.rng) if choices and engine.seeded else None,
+            "stream": writer.value(
+                agent.rng if choices and engine.random_seed is not None else None
+            ),
             "columns": write_columns(model.columns, writer),
             "transformer": model.transformer is not None,
             "time": timeline,
         }
         if model.transformer is not None:
             header["features"] = write_columns(model.features, writer)
+            header["fitted"] = fingerprint(model.transformer)
         if (positions := engine.positions).setting:
             header["positions"] = writer.value(positions.setting)
         if positions.setting == "learn":
             header["slot_counts"] = writer.value(positions.counts._asdict())
         if builtin_class(agent) is None:
             header["subclass"] = {"own": type(agent).__name__, **write_attributes(agent, writer)}
-        if choices and engine.seeded and (kept := engine.shortcut.kept):
+        if choices and engine.random_seed is not None and (kept := engine.shortcut.kept):
             header["kept_draws"] = writer.value([kept.parameters, kept.draws, kept.uses])
         if choices and engine.even_share:
             header["even_share"] = engine.even_share

@@ -153,6 +153,10 @@ class AutoLearner(RegressorMixin, StackedLearner):
     def fitted_prior(self, posterior: Any, rows: Ints) -> None:
         """There is nothing to do, since it refits its prior as it goes."""
 
+    def _learns_clicks(self) -> bool:
+        with handle_of(self).locked():
+            return bool(handle_of(self).known()) and self._fitted()[1].binary
+
     def _read(self, X: Any, expected: Columns | None) -> Contexts:
         return read_table(X, expected)
 
