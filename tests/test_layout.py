@@ -97,6 +97,8 @@ def public_functions():
         if not inspect.isclass(thing):
             yield name, thing, inspect.getdoc(thing)
             continue
+        if issubclass(thing, Exception):
+            continue
         if "Attributes:" not in thing.__doc__ and not getattr(thing, "_is_protocol", False):
             yield name, thing, thing.__doc__
         for key, method in inspect.getmembers(thing, callable):

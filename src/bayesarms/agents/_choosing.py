@@ -54,7 +54,7 @@ class Chooser:
         if self.rows == 1 and one_set and candidates.spans is None:
             view: View = CandidateView(self.source, contexts, candidates, available, self.rng)
             return self._serve(view, self._select(view, view.draw(count_draws(self.policy, view))))
-        slates = np.full((self.rows, self._slots()), -1)
+        slates = np.full((self.rows, self.slate_length()), -1)
         for rows, group in self._groups(False):
             parts = [self._serve(v, self._select(v, v.draw(n))) for v, n in self._chunks(group)]
             if rows is ALL and len(parts) == 1:
@@ -64,7 +64,7 @@ class Chooser:
 
     def decide(self) -> tuple[Ints, Floats]:
         """The slates, and the probability that each of their arms had of being in its slot."""
-        slates = np.full((self.rows, self._slots()), -1)
+        slates = np.full((self.rows, self.slate_length()), -1)
         probabilities = np.zeros(slates.shape)
         for rows, view, positions, by_slot in self._pieces(self._runs_to_serve(), True):
             slates[rows, : positions.shape[1]] = view.indices(positions) + view.candidates.start
@@ -88,7 +88,7 @@ class Chooser:
         return next(self._groups(False))[1].at_rows(np.zeros(1, int))
 
     def _tabulate(self, runs: int, serve: bool) -> tuple[Ints, Floats]:
-        table = np.zeros((self.rows, self._slots(), self.candidates.longest))
+        table = np.zeros((self.rows, self.slate_length(), self.candidates.longest))
         slates, every_row = np.full(table.shape[:2], -1), np.arange(self.rows)
         for rows, view, positions, by_slot in self._pieces(runs, serve):
             slates[rows, : positions.shape[1]] = view.indices(positions) + view.candidates.start
@@ -139,7 +139,7 @@ class Chooser:
         indices, start = view.indices(positions), view.candidates.start
         return indices + start if start else indices
 
-    def _slots(self) -> int:
+    def slate_length(self) -> int:
         return min(self.top_k or 1, self.candidates.longest)
 
     def _groups(self, for_probabilities: bool) -> Iterator[tuple[Selection, View]]:

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import numpy as np
 import pytest
-from sklearn.preprocessing import PolynomialFeatures
+from sklearn.preprocessing import FunctionTransformer, PolynomialFeatures
 
 import bayesarms as ba
 from bayesarms import Arm, BetaBernoulli
@@ -133,6 +133,10 @@ MISFITS = {
     "width=3.*another name": (linear, wide),
     "no transformer.*another name": (linear, lambda: linear(transformer=squares(1))),
     "3 features, not 6.*another name": (
+        lambda: shared(TABLE, transformer=FunctionTransformer(squares(1).transform)),
+        lambda: shared(TABLE, transformer=FunctionTransformer(squares(2).transform)),
+    ),
+    "fitted again.*another name": (
         lambda: shared(TABLE, transformer=squares(1)),
         lambda: shared(TABLE, transformer=squares(2)),
     ),

@@ -34,7 +34,7 @@ class BudgetChooser(Chooser):
     def __init__(self, plain: Chooser, account: Account, model: Model) -> None:
         vars(self).update(vars(plain))
         self.plain, self.account, self.model, self.recent = plain, account, model, account.recent
-        self.slots, self.costs = self._slots(), self._expected_costs()
+        self.slots, self.costs = self.slate_length(), self._expected_costs()
         self.fixed, self.rates, budget = self.costs, None, account.budget
         if budget.cost_per_outcome is not None:  # that cost goes with each draw of the outcome
             self.rates = by_token(budget.cost_per_outcome, self.candidates.tokens)
