@@ -80,6 +80,29 @@ def test_a_frozen_file_opens(build, version):
     assert (loaded.policy, loaded.min_probability) == (built.policy, built.min_probability)
 
 
+def running():
+    """A default agent with a budget of learned costs, a change found, and an arm removed."""
+    agent = ba.Agent(["A", "B", "C"], random_seed=0, budget=ba.Budget(average=2))
+    for day in range(20):
+        clicks = np.arange(300) % 100 < np.repeat([30 if day < 10 else 5, 20, 10], 100)
+        agent.update(
+            clicks, arm=np.repeat(list("ABC"), 100), period=day, cost=np.repeat([1, 2, 3], 100)
+        )
+    agent.remove_arm("C")
+    return agent
+
+
+@pytest.mark.parametrize("version", range(2, _file.VERSION + 1))
+def test_a_frozen_agent_keeps_its_changes_its_account_and_its_removed_arms(version):
+    agent = ba.load(HERE / f"running-{version}.bayesarms")
+    assert [change.kind for change in agent.changes_].count("arms") == 1
+    assert (agent.budget_.spent, agent.budget_.decisions) == (12_000, 6000)
+    agent.add_arm("C")
+    agent.update([1, 0], arm=["A", "B"], period=20, cost=1)
+    assert_allclose(agent.summary().mean, [0.05, 0.2, 0.1], atol=0.03)
+    assert agent.pull(100).count("B") > 70
+
+
 def template():
     return ba.ContextualAgent([Arm(t, learner=ba.NormalRegressor(1.0)) for t in "AB"], ba.UCB1())
 
@@ -112,7 +135,7 @@ def test_a_frozen_database_opens_and_carries_on(path, tmp_path):
 
 
 def freeze():
-    for build in (counting, contextual, shared):
+    for build in (counting, contextual, shared, running):
         if not (path := HERE / f"{build.__name__}-{_file.VERSION}.bayesarms").exists():
             build().save(path)
     if (path := HERE / f"bandits-{_schema.VERSION}.sqlite").exists():

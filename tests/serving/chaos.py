@@ -22,7 +22,7 @@ import pytest
 
 from bayesarms import Agent, Arm, GammaPoisson, ThompsonSampling
 from bayesarms.agents import engine_of
-from bayesarms.models.time._means import TOTAL
+from bayesarms.models.time._evidence import TOTAL
 from bayesarms.serving import DurableAgent, RewardError
 from tests.serving.helpers import sql
 from tests.serving.servers import own_server

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 MAGIC = b"\x89BAYESARMS\r\n"
-VERSION = 1
+VERSION = 2
 
 _PREFIX = struct.Struct("<12sIQQ")  # magic, version, and the lengths of the header and the arrays
 _CHECKSUM = hashlib.sha256().digest_size

@@ -4,23 +4,44 @@ from typing import Any
 
 import numpy as np
 
-from bayesarms.core import Feedback, NoContexts, Undo
-from bayesarms.core.types import ALL, Floats, Ints
+from bayesarms.core import Feedback, Undo
+from bayesarms.core.types import Floats, Ints
 from bayesarms.learners import Stack
 from bayesarms.models.time._blocks import Blocks
+from bayesarms.models.time._evidence import (
+    NOT_ZERO,
+    SQUARES,
+    TOTAL,
+    WEIGHT,
+    class_values,
+    rewrite,
+    sums_of,
+    three_points,
+)
 from bayesarms.models.time._watch import LATE, MOST_PERIODS, REFUTED, SURE, Watch, Watched, scaled
 from bayesarms.posteriors import changes, delays
 from bayesarms.posteriors.changes import Explanations
 from bayesarms.posteriors.events import Events
-
-WEIGHT, NOT_ZERO, SQUARES, TOTAL = range(4)
-"""The kinds of sum. Those after `TOTAL` count the classes, if outcomes are classes."""
 
 BEFORE_ALL = -1e12
 """The time of evidence that a learner brought with it."""
 
 MOST_GONE = 1_000
 """The rows of removed arms are dropped once there are more than this."""
+
+COUNTED, HELD, HELD_TOTAL, DELAYS = range(4)
+"""The columns of `totals`: the count that a row's learner should have; the weight and the total
+that a user's learner holds; and, once there are late rewards, their weight by bin of delay."""
+
+LIKELY_DRIFT = 0.3
+"""Once steady means are refuted, arms are compared within blocks if shared drift is this likely."""
+
+SHARPENING = 3
+"""Explanations count by this power of their probabilities.
+
+There may always have been a jump just now. At face value, that doubt would keep a policy exploring
+among arms that it knows well.
+"""
 
 
 class MeansWatch(Watch):
@@ -174,12 +195,18 @@ class MeansWatch(Watch):
                 shares = sales.means(sums[..., WEIGHT], sums[..., [NOT_ZERO]], reference)[1][:, 0]
             for stack, rows in stacks:
                 if stack.posterior.evidence:
-                    shape = (
+                    points = (
                         None
                         if events.bounded
-                        else (shares[rows].clip(0, 1), sums[rows].sum(axis=1))
+                        else three_points(
+                            means[rows, 0],
+                            shares[rows].clip(0, 1),
+                            sums[rows].sum(axis=1),
+                            self.origin,
+                            self.lowest >= 0,
+                        )
                     )
-                    self._rewrite(undo, stack, size[rows], means[rows], shape)
+                    rewrite(undo, stack, size[rows], means[rows], points, self.dispersion)
                 else:
                     self._discount(undo, stack, rows, size[rows], means[rows, 0], events)
         self.rewritten = changed
@@ -276,59 +303,6 @@ class MeansWatch(Watch):
             )
         return self.scale[1]
 
-    def _rewrite(
-        self,
-        undo: Undo,
-        stack: Stack,
-        size: Floats,
-        means: Floats,
-        shape: tuple[Floats, Floats] | None,
-    ) -> None:
-        """Replace a stack's evidence by a few weighted outcomes with these sizes and means."""
-        arms, size = np.arange(len(size)), size / self.dispersion
-        y: Floats
-        if classes := stack.total.ndim > 1:
-            shares = means[:, 1:] / np.maximum(means[:, 1:].sum(axis=1, keepdims=True), 1e-300)
-            y, weights, mean = np.eye(shares.shape[1]).repeat(len(arms), 0), shares.T, shares
-        else:
-            mean = means[:, 0]
-            y, weights = (
-                (np.array([0 * mean, 0 * mean + 1]), np.array([1 - mean, mean]))
-                if shape is None
-                else self._three_points(mean, *shape)
-            )
-        y, weights = y if classes else y.ravel(), (weights * size).ravel()
-        stack.checkpoint(undo, ALL)
-        stack.total[:] = (mean.T * stack.count).T
-        stack.posterior.decay(0.0)
-        stack.posterior.weaken_prior(self.dispersion)
-        if (seen := weights > 0).any():
-            ones = np.ones((np.count_nonzero(seen), 1))
-            stack.posterior.update(np.resize(arms, len(y))[seen], ones, y[seen], weights[seen])
-
-    def _three_points(self, mean: Floats, share: Floats, sums: Floats) -> tuple[Floats, Floats]:
-        """0 and two other outcomes, and their shares, that have this mean and these sums' spread.
-
-        `share` is that of the outcomes that are not 0.
-        """
-        weight = np.maximum(sums[:, WEIGHT], 1e-300)
-        own_share, squares, own_mean = sums.T[NOT_ZERO : TOTAL + 1] / weight
-        share = np.where(own_share > 1 - 1e-9, 1, share)
-        amount, own_amount = (
-            mean / np.maximum(share, 1e-300),
-            own_mean / np.maximum(own_share, 1e-300),
-        )
-        variance = (squares - (own_mean - self.origin) ** 2) / np.maximum(own_share, 1e-300)
-        spread = (variance - (1 - own_share).clip(0) * own_amount**2).clip(0)
-        below = np.sqrt(spread)
-        if self.lowest >= 0:  # amounts stay positive, and keep their relative spread
-            spread = spread * (amount / np.maximum(own_amount, 1e-9 * amount + 1e-300)) ** 2
-            below = np.minimum(np.sqrt(spread), amount / 2)
-        above = spread / np.maximum(below, 1e-300)
-        lower = 1 - below / np.maximum(above + below, 1e-300)
-        points = np.array([0 * mean, amount - below, amount + above])
-        return points, np.array([1 - share, share * lower, share * (1 - lower)])
-
     def _discount(
         self, undo: Undo, stack: Any, rows: Ints, size: Floats, mean: Floats, events: Events
     ) -> None:
@@ -349,31 +323,18 @@ class MeansWatch(Watch):
         self._count(rows, 0 * stack.count)
         if not (odd := ~np.isclose(stack.count, self.totals[rows, COUNTED], 1e-6)).any():
             return
-        count, total = stack.count[odd], stack.total[odd]
+        count = stack.count[odd]
         self.totals, sums = self.totals.copy(), self.blocks.sums.copy()
         recorded = sums[..., TOTAL].sum()
         clicks = 0 < recorded == sums[..., SQUARES].sum() == sums[..., NOT_ZERO].sum()
-        brought = np.zeros((len(count), sums.shape[2]))
-        self.totals[rows[odd]], brought[:, WEIGHT] = 0, count
+        brought, mean = sums_of(stack, odd, sums.shape[2], self.origin, clicks)
+        self.totals[rows[odd]] = 0
         self.totals[rows[odd], COUNTED] = count
-        if total.ndim > 1:
-            brought[:, TOTAL + 1 :], total = total, total @ _class_values(total.shape[1])
-        mean = total / np.maximum(count, 1e-300)
-        if (known := stack.posterior.outcome_sums()) is not None:
-            share, square = (known[odd, 1:] / np.maximum(known[odd, :1], 1e-300)).T
-        elif clicks and (mean >= 0).all() and (mean <= 1).all():
-            share = square = mean
-        elif (variance := stack.posterior.outcome_variance(mean)) is not None:
-            share, square = np.minimum(np.abs(mean), 1), variance + mean**2
-        else:
-            share, square = 1 + 0 * mean, _variances(stack)[odd] * count + mean**2
-        brought[:, NOT_ZERO], brought[:, TOTAL] = count * share, total
-        brought[:, SQUARES] = count * (square + self.origin * (self.origin - 2 * mean))
         # If the agent has only added to what a learner brought, its own blocks stay.
         own = sums[rows[odd]].sum(axis=1)
         grown = count > own[:, WEIGHT]
         sums[rows[odd][~grown]] = 0
-        if known is not None:  # it may have been discounted
+        if (known := stack.posterior.outcome_sums()) is not None:  # it may have been discounted
             brought *= np.where(own[:, WEIGHT] > 0, 1, known[odd, 0] / np.maximum(count, 1e-300))[
                 :, None
             ]
@@ -400,7 +361,7 @@ class MeansWatch(Watch):
         return self._row_of(tokens)[index], times, self._values(y, weights, feedback.exposures)
 
     def _values(self, y: Floats, weights: Floats, exposures: Floats | None = None) -> Floats:
-        classes, y = (y, y @ _class_values(y.shape[1])) if y.ndim > 1 else (y[:, None][:, :0], y)
+        classes, y = (y, y @ class_values(y.shape[1])) if y.ndim > 1 else (y[:, None][:, :0], y)
         if not self.blocks.starts.size:
             self.origin = (
                 float(y[0]) if exposures is None and abs(y[0]) > 1e3 * np.ptp(y) > 0 else 0.0
@@ -459,33 +420,6 @@ class MeansWatch(Watch):
             )
 
 
-COUNTED, HELD, HELD_TOTAL, DELAYS = range(4)
-"""The columns of `totals`: the count that a row's learner should have; the weight and the total
-that a user's learner holds; and, once there are late rewards, their weight by bin of delay."""
-
-LIKELY_DRIFT = 0.3
-"""Once steady means are refuted, arms are compared within blocks if shared drift is this likely."""
-
-SHARPENING = 3
-"""Explanations count by this power of their probabilities.
-
-There may always have been a jump just now. At face value, that doubt would keep a policy exploring
-among arms that it knows well.
-"""
-
-
 def _cut(watch: Watch, length: int, unreviewed: float) -> None:
     del watch.pending[length:]
     watch.unreviewed = unreviewed
-
-
-def _class_values(classes: int) -> Floats:
-    """Moves among classes are looked for in their mean rank, from 0 to 1."""
-    return np.linspace(0, 1, classes)
-
-
-def _variances(stack: Stack) -> Floats:
-    marginals = stack.at(NoContexts(1), ALL)
-    if not marginals.exact_moments or not stack.posterior.evidence:
-        return np.zeros(len(stack.count))
-    return np.nan_to_num(marginals.deviation()[:, 0] ** 2, posinf=0)

@@ -27,6 +27,9 @@ MOST_ROWS = 2_000
 UNSETTLED = 4.0
 """While a model is learning, its errors wander with this variance over its outcomes per weight."""
 
+MODEL_ERROR = 1.2
+"""Errors of prediction hold the model's own error too, so they must exceed the noise by this."""
+
 
 class ResidualsWatch(Watch):
     """The blocks cannot rebuild such a model, so it decays the evidence and offsets what comes."""
@@ -221,7 +224,3 @@ class ResidualsWatch(Watch):
         model.scale(undo, factor)
         self.held, self.recent = self.held * factor, (0.0, 0.0)
         self._forget()
-
-
-MODEL_ERROR = 1.2
-"""Errors of prediction hold the model's own error too, so they must exceed the noise by this."""
