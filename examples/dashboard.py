@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from bayesarms import Agent, Arm, BayesianGLM, ContextualAgent
+from bayesarms import Agent, Arm, BayesianGLM, Budget, ContextualAgent
 from bayesarms.serving import DurableAgent
 
 URL = sys.argv[1] if sys.argv[1:] else "sqlite:///dashboard.db"
@@ -44,7 +44,8 @@ def main():
     )
     offers = {"nothing": (0.04, 0.08), "10% off": (0.12, 0.09), "gift": (0.05, 0.14)}
     arms = [Arm(offer, learner=BayesianGLM()) for offer in offers]
-    agent = ContextualAgent(arms, min_probability=0.1)
+    budget = Budget(total=2400, decisions=5600, cost={"10% off": 0.5, "gift": 1})
+    agent = ContextualAgent(arms, min_probability=0.1, budget=budget)
     simulate("welcome-offer", agent, lambda step, arm, x: x @ offers[arm], visitors=50)
     # This one's tracking broke three days ago.
     subjects = Agent(["Your weekly picks", "New this week"])

@@ -4,7 +4,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayesarms import Agent, Arm, BetaBernoulli, ContextualAgent, EpsilonGreedy, ThompsonSampling
+from bayesarms import (
+    Agent,
+    Arm,
+    BetaBernoulli,
+    Budget,
+    ContextualAgent,
+    EpsilonGreedy,
+    ThompsonSampling,
+)
 from bayesarms.serving import DurableAgent
 from tests.serving.conftest import url as url
 
@@ -44,7 +52,7 @@ def shop(tmp_path_factory):
     now = START
     with DurableAgent(beta("AB"), address, name="silent", clock=lambda: now) as live:
         live.decide(n=500)
-    agent = ContextualAgent(["A", "B"], min_probability=0.4)
+    agent = ContextualAgent(["A", "B"], min_probability=0.4, budget=Budget(total=200, cost=2))
     with DurableAgent(agent, address, name="offers", clock=lambda: now) as live:
         X = pd.DataFrame({"city": SECRETS[0], "age": np.arange(60.0)})
         live.decide(X[:1], unit=SECRETS[1])

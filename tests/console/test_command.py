@@ -47,6 +47,8 @@ def test_list_and_status_report_health(run, shop, monkeypatch):
     monkeypatch.setenv("BAYESARMS_URL", shop)
     code, status = run("status", "checkout", "--json")
     assert (code, status["problems"], status["arms"]) == (0, [], ["A", "B", "C"])
+    assert "122 spent" in run("status", "offers")[1]
+    assert run("status", "offers", "--json")[1]["budget"]["spent"] == 122
     assert "and 480 more" in run("status", "many")[1]
 
 

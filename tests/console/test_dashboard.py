@@ -57,6 +57,7 @@ def test_every_kind_of_bandit_has_a_page_and_nothing_is_written_or_revealed(shop
     assert "No reward has come for 500 decisions" in words(get(shop))
     assert "No decision has been learned yet" in pages["new"]
     assert "mean reward less that of the control, “A”" in words(pages["offers"])
+    assert "122 spent on 61 decisions" in pages["offers"] and "Budget" not in pages["new"]
     assert "reward functions" in pages["priced"] and "Against the control" not in pages["priced"]
     assert pages["many"].count('class="estimate"') == 500
     assert not any(secret in page for secret in SECRETS for page in pages.values())

@@ -74,7 +74,7 @@ def _list(url: str) -> Result:
 def _status(name: str, status: Status) -> Result:
     text = templates("bayesarms.console").get_template("status.txt")
     data = {"name": name, **asdict(status)}
-    return Result(text.render(data).rstrip(), data, bool(status.problems))
+    return Result(text.render(vars(status), name=name).rstrip(), data, bool(status.problems))
 
 
 def _compare(live: DurableAgent[Any], arms: dict[str, Any], options: Namespace) -> Result:

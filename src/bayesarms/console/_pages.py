@@ -58,7 +58,6 @@ def bandit_page(url: str | URL, name: str, control: str | None) -> dict[str, Any
         "traffic": traffic(totals, names, hours) if served else None,
         "estimates": estimates,
         "summary": summary,
-        "budget": status.budget,
         "since": since,
         "controls": controls,
         "control": control,
