@@ -111,3 +111,13 @@ def test_the_mean_and_deviation_integrate_over_the_weights(link, alpha):
     got = beliefs(make_agent("plain", "A", learner=lambda: BayesianGLM(alpha, link=link)))
     assert got.means.item() == pytest.approx(mass @ rates, rel=1e-5)
     assert got.deviations.item() ** 2 == pytest.approx(np.cov(rates, aweights=mass, ddof=0), 1e-4)
+
+
+@pytest.mark.parametrize("options", [{}, {"covariance": "diagonal"}, {"link": "log"}])
+@pytest.mark.parametrize("intercept", [False, True])
+def test_a_batch_with_no_click_rules_out_high_rates_under_a_vague_prior(options, intercept):
+    ages = np.random.default_rng(0).uniform(18, 80, (1000, 1))
+    learner = BayesianGLM(fit_intercept=intercept, **options)
+    assert learner.fit(ages, np.zeros(1000)).predict(ages).mean() < 0.005
+    if learner.link == "logit":
+        assert learner.fit(ages, np.ones(1000)).predict(ages).mean() > 0.995

@@ -38,13 +38,33 @@ def pseudo_observations(
     """
     X = problem.X
     if len(y) > 1 and (np.ptp(offsets) > 0 or _rows_differ(X)):
-        return _working_response(link, _joint_mode(link, problem, y, weight, offsets), y, weight)
+        eta = _joint_mode(link, problem, y, weight, offsets)
+        if correction := _continuity_correction(link, problem, y, weight, eta, offsets):
+            y = y + correction
+            eta = _joint_mode(link, problem, y, weight, offsets)
+        return _working_response(link, eta, y, weight)
     total = float(weight.sum())
     location = float((X[:1] @ problem.mean)[0] + offsets[0])
     outcome, precision = match_moments(
         link, location, problem.first_variance(), float(weight @ y) / total, total
     )
     return np.full(len(y), outcome), weight * (precision / total)
+
+
+def _continuity_correction(
+    link: Link, problem: LeastSquares, y: Floats, weight: Floats, eta: Floats, offsets: Floats
+) -> float:
+    """What to add to each outcome of a batch with no event, or nothing else, under a vague prior.
+
+    Its mode `eta` lies where the likelihood is flat, so a normal fitted there would allow rates
+    that the batch rules out. Up to half an event in all moves the mode to where it is curved.
+    """
+    if np.ptp(y) > 0 or link.variance(y[:1]).item() > 0:
+        return 0.0
+    fitted = float(weight @ (link.mean(eta) - y))
+    if abs(fitted) >= 0.5 or abs(weight @ (link.mean(problem.X @ problem.mean + offsets) - y)) < 5:
+        return 0.0
+    return (0.5 - abs(fitted)) * (-1 if y[0] else 1) / float(weight.sum())
 
 
 def _rows_differ(X: Matrix) -> bool:
