@@ -25,6 +25,9 @@ TIMES = 12
 NEW_REGIME = 0.1
 """The chance that the regime changes at a jump."""
 
+TREND = 2.5
+"""A trend counts from this many standard errors, as steady traffic has at 1 look in 80."""
+
 VAGUE = 100.0
 """The variance of a mean before any outcome."""
 
@@ -197,3 +200,15 @@ def levels_differ(z: Floats, precision: Floats) -> bool:
     errors = (precision * (z - means[:, None])).sum(axis=0)
     freedom = z.shape[1] - 1
     return bool(errors**2 @ (1 / (precision.sum(axis=0) + 1e-300)) > freedom + 9 + 5 * freedom**0.5)
+
+
+def has_trend(z: Floats, precision: Floats) -> bool:
+    """Whether the arms rise or fall together, once each arm's mean is out.
+
+    A slow trend makes a false winner long before the explanations can refute steady means.
+    """
+    traffic = precision.sum(axis=0)
+    times = traffic.cumsum() - traffic / 2
+    centred = times - (precision @ times / (precision.sum(axis=1) + 1e-300))[:, None]
+    weighted = precision * centred
+    return bool(np.vdot(weighted, z) ** 2 > TREND**2 * (np.vdot(weighted, centred) + 1e-9))

@@ -193,3 +193,15 @@ def test_a_history_one_arm_at_a_time_equals_one_call_or_is_refused():
     assert backfill(300, 2) == pytest.approx(backfill(300, 1))
     with pytest.raises(ValueError, match="pooled without this arm"):
         backfill(900, 2)
+
+
+def test_a_slow_trend_in_light_traffic_makes_no_winner():
+    """A has most of the early traffic and B of the late, so plain sums make B sure to win."""
+    agent, textbook = (make_agent("plain", "AB", adapt=adapt) for adapt in (True, False))
+    for day in range(20):
+        trials = np.array([900, 100] if day < 10 else [100, 900])
+        for each in (agent, textbook):
+            each.pull(1000)
+            each.update_counts(["A", "B"], trials * (0.022 + 0.0011 * day), trials)
+    assert textbook.summary().p_best.max() > 0.99
+    assert agent.summary().p_best.max() < 0.7

@@ -18,7 +18,16 @@ from bayesarms.models.time._evidence import (
     sums_of,
     three_points,
 )
-from bayesarms.models.time._watch import LATE, MOST_PERIODS, REFUTED, SURE, Watch, Watched, scaled
+from bayesarms.models.time._watch import (
+    FEW_BLOCKS,
+    LATE,
+    MOST_PERIODS,
+    REFUTED,
+    SURE,
+    Watch,
+    Watched,
+    scaled,
+)
 from bayesarms.posteriors import changes, delays
 from bayesarms.posteriors.changes import Explanations
 from bayesarms.posteriors.events import Events
@@ -171,6 +180,8 @@ class MeansWatch(Watch):
         if settled > 1 and (found := self._weigh(z, precision, settled)).against_steady > REFUTED:
             self.drifts |= found.shared_drift > LIKELY_DRIFT
             weights, current = self._block_weights(found, z, precision)
+        elif settled > FEW_BLOCKS:
+            self.drifts |= changes.has_trend(z[:, :settled], precision[:, :settled])
         if self.named_periods and changes.levels_differ(z, precision):
             self._report("shared")
         compare_within = (self.drifts and settled > 1) or self.provisional is not None
