@@ -13,7 +13,7 @@ import bayesarms as ba
 from benchmarks._common import figure, mean_error, table
 from benchmarks._shops import Shape, Shop
 
-RUNS, ARMS = 3, 10
+RUNS, ARMS = 2, 10
 
 PAGE = f"""
 ## Speed of the default contextual agents

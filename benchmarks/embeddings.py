@@ -16,7 +16,7 @@ from benchmarks._common import figure, interleave, mean_error, table
 
 ITEMS, OFFERED, REQUESTS, SEEDS = 500, 20, 6_000, 3
 
-SETTINGS = ["--squarecb --gamma_scale 1000 -q ui", "--epsilon 0.05 -q ui"]
+SETTINGS = ["--squarecb --gamma_scale 1000 -q ui"]
 
 PAGE = f"""
 ## Embeddings
