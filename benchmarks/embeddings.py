@@ -1,10 +1,10 @@
 """Recommending from raw embeddings with the defaults, beside Vowpal Wabbit."""
 
 import random
+import time
 import tracemalloc
 from collections.abc import Callable
-from functools import partial
-from itertools import count
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from joblib import Parallel, delayed
 from scipy.special import expit
 
 import bayesarms as ba
-from benchmarks._common import figure, interleave, mean_error, table
+from benchmarks._common import figure, mean_error, table
 
 ITEMS, OFFERED, REQUESTS, SEEDS = 500, 20, 6_000, 3
 
@@ -28,8 +28,8 @@ random items, on {SEEDS} seeds.
 
 {{regret}}
 
-`decide` among 200 candidates, after 2,000 requests, beside Vowpal Wabbit's `predict` with the
-making of its text. Memory is the peak during one call.
+`decide` among 200 candidates, after a log of 2,000 rows, beside Vowpal Wabbit's `predict` with the
+making of its text: the median processor time of nine calls. Memory is the peak during one call.
 
 {{cost}}
 """
@@ -52,8 +52,14 @@ class World:
         self.clicks = rng.random((REQUESTS, 1)) < self.rates
 
 
-def ours(world: World) -> Step:
+def ours(world: World, logged: int = 0) -> Step:
     agent: Any = ba.SharedModelAgent(random_seed=0)
+    if logged:
+        users = [{"history": user} for user in world.users[:logged]]
+        items = {item: {"text": text} for item, text in enumerate(world.items)}
+        agent.update(
+            users, world.clicks[:logged, 0], arm=world.offered[:logged, 0], candidates=items
+        )
 
     def step(request: int, learn: bool) -> int:
         items = {item: {"text": world.items[item]} for item in world.offered[request].tolist()}
@@ -72,11 +78,13 @@ def vowpal(options: str, world: World) -> Step:
 
     model, choices = vowpalwabbit.Workspace(f"--cb_explore_adf --quiet {options}"), random.Random(0)
     layout = " ".join(f"{i}:%.4f" for i in range(world.items.shape[1]))
-    items = [f"|i {layout % tuple(item)}" for item in world.items]
 
     def step(request: int, learn: bool) -> int:
         user = f"shared |u {layout % tuple(world.users[request])}"
-        lines = [user, *(items[item] for item in world.offered[request])]
+        lines = [
+            user,
+            *(f"|i {layout % tuple(x)}" for x in world.items[world.offered[request]].tolist()),
+        ]
         chances = model.predict(lines)
         (position,) = choices.choices(range(len(chances)), chances)
         if learn:
@@ -98,16 +106,15 @@ def clicks_lost(player: str | None, seed: int) -> float:
 
 
 def cost(length: int) -> list[str]:
-    world = World(0, length, 200)
-    step, peer, requests = ours(world), vowpal("--epsilon 0.05", world), count(2_000)
-    offered, world.offered = world.offered, world.offered[:, :OFFERED]
-    for request in range(2_000):
-        step(request, True)
-    world.offered = offered
-    works = [partial(lambda f: f(next(requests) % REQUESTS, False), f) for f in (step, peer)]
-    mine, theirs = np.median(interleave(works, 9), axis=1)
+    world, times = World(0, length, 200), np.empty((2, 9))
+    steps = ours(world, 2_000), vowpal("--epsilon 0.05", world)
+    for request, player in product(range(9), range(2)):
+        start = time.process_time()
+        steps[player](request, False)
+        times[player, request] = time.process_time() - start
+    mine, theirs = np.median(times, axis=1)
     tracemalloc.start()
-    works[0]()
+    steps[0](0, False)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return [f"{length:,}", *map(figure, (1e3 * mine, 1e3 * theirs, mine / theirs, peak / 2**20))]

@@ -185,7 +185,8 @@ def _read_list(value: Any) -> Reading:
         raise ValueError(
             f"holds a list of {len(value):,} values. An embedding may have {LONGEST_EMBEDDING:,}"
         )
-    items = as_array([*value] if isinstance(value, set | frozenset) else value)
+    items = [*value] if isinstance(value, set | frozenset) else value
+    items = items if type(items) is np.ndarray and items.dtype.kind == "f" else as_array(items)
     if items.ndim != 1:
         raise TypeError("holds lists inside a list, which may hold tags or numbers")
     if items.dtype == object and {*map(type, items)} <= {float, int, type(None)}:
