@@ -100,3 +100,11 @@ def test_a_new_agent_does_not_inherit_the_pull_of_one_that_is_gone():
     make_agent("plain").pull()
     with pytest.raises(ValueError, match="not pulled"):
         make_agent("plain").update(1)
+
+
+@pytest.mark.parametrize(("rates", "low", "high"), [([0.02], 0.02, 0.05), ([0.02, 0.9], 0.5, 0.5)])
+def test_among_many_arms_a_new_one_is_expected_to_be_like_the_rest(rates, low, high):
+    agent = ba.Agent(range(200))
+    agent.update_counts(range(200), np.resize(rates, 200) * 100, 100)
+    agent.add_arm("new")
+    assert low <= agent.summary().mean[-1] <= high

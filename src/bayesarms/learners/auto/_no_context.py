@@ -5,6 +5,8 @@ Each arm keeps a few sums, which serve three models. The outcomes so far choose 
 - all 0 or 1: a Beta rate, as `BetaBernoulli` has;
 - some 0 and none negative, as revenue and counts are: a rate times an amount, as `ZeroInflated`;
 - anything else: a Student t, whose prior is made from all the arms' outcomes.
+
+With many arms, the prior of the rate comes from all of them too.
 """
 
 import numpy as np
@@ -26,6 +28,9 @@ FEWEST = 10
 NOISE_STRENGTH = 4.0
 """An arm's variance is drawn toward that of all the arms, as if by this many outcomes."""
 
+MANY_ARMS = 16
+"""With more arms than this, learning one by one that all rates are low would cost much traffic."""
+
 
 class AnyOutcome(Posterior):
     def __init__(self, arms: int) -> None:
@@ -45,6 +50,8 @@ class AnyOutcome(Posterior):
 
     def _model(self) -> Posterior:
         """The model that suits the outcomes so far. For the Student t, that is this object."""
+        if len(self.kinds) > MANY_ARMS:
+            self.rate.prior[:, 1] = _prior_zeros(self.rate.counts)
         if not np.count_nonzero(self.kinds):
             return self.rate
         not_clicks, negative = self.kinds.sum(axis=0).tolist()
@@ -125,6 +132,19 @@ class AnyOutcome(Posterior):
         marginals = Predictor(mean[arms, None], scale[arms, None], (shape, shape), None)
         marginals.knows_unit = bool(varies and count.sum() >= FEWEST)
         return marginals
+
+
+def _prior_zeros(counts: Floats) -> float:
+    """The b of a Beta(1, b) prior that is no lower, and no narrower, than the arms' rates are."""
+    events, trials = counts[:, 0], counts[:, 0] + np.maximum(counts[:, 1], 0)
+    rates = events / np.maximum(trials, 1)
+    mean = (rates.sum() + 1) / (np.minimum(trials, 1).sum() + 2)
+    # This mean square of the rates is free of the noise in each.
+    square = rates @ (np.maximum(events - 1, 0) / np.maximum(trials - 1, 1))
+    spread = square / max(np.count_nonzero(trials > 1), 1) - mean**2
+    strength = mean * (1 - mean) / max(spread, mean**2)
+    # It moves in steps, so that draws can be kept from one choice to the next.
+    return float(2 ** (int(2 * np.log2(max(strength, 1))) / 2))
 
 
 def teach(regression: Posterior, arms: Ints, evidence: dict[str, Floats]) -> None:
