@@ -3,24 +3,7 @@
 import numpy as np
 from scipy.linalg.blas import dger
 
-from benchmarks._peers import Round, history, payer, rows
-
-
-def thompson_ucb(arms: int) -> Round:
-    rng, pay, shapes = np.random.default_rng(0), payer(arms), np.ones((2, arms))
-    for arm, y in history(arms):
-        shapes[1 - y, arm] += 1
-    a, b = shapes
-
-    def play() -> None:
-        best = rng.beta(a, b, (32, arms)).max(axis=1).sum() / 32
-        total = a + b
-        mean, seen = a / total, total - 1
-        radius = np.sqrt(mean * b / (total * (total + 1))) * (1 + 0.3 * np.log(seen.max() / seen))
-        arm = int(((mean - best) / radius).argmax())
-        shapes[1 - pay(arm), arm] += 1
-
-    return play
+from benchmarks._peers import Round, payer, rows
 
 
 def unknown_noise(arms: int, features: int) -> Round:

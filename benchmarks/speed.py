@@ -36,6 +36,10 @@ def linear(arms: int, learner: Any = ba.NormalRegressor) -> Any:
 def contests() -> Iterator[Contest]:
     """Each job: our way, and each peer's."""
     for arms in (10, 1000):
+        default = peers.plain_round(ba.Agent(range(arms), random_seed=0))
+        rival = ("river (Thompson)", peers.river_beta(arms))
+        yield f"`Agent(tokens)`, {arms:,} arms", default, [rival]
+    for arms in (10, 1000):
         rivals = [
             ("bayesianbandits", peers.bayesianbandits_beta(arms, bb.ThompsonSampling())),
             ("MABWiser", peers.mabwiser_beta(arms)),
@@ -45,7 +49,7 @@ def contests() -> Iterator[Contest]:
     yield (
         "ThompsonUCB, 10 arms",
         ours(10, ba.ThompsonUCB()),
-        [("river (Thompson)", peers.river_beta(10)), ("bare NumPy", floors.thompson_ucb(10))],
+        [("river (Thompson)", peers.river_beta(10))],
     )
     for arms, d in ((10, 20), (100, 50)):
         rivals = [

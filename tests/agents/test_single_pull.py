@@ -12,6 +12,7 @@ from bayesarms import (
     Arm,
     AutoLearner,
     BetaBernoulli,
+    Budget,
     EpsilonGreedy,
     ThompsonSampling,
     ThompsonUCB,
@@ -126,10 +127,31 @@ def test_kept_draws_and_moments_are_those_of_the_present_posterior(learner, monk
     assert redrawn[-1] == 8  # no outcome came between the last two pulls
 
 
-def test_the_default_agent_pulls_singly_with_the_probabilities_that_it_reports():
+@pytest.mark.parametrize("available", [None, [0, 2, 3]])
+def test_the_default_agent_pulls_singly_with_the_probabilities_that_it_reports(available):
     agent = Agent(range(4), random_seed=0)
     agent.update_counts(range(4), [3, 32, 1, 0], [10, 75, 5, 90])
-    assert_shares(singly(agent, 3000), range(4), agent.action_probabilities()[0])
+    arms, chosen = available or range(4), [agent.pull(available=available)[0] for _ in range(3000)]
+    assert_shares(chosen, arms, agent.action_probabilities(available=available)[0, arms])
+
+
+@pytest.mark.parametrize("cost", [None, {0: 0, 1: 1, 2: 2}])
+def test_single_pulls_keep_to_a_budget_as_the_general_route_does(cost):
+    class GeneralUCB(ThompsonUCB):
+        def select(self, *arguments):
+            return super().select(*arguments)
+
+    runs = []
+    for policy in (ThompsonUCB(), GeneralUCB()):
+        agent, chosen = Agent(range(3), policy, 0, budget=Budget(average=0.5, cost=cost)), []
+        for arm, rate in enumerate([0.1, 0.6, 0.7]):
+            agent.update_counts(arm, 1e6 * rate, 1e6, probability=1, cost=None if cost else arm)
+        for _ in range(400):
+            chosen += agent.pull()
+            agent.update(0.5, cost=None if cost else chosen[-1])
+        assert agent.budget_.spent == sum(chosen) == pytest.approx(200, abs=12)
+        runs.append(frequencies(chosen, range(3)))
+    assert runs[0] == pytest.approx(runs[1], abs=4)
 
 
 def test_copies_and_files_go_on_with_the_kept_draws(tmp_path):

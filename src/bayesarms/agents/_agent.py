@@ -6,6 +6,7 @@ from typing import Any, overload
 from bayesarms.agents._arms import read_arms
 from bayesarms.agents._base import BaseAgent
 from bayesarms.agents._decision import Decision
+from bayesarms.agents._engine import ONE_ROW
 from bayesarms.agents._summary import Summary
 from bayesarms.agents._updates import (
     LATEST,
@@ -15,8 +16,9 @@ from bayesarms.agents._updates import (
     learn_pulled_number,
 )
 from bayesarms.agents.budget import Budget
-from bayesarms.core import Arm, Columns, Policy, Pull, Undo
+from bayesarms.core import Arm, Columns, Policy, Pull, Request, Undo
 from bayesarms.core.types import (
+    ALL,
     Available,
     Floats,
     Floor,
@@ -29,6 +31,7 @@ from bayesarms.core.types import (
     Token,
     Tokens,
 )
+from bayesarms.inputs import read_available
 from bayesarms.models import SeparateModel
 
 
@@ -100,8 +103,8 @@ class Agent(BaseAgent[Token]):
         Raises:
             ValueError: If `available` is ambiguous, names an unknown arm or leaves a row none.
         """
-        if type(n) is int and n == 1 and top_k is None and (tokens := self._shortcut(available)):
-            return tokens
+        if type(n) is int and n == 1 and top_k is None:
+            return self._pull_one(available)
         return self._pull(n, top_k, available)
 
     def update(
@@ -230,17 +233,18 @@ class Agent(BaseAgent[Token]):
         with self._engine.lock, Undo() as undo:
             self._engine.model.fit_prior(undo)
 
-    def _shortcut(self, available: Any) -> list[Token] | None:
-        """Fast path for one choice. Returns None if it does not apply."""
+    def _pull_one(self, available: Any) -> list[Token]:
+        """Make one choice, by the shortcut if that applies."""
         engine = self._engine
         model = engine.model
         with model.guard.lock:
             if engine.floor or engine.account or not model.arms:
-                return None
+                return self._pull(1, None, available)
             arms, rng = model.candidates, engine.rng
-            arm = engine.shortcut.choose(engine.policy, model, rng, engine.even_share, available)
+            indices = ALL if available is None else read_available(arms, available, 1)
+            arm = engine.shortcut.choose(engine.policy, model, rng, engine.even_share, indices)
             if arm is None:
-                return None
+                return engine.pull(Request(ONE_ROW, arms, indices)).tokens()
             model.timeline.tick(1)
         engine.credit.remember(Pull(arms, arms.single_slates[arm]))
         return [arms.tokens[arm]]

@@ -133,9 +133,10 @@ class Chooser:
     def _serve(self, view: View, positions: Ints) -> Ints:
         """The slates as indices of candidates, with as many random ones as the floor needs."""
         if self.floor or self.even_share or self.anchored:
-            Floors(view, self.policy, self.floor, self.even_share, self.anchored).replace(
-                positions, self.rng
-            )
+            luck = self.rng.random(len(positions))
+            if self.floor or self.anchored or luck.item(luck.argmin()) < self.even_share:
+                floors = Floors(view, self.policy, self.floor, self.even_share, self.anchored)
+                floors.replace(positions, luck, self.rng)
         indices, start = view.indices(positions), view.candidates.start
         return indices + start if start else indices
 
@@ -191,7 +192,7 @@ class Chooser:
                     floors = Floors(view, self.policy, self.floor, self.even_share, self.anchored)
                     by_slot = partial(floors.mixed, by_slot)
                     if serve:
-                        floors.replace(positions, self.rng)
+                        floors.replace(positions, self.rng.random(len(positions)), self.rng)
                 yield part if isinstance(rows, slice) else rows[part], view, positions, by_slot
 
     def _with_probabilities(self, group: View, runs: int) -> Iterator[tuple[View, Ints, BySlot]]:

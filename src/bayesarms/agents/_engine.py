@@ -147,9 +147,11 @@ class Engine(Generic[Token]):
             labels.check_aligned(X=X, available=available)
         return Request(contexts, offered, read_available(offered, available, contexts.rows), top_k)
 
-    def chooser(self, request: Request, rng: np.random.Generator) -> Chooser:
+    def chooser(
+        self, request: Request, rng: np.random.Generator, shortcut: Shortcut | None = None
+    ) -> Chooser:
         plain = Chooser(self.policy, self.model, self.floor, rng, request, self.even_share)
-        return BudgetChooser(plain, self.account, self.model) if self.account else plain
+        return BudgetChooser(plain, self.account, self.model, shortcut) if self.account else plain
 
     def choose(
         self, request: Request, method: Callable[[Chooser], tuple[Ints, Any]]
@@ -165,7 +167,13 @@ class Engine(Generic[Token]):
             while done < rows or not parts:  # in pieces, if the whole might cost more than is left
                 size = int(min(account.rows_at_once(request), rows - done))
                 part = request if size == rows else request.take(np.arange(done, done + size))
-                parts.append(method(chooser := cast(BudgetChooser, self.chooser(part, self.rng))))
+                chooser = cast(
+                    BudgetChooser,
+                    self.chooser(
+                        part, self.rng, self.shortcut if method is choose_to_learn else None
+                    ),
+                )
+                parts.append(method(chooser))
                 chooser.charge(parts[-1][0])
                 done += size
         return parts[0] if len(parts) == 1 else _joined(parts)

@@ -44,10 +44,10 @@ class Floors:
         self.first, self.share = first, first.sum(axis=0)
         self.later = (self.share - first) / max(len(first) - 1, 1)
 
-    def replace(self, slates: Ints, rng: np.random.Generator) -> None:
-        """Make as many of these slates random as the floors need, in place."""
+    def replace(self, slates: Ints, luck: Floats, rng: np.random.Generator) -> None:
+        """Make slates random, in place, where their uniform draw `luck` is within the floors."""
         candidates = len(self.first)
-        first = (self.first.cumsum(axis=0) <= rng.random(len(slates))).sum(axis=0)
+        first = (self.first.cumsum(axis=0) <= luck).sum(axis=0)
         if len(rows := np.flatnonzero(first < candidates)):
             keys = rng.random((len(rows), candidates))
             keys[np.arange(len(rows)), first[rows]] = -1

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesarms.core.types import ALL, Floats
-from bayesarms.inputs import read_available
-from bayesarms.models import KeptView, Model
+from bayesarms.core.types import ALL, Floats, Selection
+from bayesarms.models import KnownView, Model
 from bayesarms.policies import ThompsonSampling, ThompsonUCB
 from bayesarms.posteriors import KeptDraws
 
@@ -26,27 +25,31 @@ class Shortcut:
         model: Model,
         rng: np.random.Generator,
         even_share: float,
-        available: Any = None,
+        available: Selection,
         charges: Floats | None = None,
     ) -> int | None:
-        """An arm's index, or None if it does not apply. `available` is as the user gave it."""
+        """An arm's index, or None if it does not apply. `charges` are taken off the rewards."""
         stack, arms, kind = model.only_stack(), model.candidates, type(policy)
         if not (stack and (beta := stack.posterior.as_beta())) or beta.may_tie:
             return None
         if arms.has_reward_function is not None:
             return None
         if kind is ThompsonSampling and not (vars(policy) or even_share) and charges is None:
-            if available is None:
-                return int(beta.winner(rng, ALL))
-            indices = read_available(arms, available, 1)
-            return int(indices.item(beta.winner(rng, indices)))
-        if not (available is None and _averages_draws(policy)) or model.drifts:
+            at: int = beta.winner(rng, available)
+            return at if isinstance(available, slice) else available.item(at)
+        if not _averages_draws(policy) or model.drifts:
             return None
         if even_share and rng.random() < even_share:
-            return int(rng.integers(len(arms)))
+            return int(rng.permutation(arms.indices[available])[0])
         draw = self.kept.renewed if self.kept else KeptDraws.drawn
-        self.kept = draw(beta.parameters(ALL), rng, policy.samples)
-        view: KeptView[Any] = KeptView(self.kept, stack.count[:, None], arms.arm_array, charges)
+        kept = self.kept = draw(beta.parameters(ALL), rng, policy.samples)
+        draws, means = kept.draws, kept.means
+        if charges is not None:
+            draws, means = draws - charges[:, None], means - charges
+        parts = [draws, arms.arm_array, means, kept.deviations, stack.count[:, None]]
+        view: KnownView[Any] = KnownView(
+            *(parts if available is ALL else [part[available] for part in parts])
+        )
         (chosen,) = policy.select(view.samples, view, rng)
         return arms.index[chosen.action_token]
 

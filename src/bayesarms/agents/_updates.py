@@ -57,13 +57,15 @@ def learn_outcomes(
         arms, contexts = engine.model.candidates, engine.read(X)
         latest = engine.credit.latest()
         pull = latest if arm is LATEST else None
-        for argument in (weights, *details):
+        period, slot, probability, cost, *others = details
+        for argument in (weights, period, slot, probability, *others):
             if argument is not None:
                 break
         else:
-            if feedback := read_one_outcome(arms, pull, contexts, y, arm):
-                if engine.account:
-                    add_costs(engine, feedback, None, {})
+            plain = cost is None or type(cost) in PLAIN_NUMBERS
+            if plain and (feedback := read_one_outcome(arms, pull, contexts, y, arm)):
+                if engine.account or cost is not None:
+                    add_costs(engine, feedback, cost, {"y": y, "X": X})
                 if pull is None or pull.selected:
                     _check_complete(engine, feedback)
                 engine.learn(feedback)
@@ -101,9 +103,11 @@ def learn_pulled_number(engine: Engine[Any], y: Any) -> bool:
     if not (pull and pull.slates.size == 1 and type(y) in PLAIN_NUMBERS and -1e15 < y < 1e15):
         return False
     with model.guard.lock:
-        if pull.candidates is not model.candidates or engine.account or engine.positions.setting:
+        if pull.candidates is not model.candidates or engine.positions.setting:
             return False
-        if hasattr(engine.policy, "importance_weights"):
+        if hasattr(engine.policy, "importance_weights") or (
+            engine.account and engine.account.settles
+        ):
             return False
         try:
             return model.learn_one(undo, pull.slates.item(), float(y))
@@ -208,7 +212,9 @@ def add_costs(engine: Engine[Any], feedback: Feedback, cost: Any, columns: dict[
             if cost is None
             else "cost= needs a Budget that has neither cost nor cost_per_outcome"
         )
-    if cost is not None:
+    if type(cost) in PLAIN_NUMBERS and 0 <= cost <= LARGEST and len(feedback.arms) == 1:
+        feedback.costs = np.array([cost], float)
+    elif cost is not None:
         by_outcome = isinstance(cost, np.ndarray) and cost.shape == feedback.arms.shape
         rows = replace(feedback, rows=np.arange(len(cost))) if by_outcome else feedback
         feedback.costs = read_by_row("cost", cost, rows, columns, 0, LARGEST)

@@ -6,7 +6,7 @@ from bayesarms.models._model import Model, Parts, Source, Tallies
 from bayesarms.models._positions import Positions, read_positions
 from bayesarms.models._priors import FittedPrior
 from bayesarms.models._rewards import UNTRIED, Widen, mean_outcomes, reported_marginals, reward_of
-from bayesarms.models._samples import KeptView, view_of
+from bayesarms.models._samples import KnownView, view_of
 from bayesarms.models._separate import SeparateModel
 from bayesarms.models._shared import SharedModel
 from bayesarms.models.time import Change
@@ -17,7 +17,7 @@ __all__ = [
     "CandidateView",
     "Change",
     "FittedPrior",
-    "KeptView",
+    "KnownView",
     "Model",
     "Parts",
     "Positions",

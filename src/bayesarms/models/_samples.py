@@ -11,12 +11,11 @@ from bayesarms.inputs import as_array, as_floats
 from bayesarms.learners import handle_of, stackable_of
 from bayesarms.models._arm_view import ArmView, sample_quantile
 from bayesarms.models._candidate_view import CandidateView
-from bayesarms.posteriors import KeptDraws
 
 
 def view_of(samples: Any, arms: Sequence[Arm[Token]]) -> tuple[Floats, ArmView[Token]]:
     """The arguments of `select`, checked unless they are just what an agent made."""
-    if type(arms) in (KeptView, CandidateView, SampledView) and samples is arms.samples:  # type: ignore[attr-defined]
+    if type(arms) in (KnownView, CandidateView, SampledView) and samples is arms.samples:  # type: ignore[attr-defined]
         return samples, arms  # type: ignore[return-value]
     draws = as_floats(as_array(samples))
     if draws.ndim != 3 or len(draws) != len(arms) or not len(arms):
@@ -83,19 +82,15 @@ class SampledView(ArmView[Token]):
         return np.asarray(samples.mean(axis=2))
 
 
-class KeptView(SampledView[Token]):
-    """One row of an agent's arms, with kept draws and moments, for a policy that changes none."""
+class KnownView(SampledView[Token]):
+    """One row of arms whose statistics are given, for a policy that reads them and changes none."""
 
     means: Any = None
     deviations: Any = None
     counts: Any = None
 
-    def __init__(self, kept: KeptDraws, counts: Floats, arms: Any, charges: Floats | None) -> None:
-        """`charges`, of shape (arms, 1), are taken off the rewards."""
-        self.samples, self.means, self.deviations = kept.draws, kept.means, kept.deviations
-        self._arms, self.counts = arms, counts
-        if charges is not None:
-            self.samples, self.means = self.samples - charges[:, None], self.means - charges
+    def __init__(self, *parts: Any) -> None:
+        self.samples, self._arms, self.means, self.deviations, self.counts = parts
 
     def take(self, positions: Any) -> Any:
         return [self._arms[positions.item()]]

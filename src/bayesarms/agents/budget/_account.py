@@ -98,6 +98,11 @@ class Account:
         return float(allowed or 0) - self.spent - self.open_cost
 
     @property
+    def settles(self) -> bool:
+        """Whether some costs are known only once the outcomes come."""
+        return self.costs is not None or self.budget.cost_per_outcome is not None
+
+    @property
     def status(self) -> BudgetStatus:
         return BudgetStatus(self.spent, self.remaining, self.price.value, round(self.decisions))
 
@@ -133,7 +138,7 @@ class Account:
                 MOST_DEBT * average * self.decisions, LUMP * average
             ):
                 most = average  # some policies hardly heed a price
-            if costs.max() <= most:
+            if costs.item(costs.argmax()) <= most:
                 return None
             return np.asarray(costs <= np.maximum(most, costs.min(axis=1, keepdims=True)))
         known, left = by_token(self.budget.cost, tokens), self.remaining
@@ -176,7 +181,7 @@ class Account:
         undo.call(setattr, self, "__dict__", vars(self).copy())
         if self.costs and feedback.costs is not None:
             learn_costs(undo, self.costs, model, feedback)
-        if feedback.foreign or not (self.costs or self.budget.cost_per_outcome is not None):
+        if feedback.foreign or not self.settles:
             return
         if self.costs is None:
             rates = by_token(self.budget.cost_per_outcome, feedback.candidates.tokens)[

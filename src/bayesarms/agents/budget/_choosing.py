@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesarms.agents._choosing import Chooser
 from bayesarms.agents._floors import Floors
+from bayesarms.agents._shortcut import Shortcut
 from bayesarms.agents.budget._account import Account, cannot_pay
 from bayesarms.agents.budget._budget import BudgetSpent, by_token
 from bayesarms.agents.budget._price import (
@@ -31,9 +32,17 @@ SURE_OF_COSTS = 200
 class BudgetChooser(Chooser):
     """Mixes a plain chooser at each side of the price. It changes nothing until `charge`."""
 
-    def __init__(self, plain: Chooser, account: Account, model: Model) -> None:
+    def __init__(
+        self, plain: Chooser, account: Account, model: Model, shortcut: Shortcut | None = None
+    ) -> None:
         vars(self).update(vars(plain))
         self.plain, self.account, self.model, self.recent = plain, account, model, account.recent
+        self.price, since = account.price, account.decisions - account.priced_at
+        self.repriced = self.rows > 0 and since + self.rows > min(
+            account.decisions / 20, PRICE_LASTS
+        )
+        single = self.rows == 1 and not (model.contextual or self.top_k or self.floor)
+        self.shortcut = shortcut if single else None
         self.slots, self.costs = self.slate_length(), self._expected_costs()
         self.fixed, self.rates, budget = self.costs, None, account.budget
         if budget.cost_per_outcome is not None:  # that cost goes with each draw of the outcome
@@ -42,10 +51,6 @@ class BudgetChooser(Chooser):
                 lambda _, __, own: by_token(budget.cost, own.tokens)[None], 0
             )
         self.barred: Any = 0.0
-        self.price, since = account.price, account.decisions - account.priced_at
-        self.repriced = self.rows > 0 and since + self.rows > min(
-            account.decisions / 20, PRICE_LASTS
-        )
         if self.repriced or (self.rows and not self.request.contexts.constant and since % 8 == 0):
             self._observe()
         if self.repriced:
@@ -58,7 +63,7 @@ class BudgetChooser(Chooser):
     def choose(self) -> Ints:
         low, high = self.price.sides
         if self.rows == 1:
-            return self._at(low if self.rng.random() < self.price.low_chance else high).choose()
+            return self._choose_one(low if self.rng.random() < self.price.low_chance else high)
         slates, is_high = (
             np.full((self.rows, self.slots), -1),
             self.rng.random(self.rows) >= self.price.low_chance,
@@ -88,15 +93,18 @@ class BudgetChooser(Chooser):
 
     def charge(self, slates: Ints) -> None:
         """Enter these choices in the account."""
-        account, (rows, slots) = self.account, np.nonzero(slates >= 0)
         if not self.rows:
             return
-        arms, known = slates[rows, slots], account.budget.cost
+        account, known = self.account, self.account.budget.cost
         account.recent, account.price = self.recent, self.price
         account.priced_at = account.decisions if self.repriced else account.priced_at
-        expected = float(
-            self.costs[rows % len(self.costs), self.candidates.positions(rows, arms)].sum()
-        )
+        if self.shortcut:
+            arms, expected = slates[0], self.costs.item(slates.item())
+        else:
+            rows, slots = np.nonzero(slates >= 0)
+            arms = slates[rows, slots]
+            positions = self.candidates.positions(rows, arms)
+            expected = float(self.costs[rows % len(self.costs), positions].sum())
         at_once = (
             expected
             if account.budget.cost_per_outcome is None
@@ -105,6 +113,14 @@ class BudgetChooser(Chooser):
         if self.allowed is None:
             account.correct_bias(self.rows, expected)
         account.charge(self.rows, len(arms), 0.0 if known is None else float(at_once), expected)
+
+    def _choose_one(self, price: float) -> Ints:
+        if self.shortcut and self.rates is None:
+            options = self.price.even_share, self.request.available, price * self.fixed.T
+            arm = self.shortcut.choose(self.policy, self.model, self.rng, *options)
+            if arm is not None:
+                return np.array([[arm]])
+        return self._at(price).choose()
 
     def _at(self, price: float, rows: Ints | None = None) -> Chooser:
         """A plain chooser at this price, for some rows or all."""
@@ -138,6 +154,12 @@ class BudgetChooser(Chooser):
     def _expected_costs(self) -> Floats:
         if not self.rows:
             return np.zeros((1, self.candidates.longest))
+        learned, recent = self.account.costs, self.recent
+        # Between prices, single pulls reuse the learned costs that the price was fitted to.
+        if self.shortcut and learned and not self.repriced:
+            same = learned.candidates.tokens == self.candidates.tokens
+            if same and recent.shape[2] == len(self.candidates) and recent[0, -1, -1] > NOT_OFFERED:
+                return recent[2, -1:]
         return self._by_list(lambda _, *request: self.account.expected(self.model, *request), 0.0)
 
     def _affordable(self) -> Bools | None:
@@ -158,7 +180,7 @@ class BudgetChooser(Chooser):
         """Leave out what cannot be afforded, unless under an `average` a row has nothing else."""
         offered = self._offered()
         left = offered & allowed
-        if not (served := left.any(axis=1, keepdims=True)).all():
+        if np.count_nonzero(served := left.any(axis=1, keepdims=True)) < len(left):
             if (total := self.account.budget.total) is not None:
                 raise BudgetSpent(
                     f"The total of {total:g} is used up, and no free arm is available"
@@ -169,7 +191,7 @@ class BudgetChooser(Chooser):
             if self.barred.any():
                 self.plain.floor, self.price = 0.0, self.price._replace(even_share=0.0)
             return
-        available = np.flatnonzero(left[0]) if (left == left[0]).all() else left
+        available = left[0].nonzero()[0] if len(left) == 1 or (left == left[0]).all() else left
         self.request = self.request._replace(available=available)
 
     def _offered(self) -> Bools:
@@ -183,7 +205,9 @@ class BudgetChooser(Chooser):
             return np.asarray(columns < np.diff(spans))
         if not isinstance(available, slice) and available.ndim == 2:
             return np.asarray(available)
-        return np.isin(columns, columns[available])[None]
+        offered = np.zeros((1, len(columns)), bool)
+        offered[0, available] = True
+        return offered
 
     def _observe(self) -> None:
         """Add some of the request's rows to the recent ones, with a draw of their rewards."""

@@ -37,8 +37,8 @@ def learned_costs(costs: Model, model: Model, contexts: Contexts, offered: Candi
 def learn_costs(undo: Undo, costs: Model, model: Model, feedback: Feedback) -> None:
     """Learn the costs that came with some feedback. NaN stands for one that never came."""
     assert feedback.costs is not None
-    if not (reported := ~np.isnan(feedback.costs)).all():
-        feedback = feedback.take(np.flatnonzero(reported))
+    if np.count_nonzero(missing := np.isnan(feedback.costs)):
+        feedback = feedback.take(np.flatnonzero(~missing))
     if feedback.costs is not None and len(arms := feedback.arms):
         contexts, offered = _translated(costs, model, feedback.contexts, feedback.candidates)
         own = Feedback(offered, arms, contexts, feedback.costs, feedback.weights, feedback.rows)
@@ -56,9 +56,10 @@ def _translated(
     if not costs.needs_arms:
         features = None if model.arms else offered.features
         return contexts, costs.prepare(CandidateSet(offered.tokens, features, offered.names))
-    for token in offered.tokens:
-        if token not in costs.arms:
-            costs.add(Arm(token, None, AutoLearner()))
+    if costs.candidates.tokens != offered.tokens:
+        for token in offered.tokens:
+            if token not in costs.arms:
+                costs.add(Arm(token, None, AutoLearner()))
     own = costs.candidates
     return contexts, own if own.tokens == offered.tokens else costs.prepare(
         CandidateSet(offered.tokens)
