@@ -62,8 +62,8 @@ def test_every_truncation_and_every_flipped_bit_is_noticed(path):
 
 
 def test_foreign_and_newer_files_are_named(path):
-    path.write_bytes(join(*split(path.read_bytes()), version=2))
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+    path.write_bytes(join(*split(path.read_bytes()), version=99))
+    with pytest.raises(ValueError, match=r"version 99.*Upgrade"):
         ba.load(path)
     path.write_bytes(b"\x80\x04 a pickle")
     with pytest.raises(ValueError, match="not a saved bayesarms agent"):

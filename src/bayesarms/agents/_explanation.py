@@ -19,7 +19,7 @@ MOST_REASONS, MOST_ROWS, MOST_PRINTED = 3, 4_000, 50
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Explanation(Generic[Token]):
+class Explanation(display.PrintsAsTable, Generic[Token]):
     """How an agent would divide some rows among its arms, with an entry for each arm.
 
     Attributes:
@@ -54,12 +54,6 @@ class Explanation(Generic[Token]):
         texts: dict[str, list[Any]] = {"columns": self.columns, "reasons": self.reasons}
         joined = {name: [", ".join(map(str, x)) for x in lists] for name, lists in texts.items()}
         return token_frame(self.tokens, {"share": self.share, "mean": self.mean} | joined, backend)
-
-    def __repr__(self) -> str:
-        return display.as_text(*self._table())
-
-    def _repr_html_(self) -> str:
-        return display.as_html(*self._table())
 
     def _table(self) -> tuple[list[str], list[list[str]]]:
         rows = []

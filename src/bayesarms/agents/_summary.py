@@ -1,7 +1,6 @@
 """Who is winning, how surely, and whether the test can stop."""
 
 from dataclasses import dataclass, field
-from html import escape
 from typing import TYPE_CHECKING, Any, Generic, Literal
 
 import numpy as np
@@ -28,7 +27,7 @@ _COLUMNS = ("observations", "mean", "lower", "upper", "p_best", "expected_loss")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Summary(Generic[Token]):
+class Summary(display.PrintsAsTable, Generic[Token]):
     """The posteriors at one moment, with an entry for each arm, in units of the reward functions.
 
     Attributes:
@@ -102,13 +101,6 @@ class Summary(Generic[Token]):
         shown = _leaders(self.mean, MOST_PLOTTED)
         labels = [f"{self.tokens[i]} ({_percent(self.p_best[i], 0)})" for i in shown]
         return plot_posteriors(labels, best_arm.LEVELS, self._quantiles)
-
-    def __repr__(self) -> str:
-        return "\n".join([display.as_text(*self._table()), *self._notes()])
-
-    def _repr_html_(self) -> str:
-        notes = "".join(f"<p>{escape(note)}</p>" for note in self._notes())
-        return display.as_html(*self._table()) + notes
 
     def _notes(self) -> list[str]:
         return [str(note) for note in (*self.changes[-1:], self.budget) if note]

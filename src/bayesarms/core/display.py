@@ -27,6 +27,24 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
+class PrintsAsTable:
+    """A result that shows as a table and some notes, in a terminal and in a notebook."""
+
+    def _table(self) -> tuple[list[str], list[list[str]]]:
+        """The header and the rows."""
+        raise NotImplementedError
+
+    def _notes(self) -> list[str]:
+        return []
+
+    def __repr__(self) -> str:
+        return "\n".join([as_text(*self._table()), *self._notes()])
+
+    def _repr_html_(self) -> str:
+        notes = escape("\n".join(self._notes()))
+        return as_html(*self._table()) + (notes and f"<pre>{notes}</pre>")
+
+
 def as_text(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """Aligned columns: the first to the left, and the others to the right."""
     lines = [header, *([c if c.isprintable() else repr(c) for c in row] for row in rows)]

@@ -1,14 +1,13 @@
 """What `evaluate` and `replay` return."""
 
 from dataclasses import astuple, dataclass, field
-from html import escape
 
 from bayesarms.core import Estimate, display
 from bayesarms.core.types import Ints
 
 
 @dataclass(frozen=True, repr=False)
-class Evaluation:
+class Evaluation(display.PrintsAsTable):
     """Three estimates of what a policy earns per decision, and whether the log can support them.
 
     Attributes:
@@ -41,13 +40,6 @@ class Evaluation:
     def reliable(self) -> bool:
         """Whether no check found a reason to doubt the estimates."""
         return not self.reasons
-
-    def __repr__(self) -> str:
-        return "\n".join([display.as_text(*self._table()), *self._notes()])
-
-    def _repr_html_(self) -> str:
-        notes = escape("\n".join(self._notes()))
-        return f"{display.as_html(*self._table())}<pre>{notes}</pre>"
 
     def _table(self) -> tuple[list[str], list[list[str]]]:
         named = {"ipw": self.ipw, "snipw": self.snipw, "dr": self.dr}

@@ -143,10 +143,8 @@ class AgentTarget(Target):
         with engine.lock:
             self.request = engine.request(X if engine.contextual else rows, *choices)
             contexts, offered = self.request.contexts, self.request.candidates
-            self.tokens, self.lists = (
-                list(offered.index),
-                None if offered.spans is None else offered,
-            )
+            self.tokens = list(offered.index)
+            self.lists = None if offered.spans is None else offered
             self.cascade = engine.positions.setting == "cascade"
             self.slots = min(log.top_k or 1, self.width)
             _check_slots(log, self.slots)

@@ -206,10 +206,8 @@ class AdapterMarginals(Marginals):
 
     def __init__(self, adapters: list[Adapter], X: Matrix, block: int) -> None:
         self.adapters, self.X, self.block, self.height = adapters, X, block, count_rows(X)
-        self.exact_moments, self.exact_quantiles = (
-            adapters[0].has_moments,
-            adapters[0].has_quantiles,
-        )
+        self.exact_moments = adapters[0].has_moments
+        self.exact_quantiles = adapters[0].has_quantiles
 
     def sample(self, rng: np.random.Generator, rows: int, size: int) -> Floats:
         each = rows * size * self.block // self.height  # one row of X may stand for all the rows

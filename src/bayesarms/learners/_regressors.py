@@ -398,11 +398,9 @@ def sure_of_equal_outcomes(learners: Sequence[Stackable]) -> list[int]:
     some = {
         i: one for i, one in enumerate(learners) if isinstance(one, NormalInverseGammaRegressor)
     }
-    indices, shapes, found = (
-        np.array([*some]),
-        np.array([one.prior_value("a") for one in some.values()]),
-        [],
-    )
+    indices = np.array([*some])
+    shapes = np.array([one.prior_value("a") for one in some.values()])
+    found = []
     for evidence, (positions, rows) in find_evidence([*some.values()]).items():
         arrays = evidence.take(rows).arrays
         squares = np.vecdot(arrays["triangle"][:, :, -1], arrays["triangle"][:, :, -1])

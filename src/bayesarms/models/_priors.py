@@ -38,10 +38,8 @@ def fit_priors(
         if (prior := _fit(first)) is None:
             continue
         name = str(first.stack_key()[0])
-        key, default = (
-            (name, prior.get("fit_intercept")),
-            _read(getattr(bayesarms.learners, name)(), prior),
-        )
+        key = (name, prior.get("fit_intercept"))
+        default = _read(getattr(bayesarms.learners, name)(), prior)
         if "fit_intercept" in prior:  # the prior then suits only learners with the same weights
             default["fit_intercept"] = prior["fit_intercept"]
         original = current[key].replaces[1] if key in current else _read(first, prior)

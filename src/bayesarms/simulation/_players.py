@@ -134,10 +134,8 @@ class _Runs(Source):
         return float(self.stack.count[self.rows[:, 0]].sum())  # the same in every run
 
     def learn(self, undo: Undo, feedback: Feedback) -> None:
-        y, rows = (
-            check_outcomes(self.learner, feedback.outcomes),
-            feedback.arms * self.rows.shape[1] + feedback.rows,
-        )
+        y = check_outcomes(self.learner, feedback.outcomes)
+        rows = feedback.arms * self.rows.shape[1] + feedback.rows
         self.stack.learn(undo, feedback.for_stack(rows, NoContexts(len(y)), y))
 
     def _rows(self, contexts: Contexts) -> Selection:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SimulationResult:
+class SimulationResult(display.PrintsAsTable):
     """Arrays by agent's name, with a row per run. It prints as a table of the final regret.
 
     Attributes:
@@ -65,12 +65,6 @@ class SimulationResult:
         ticks = None if others else [str(self._tokens[index]) for index in first]
         truth = np.mean([by_rank(self.truth, name) for name in self.truth], axis=0)
         return plot_simulation(curves, truth, ticks)
-
-    def __repr__(self) -> str:
-        return display.as_text(*self._table())
-
-    def _repr_html_(self) -> str:
-        return display.as_html(*self._table())
 
     def _table(self) -> tuple[list[str], list[list[str]]]:
         finals = {str(name): regret[:, -1] for name, regret in self.regret.items()}

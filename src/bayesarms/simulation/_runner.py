@@ -204,10 +204,8 @@ def _play(
             indices = receipt = None
         worth = player.worth(X, means)
         if indices is None:
-            regret[step], spend[:, step] = (
-                worth.max(axis=1) * getattr(bandit, "_requests", 1),
-                player.spent(),
-            )
+            regret[step] = worth.max(axis=1) * getattr(bandit, "_requests", 1)
+            spend[:, step] = player.spent()
             continue
         if isinstance(bandit, SlateBandit):
             regret[step] = bandit._regret(means[0], worth[0], indices)

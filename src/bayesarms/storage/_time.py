@@ -21,10 +21,8 @@ def write_timeline(model: Model, writer: Writer) -> dict[str, Any]:
     timeline = model.timeline
     timeline.watch.flush()
     state = {name: value for name, value in vars(timeline.watch).items() if name not in _NOT_SAVED}
-    state["blocks"], state["explanations"] = (
-        [*state["blocks"]],
-        [[*each] for each in state["explanations"]],
-    )
+    state["blocks"] = [*state["blocks"]]
+    state["explanations"] = [[*each] for each in state["explanations"]]
     state["changes"] = [astuple(change) for change in state["changes"]]
     return {
         "adapt": timeline.adapt,
@@ -39,10 +37,8 @@ def write_timeline(model: Model, writer: Writer) -> dict[str, Any]:
 def read_timeline(data: dict[str, Any], reader: Reader) -> Timeline:
     timeline, state = Timeline(data["adapt"] is True), reader.value(data["state"])
     timeline.now, timeline.left = float(data["now"]), float(data["left"])
-    timeline.names, timeline.watch = (
-        dict(reader.value(data["names"]).tolist()),
-        _WATCHES[data["watch"]](),
-    )
+    timeline.names = dict(reader.value(data["names"]).tolist())
+    timeline.watch = _WATCHES[data["watch"]]()
     state["blocks"] = blocks = Blocks(*state["blocks"])
     state["explanations"] = tuple(Explanations(*each) for each in state["explanations"])
     state["changes"] = tuple(Change(*change) for change in state["changes"])
