@@ -141,7 +141,7 @@ def _prior_zeros(counts: Floats) -> float:
     mean = (rates.sum() + 1) / (np.minimum(trials, 1).sum() + 2)
     # This mean square of the rates is free of the noise in each.
     square = rates @ (np.maximum(events - 1, 0) / np.maximum(trials - 1, 1))
-    spread = square / max(np.count_nonzero(trials > 1), 1) - mean**2
+    spread = square / max(int(np.count_nonzero(trials > 1)), 1) - mean**2
     strength = mean * (1 - mean) / max(spread, mean**2)
     # It moves in steps, so that draws can be kept from one choice to the next.
     return float(2 ** (int(2 * np.log2(max(strength, 1))) / 2))
