@@ -205,3 +205,14 @@ def test_a_slow_trend_in_light_traffic_makes_no_winner():
             each.update_counts(["A", "B"], trials * (0.022 + 0.0011 * day), trials)
     assert textbook.summary().p_best.max() > 0.99
     assert agent.summary().p_best.max() < 0.7
+
+
+@pytest.mark.parametrize("lowest", [0, 1, -5])
+def test_outcomes_with_no_noise_show_no_change(lowest):
+    agent = ba.Agent(range(3), random_seed=0)
+    agent.update(lowest + np.arange(3), [300] * 3, arm=[0, 1, 2])
+    for _ in range(20):
+        agent.pull(30)
+        agent.update(lowest + np.arange(2), [15, 15], arm=[0, 1])
+    assert not agent.changes_
+    assert agent.summary().mean == pytest.approx(lowest + np.arange(3), abs=0.02)

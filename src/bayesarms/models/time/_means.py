@@ -289,7 +289,9 @@ class MeansWatch(Watch):
         if rates or (allowed is not None and posterior.outcome_variance(np.array(2.0)) < 0):
             self._keep_scale(0.0, 0.0, 0.5, 1.0)
             return Events(weight, total, 0.0, 1.0, np.ones((1, 1)), True)
-        deviation = max(np.sqrt(variance), 1e-9 * abs(mean)) or 1.0
+        # With little or no noise, as fixed costs have, the shift must still reach the lowest arm.
+        gap = np.abs(arm_means - mean).max(where=count > 0, initial=0)
+        deviation = max(np.sqrt(variance), gap / 15, 1e-9 * abs(mean)) or 1.0
         shift = 20 * deviation - mean if self.lowest < 0 or not 0 < mean < 20 * deviation else 0.0
         unit = min(1.0, 0.5 * deviation / (mean + shift))  # a jump is a fraction of a deviation
         shift = self._keep_scale(count.sum(), shift, mean + shift, unit)
