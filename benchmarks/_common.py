@@ -17,13 +17,18 @@ def agent_of(arms: int, policy: Any, learner: Callable[[], Any] = BetaBernoulli)
     return Agent([Arm(i, learner=learner()) for i in range(arms)], policy, random_seed=0)
 
 
-def interleave(works: Sequence[Callable[[], Any]], repeats: int = 15, seconds: float = 0.1) -> Any:
+def interleave(
+    works: Sequence[Callable[[], Any]],
+    repeats: int = 15,
+    seconds: float = 0.1,
+    clock: Callable[[], float] = time.perf_counter,
+) -> Any:
     """Seconds a call, of shape (works, repeats). The works take turns, so drift hits them alike."""
     calls = []
     for work in works:
         work()
-        start, count = time.perf_counter(), 0
-        while time.perf_counter() - start < seconds:
+        start, count = clock(), 0
+        while clock() - start < seconds:
             work()
             count += 1
         calls.append(count)
@@ -31,10 +36,10 @@ def interleave(works: Sequence[Callable[[], Any]], repeats: int = 15, seconds: f
     for repeat in range(repeats):
         for i, (work, count) in enumerate(zip(works, calls, strict=True)):
             gc.collect()
-            start = time.perf_counter()
+            start = clock()
             for _ in range(count):
                 work()
-            times[i, repeat] = (time.perf_counter() - start) / count
+            times[i, repeat] = (clock() - start) / count
     return times
 
 

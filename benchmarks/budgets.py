@@ -1,6 +1,7 @@
 """Routing among language models under a bill, and selling limited stock."""
 
 from pathlib import Path
+from time import process_time
 
 import numpy as np
 import pandas as pd
@@ -96,7 +97,9 @@ def run(data: Path | None = None) -> str:
     budgets = [None, ba.Budget(average=3, cost=dict(enumerate(range(10)))), ba.Budget(average=3)]
     speeds = []
     for contextual in (False, True):
-        none, *others = np.median(interleave([step_of(b, contextual) for b in budgets], 7), axis=1)
+        none, *others = np.median(
+            interleave([step_of(b, contextual) for b in budgets], 7, clock=process_time), axis=1
+        )
         speeds.append([f"`{'Contextual' * contextual}Agent`", *(figure(t / none) for t in others)])
     return "\n\n".join(
         [

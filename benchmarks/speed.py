@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from time import process_time
 from typing import Any
 
 import bayesianbandits as bb
@@ -17,13 +18,14 @@ from benchmarks._common import IMAGES, agent_of, figure, interleave, mean_error,
 METHOD = """\
 ## Speed
 
-One choice and one update through each library's public calls, on one thread, unless the row says
-otherwise. The libraries take turns for 15 repeats, after a warm-up; Beta arms start with 20
-outcomes each, and linear ones use `NormalRegressor`. The last figure is the peer's
-time over ours, so below 1 we lose. bayesianbandits has no exact quantile, so its Monte Carlo one
-stands in. Vowpal Wabbit plays epsilon-greedy (`--cb_explore`) and keeps no posterior; it is timed
-from the same NumPy row as the others, and again from text prepared beforehand. Bare NumPy is the
-same arithmetic written inline, with no checks, lock, undo or choice of policy."""
+The CPU time of one choice and one update through each library's public calls, on one thread, unless
+the row says otherwise. The libraries take turns for 15 repeats, after a warm-up. Arms with no
+context start with 20 clicks or misses each, and linear ones use `NormalRegressor`. The last figure
+is the peer's time over ours, so below 1 we lose. bayesianbandits has no exact quantile, so its
+Monte Carlo one stands in. Vowpal Wabbit plays epsilon-greedy (`--cb_explore`) and keeps no
+posterior; it is timed from the same NumPy row as the others, and again from text prepared
+beforehand. Bare NumPy is the same arithmetic written inline, with no checks, lock, undo or choice
+of policy."""
 
 Contest = tuple[str, peers.Round, list[tuple[str, peers.Round]]]
 
@@ -102,13 +104,13 @@ def simulated() -> Any:
         lambda: rng.beta(*shapes),
         peers.river_beta(10),
     ]
-    return interleave(works) / [[steps * runs], [runs], [1]]
+    return interleave(works, clock=process_time) / [[steps * runs], [runs], [1]]
 
 
 def run(data: Path | None) -> str:
     results = []
     for job, mine, rivals in contests():
-        own, *theirs = interleave([mine, *(work for _, work in rivals)])
+        own, *theirs = interleave([mine, *(work for _, work in rivals)], clock=process_time)
         results += [(job, n, own, t) for (n, _), t in zip(rivals, theirs, strict=True)]
     step, draws, river = simulated()
     results.append(("A step of `simulate`, 500 runs", "river", step, river))
