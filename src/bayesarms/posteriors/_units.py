@@ -1,7 +1,7 @@
 """The prior of a regression that was given none. It takes its units from the data.
 
-A feature of its usual size may move the outcome by about the outcome's own root mean square, so
-multiplying the outcomes or a feature by any number changes no choice.
+A row's features, at their usual sizes, may together move the outcome by about its own root mean
+square. So multiplying the outcomes or a feature by any number changes no choice.
 """
 
 from typing import NamedTuple
@@ -72,5 +72,8 @@ class Units(NamedTuple):
         if not len(squares):
             return np.array(1.0 if linked else 1 / self.mean_square)
         size = np.divide(squares, absolute, out=np.ones(len(squares)), where=squares > 1e-200)
-        variance = max(LINKED_VARIANCE / len(size), 1) if linked else self.mean_square
-        return np.asarray(size**2 / variance)
+        if linked:
+            return np.asarray(size**2 / max(LINKED_VARIANCE / len(size), 1))
+        rows_with = absolute / size  # about how many rows have had each feature
+        per_row = rows_with.sum() / max(rows_with.max(), min(self.fitted_at, FIRST_ROWS), 1)
+        return np.asarray(size**2 / self.mean_square * max(per_row, 1))
