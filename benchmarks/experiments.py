@@ -1,28 +1,14 @@
-"""Drift, verdicts, plans and delayed conversions in simulation, and verdicts on real tests."""
+"""Verdicts and plans in simulation, and verdicts on real tests."""
 
-import pickle
-import time
-from collections import defaultdict
-from datetime import timedelta
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesarms import (
-    Agent,
-    Arm,
-    BetaBernoulli,
-    GammaPoisson,
-    ThompsonSampling,
-    TopTwoThompson,
-    ZeroInflated,
-)
+from bayesarms import Agent, Arm, BetaBernoulli, ThompsonSampling, TopTwoThompson
 from bayesarms.experiments import compare, plan
-from bayesarms.serving import DurableAgent
-from benchmarks._common import figure, mean_error, table
+from benchmarks._common import table
 
 DAYS, VISITORS = 28, 5000
 _DAY = np.arange(DAYS)
@@ -41,8 +27,8 @@ def percent(events: Any) -> str:
     return f"{values.mean():.{places}f}% ± {values.std(ddof=1) / len(values) ** 0.5:.{places}f}"
 
 
-def new_agent(arms: int, policy: Any, seed: int, learner: Any = BetaBernoulli, **more: Any) -> Any:
-    return Agent([Arm(i, learner=learner()) for i in range(arms)], policy, seed, **more)
+def new_agent(arms: int, policy: Any, seed: int, **more: Any) -> Any:
+    return Agent([Arm(i, learner=BetaBernoulli()) for i in range(arms)], policy, seed, **more)
 
 
 def recommended(arms: int, seed: int) -> Any:
@@ -84,29 +70,6 @@ def first_winner(history: Any) -> tuple[int, float]:
         return 0, 0.0
     lift = np.where(history.lower > 0, history.lift, 0)[:, days[0]]
     return int(lift.argmax()), lift.max()
-
-
-def drift(runs: int = 300) -> str:
-    def sure(learner: Any, traffic: str, periods: bool, seed: int) -> bool:
-        agent, rng = new_agent(3, ThompsonSampling(), seed, learner), np.random.default_rng(seed)
-        for day, rate in enumerate(TRAFFIC[traffic]):
-            arm, reward = np.array(agent.pull(VISITORS)), rng.random(VISITORS) < rate
-            if learner is ZeroInflated:
-                reward = reward * rng.lognormal(3.6, 1, VISITORS)
-            agent.update(reward, arm=arm, period=day if periods else None)
-        return bool(agent.summary().p_best.max() > 0.95)
-
-    cases = [("Flat", False), ("Trend", False), ("Trend", True)]
-    rows = [
-        [f"`{learner.__name__}`"]
-        + [percent([sure(learner, *case, seed) for seed in range(runs)]) for case in cases]
-        for learner in (BetaBernoulli, GammaPoisson, ZeroInflated)
-    ]
-    return (
-        f"**Drift.** Three equal arms under Thompson sampling, whose rate rises from 2.4% to 3.9%. "
-        f"Of {runs} runs, those that end with a `p_best` over 95%:\n\n"
-        + table(["Learner", "No drift", "Drift", "Drift, with `period`"], rows)
-    )
 
 
 def errors(runs: int = 200) -> str:
@@ -176,77 +139,6 @@ def plans(runs: int = 250) -> str:
     return f"**`plan`**, against {runs} runs of a real agent:\n\n" + table(header, rows)
 
 
-def delays(runs: int = 12) -> str:
-    rates = np.array([0.03, 0.03, 0.036])
-
-    def waiting(seed: int, days: int) -> tuple[Any, int]:
-        """A plain agent that is told of each day's visitors so many days later."""
-        agent, rng = new_agent(3, ThompsonSampling(), seed), np.random.default_rng(seed)
-        shown = []
-        for day in range(DAYS):
-            shown.append(np.bincount(agent.pull(VISITORS), minlength=3))
-            if day + 1 >= days:
-                agent.update_counts(range(3), rng.binomial(shown[-days], rates), shown[-days])
-        return np.sum(shown, axis=0), agent.summary().best
-
-    def early(seed: int, medians: list[int]) -> tuple[Any, int]:
-        rng, shown, now = np.random.default_rng(seed), np.zeros(3), [1.7e9]
-        due: dict[int, list[str]] = defaultdict(list)
-        options: Any = {"reward_window": timedelta(days=14), "learn_early": True}
-        with TemporaryDirectory() as folder:
-            agent, url = new_agent(3, ThompsonSampling(), seed), f"sqlite:///{folder}/delay.db"
-            with DurableAgent(agent, url, clock=lambda: now[0], **options) as live:
-                for day in range(DAYS):
-                    decisions = live.decide(n=VISITORS)
-                    arm = np.array([decision.tokens[0] for decision in decisions])
-                    shown += np.bincount(arm, minlength=3)
-                    for i in np.flatnonzero(rng.random(VISITORS) < rates[arm]):
-                        while (delay := rng.lognormal(np.log(medians[arm[i]]))) >= 14:
-                            pass
-                        due[day + int(delay)].append(decisions[i].id)
-                    for id_ in due[day]:
-                        live.reward(id_, 1)
-                    now[0] += 86_400
-                return shown, live.summary().best
-
-    designs = {
-        "No delay": [waiting(seed, 1) for seed in range(100)],
-        "Waiting for the window": [waiting(seed, 14) for seed in range(100)],
-        "`learn_early`": [early(seed, [2, 2, 2]) for seed in range(runs)],
-        "`learn_early`, with a median of 3 days for the best arm": [
-            early(seed, [2, 2, 3]) for seed in range(runs)
-        ],
-    }
-    rows = [
-        [
-            name,
-            mean_error([shown @ (rates.max() - rates) for shown, _ in results]),
-            f"{sum(best == 2 for _, best in results)} of {len(results)}",
-        ]
-        for name, results in designs.items()
-    ]
-    return (
-        "**Delay.** Rates of 3%, 3% and 3.6% under Thompson sampling, with a 14-day window. Delays "
-        "are log-normal, with a median of 2 days and a log-scale deviation of 1. An even split "
-        "loses 560.\n\n" + table(["", "Conversions lost", "Ends on the best arm"], rows)
-    )
-
-
-def costs() -> str:
-    agent, rng, rows = new_agent(5, ThompsonSampling(), 0), np.random.default_rng(0), []
-    for day in range(3650):
-        shown = rng.multinomial(VISITORS, rng.dirichlet(np.ones(5)))
-        agent.update_counts(range(5), rng.binomial(shown, 0.03), shown, period=day)
-        if day + 1 in (28, 365, 3650):
-            start = time.process_time()
-            for _ in range(200):
-                agent.update(0, arm=agent.pull()[0], period=day)
-            spent = (time.process_time() - start) / 200
-            rows.append([f"{day + 1:,}", figure(1000 * spent), f"{len(pickle.dumps(agent)):,}"])
-    header = ["Days", "An update and the next pull (ms of CPU)", "Bytes, pickled"]
-    return "**The cost of periods**, with five arms:\n\n" + table(header, rows)
-
-
 def upworthy(data: Path) -> str:
     """The archive has totals only. Dealing them out at random gives looks, and A/A splits."""
     rng = np.random.default_rng(0)
@@ -291,5 +183,5 @@ def run(data: Path) -> str:
         f"Simulated tests have {VISITORS:,} visitors a day for {DAYS} days, with a new split and "
         "a look each day."
     )
-    parts = ["## Experiments", setting, drift(), errors(), verdicts(), plans(), delays(), costs()]
+    parts = ["## Experiments", setting, errors(), verdicts(), plans()]
     return "\n\n".join([*parts, upworthy(data)])
