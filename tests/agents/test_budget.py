@@ -168,3 +168,13 @@ def test_a_simulation_plays_a_budget_and_plots_its_spend():
     assert result.regret["known"][0, -1] >= 350 * 0.8
     assert result.spend["learned"][0, -1] == pytest.approx(200, rel=0.06)
     assert result.plot().axes[3].get_title() == "Spend"
+
+
+@pytest.mark.parametrize("kind", [ba.ContextualAgent, ba.SharedModelAgent])
+def test_a_dear_arm_s_costs_do_not_make_a_cheap_one_look_dear(kind):
+    rng, prices = np.random.default_rng(0), np.array([0, 1, 5, 2000])
+    agent = kind(range(4), random_seed=0, budget=Budget(average=0.1))
+    for arm, price in enumerate(prices):
+        X = rng.lognormal(size=(5, 1))
+        agent.update(X, np.ones(5), arm=arm, cost=price * X[:, 0])
+    assert np.mean(np.array(agent.pull(rng.lognormal(size=(200, 1)))) == 0) > 0.95

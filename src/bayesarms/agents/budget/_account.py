@@ -7,7 +7,13 @@ from typing import Any
 import numpy as np
 
 from bayesarms.agents.budget._budget import Budget, by_token
-from bayesarms.agents.budget._costs import cost_model, known_costs, learn_costs, learned_costs
+from bayesarms.agents.budget._costs import (
+    Units,
+    cost_model,
+    known_costs,
+    learn_costs,
+    learned_costs,
+)
 from bayesarms.agents.budget._price import Price
 from bayesarms.core import (
     CHOOSING,
@@ -87,6 +93,7 @@ class Account:
         self.budget = budget
         self.recent: Floats = np.zeros((3, 0, 1))
         self.costs = cost_model(model) if budget.learns_costs else None
+        self.units: Units = {}
 
     @property
     def remaining(self) -> float:
@@ -126,7 +133,7 @@ class Account:
         """Each candidate's cost, of shape (rows or 1, candidates)."""
         if self.costs is None:
             return known_costs(self.budget, model, contexts, offered)
-        return learned_costs(self.costs, model, contexts, offered)
+        return learned_costs(self.costs, self.units, model, contexts, offered)
 
     def affordable(
         self, costs: Floats, tokens: list[Any], slots: int, floored: bool
@@ -180,7 +187,7 @@ class Account:
         """Learn and count the costs of some outcomes. Another system's log spent its own budget."""
         undo.call(setattr, self, "__dict__", vars(self).copy())
         if self.costs and feedback.costs is not None:
-            learn_costs(undo, self.costs, model, feedback)
+            self.units = learn_costs(undo, self.costs, self.units, model, feedback)
         if feedback.foreign or not self.settles:
             return
         if self.costs is None:
@@ -202,7 +209,10 @@ class Account:
         self.open_slots = still_open
 
     def merge(self, undo: Undo, other: "Account") -> None:
-        if self.costs and other.costs:
+        units = other.units | self.units
+        # Costs that were learned in other units cannot be added, and only steer the price.
+        if self.costs and other.costs and other.units.items() <= units.items():
+            self.units = units
             for token in other.costs.arms.keys() - self.costs.arms.keys():
                 self.costs.add(Arm(token, None, AutoLearner()))
             self.costs.merge(undo, other.costs)
@@ -212,7 +222,7 @@ class Account:
 
     def fresh(self, model: Model) -> "Account":
         account = Account(self.budget, model)
-        account.costs = self.costs and self.costs.fresh()
+        account.costs, account.units = self.costs and self.costs.fresh(), self.units
         return account
 
     def check(self, model: Model, policy: Policy, floor: Floor) -> None:

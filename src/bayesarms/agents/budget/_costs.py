@@ -1,14 +1,25 @@
 """What each candidate is expected to cost."""
 
+from typing import Any
+
 import numpy as np
 
 from bayesarms.agents.budget._budget import Budget, by_token
-from bayesarms.core import Arm, CandidateSet, Columns, Contexts, Feedback, Undo
+from bayesarms.core import Arm, CandidateSet, Columns, Contexts, Feedback, Undo, group_rows
 from bayesarms.core.types import Floats
 from bayesarms.features import ArmFeatures
 from bayesarms.learners import handle_of
 from bayesarms.learners.auto import AutoLearner
 from bayesarms.models import Model, SeparateModel, SharedModel, mean_outcomes
+
+Units = dict[Any, float]
+"""By token, the mean of an arm's first costs. With contexts, its costs are learned in that unit.
+
+Arms' costs may differ a thousandfold, and a long request multiplies each of them.
+"""
+
+LEAST_SHARE = 0.01
+"""No request is expected to cost less than this many of its arm's unit."""
 
 
 def cost_model(model: Model) -> Model:
@@ -27,24 +38,45 @@ def known_costs(budget: Budget, model: Model, contexts: Contexts, offered: Candi
     return np.asarray(costs + outcomes * by_token(budget.cost_per_outcome, offered.tokens))
 
 
-def learned_costs(costs: Model, model: Model, contexts: Contexts, offered: CandidateSet) -> Floats:
+def learned_costs(
+    costs: Model, units: Units, model: Model, contexts: Contexts, offered: CandidateSet
+) -> Floats:
     """Likewise, from the model of reported costs. They are 0 until one has been reported."""
     if not any(handle_of(learner).evidence for learner in costs.learners()[:1]):
         return np.zeros((1, len(offered)))
-    return mean_outcomes(costs, *_translated(costs, model, contexts, offered)).clip(0)
+    means = mean_outcomes(costs, *_translated(costs, model, contexts, offered))
+    if not units:
+        return means.clip(0)
+    return np.asarray(np.maximum(means, LEAST_SHARE) * _units_of(units, offered))
 
 
-def learn_costs(undo: Undo, costs: Model, model: Model, feedback: Feedback) -> None:
+def learn_costs(undo: Undo, costs: Model, units: Units, model: Model, feedback: Feedback) -> Units:
     """Learn the costs that came with some feedback. NaN stands for one that never came."""
     assert feedback.costs is not None
     if np.count_nonzero(missing := np.isnan(feedback.costs)):
         feedback = feedback.take(np.flatnonzero(~missing))
-    if feedback.costs is not None and len(arms := feedback.arms):
-        contexts, offered = _translated(costs, model, feedback.contexts, feedback.candidates)
-        own = Feedback(offered, arms, contexts, feedback.costs, feedback.weights, feedback.rows)
-        own.periods = feedback.periods
-        costs.learn(undo, own)
-        costs.bind(contexts, offered)
+    if (y := feedback.costs) is None or not len(arms := feedback.arms):
+        return units
+    contexts, offered = _translated(costs, model, feedback.contexts, feedback.candidates)
+    if not contexts.constant:
+        tokens = offered.tokens
+        units = units | {
+            tokens[arm]: float(y[rows].mean())
+            for arm, rows in group_rows(arms)
+            if tokens[arm] in model.arms and not units.get(tokens[arm])
+        }
+        y = y / np.maximum(_units_of(units, offered)[arms], 1e-300)
+    own = Feedback(offered, arms, contexts, y, feedback.weights, feedback.rows)
+    own.periods = feedback.periods
+    costs.learn(undo, own)
+    costs.bind(contexts, offered)
+    return units
+
+
+def _units_of(units: Units, offered: CandidateSet) -> Floats:
+    """An arm that has had no cost reported is taken to be like the average one."""
+    usual = sum(units.values()) / len(units) if any(units.values()) else 1.0
+    return np.array([units.get(token, usual) for token in offered.tokens])
 
 
 def _translated(
