@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import bayesarms
+from bayesarms.serving import DurableAgent
 
 SOURCE = Path(bayesarms.__file__).parent
 PACKAGES = sorted(path.parent.name for path in SOURCE.glob("*/__init__.py"))
@@ -122,6 +123,9 @@ def test_every_public_function_lists_its_arguments_and_result():
         arguments = [key for key in signature.parameters if key not in ("self", "args", "kwargs")]
         lacking += [f"{name}({key})" for key in arguments if key not in listed]
         returns = signature.return_annotation not in (None, "None", inspect.Signature.empty)
+        returns &= not name.startswith("AsyncDurableAgent.") or not isinstance(
+            vars(DurableAgent).get(name.split(".")[1]), property
+        )  # an awaited property is described as what it gives
         if not doc or (returns and not inspect.isclass(function) and "Returns:" not in doc):
             lacking.append(f"{name}()")
     assert not lacking, ", ".join(lacking)

@@ -35,14 +35,14 @@ USER = [[0.5, -1.0]]
 
 
 def without_arms(learner=None, policy=None, **options):
-    learner, policy = learner or NormalRegressor(), policy or ThompsonSampling()
+    learner, policy = learner or NormalRegressor(1.0), policy or ThompsonSampling()
     return SharedModelAgent([], policy, ArmFeatures(), learner, 0, **options)
 
 
 def with_arms(learner=None, policy=None, identity=False):
     arms, features = [Arm(token) for token in ITEMS.index], ArmFeatures(ITEMS, identity=identity)
     return SharedModelAgent(
-        arms, policy or ThompsonSampling(), features, learner or NormalRegressor(), 0
+        arms, policy or ThompsonSampling(), features, learner or NormalRegressor(1.0), 0
     )
 
 
@@ -121,7 +121,7 @@ def test_a_late_reward_learns_from_the_features_as_they_were(kind):
     def run(changed):
         items = ITEMS.copy()
         featurizer = {"lookup": by_lookup(items), "columns": by_columns}.get(kind, ArmFeatures())
-        learner = AutoLearner() if kind == "auto" else NormalRegressor()
+        learner = AutoLearner() if kind == "auto" else NormalRegressor(1.0)
         agent = SharedModelAgent([], ThompsonSampling(), featurizer, learner, 0)
         (decision,) = agent.decide(USER, candidates=items, top_k=3)
         if changed:
@@ -160,7 +160,8 @@ def test_an_auto_learner_reads_raw_candidates_and_finds_what_pays():
 
 
 def test_nothing_is_kept_for_the_items_seen():
-    agent, rng, sizes = without_arms(BayesianGLM(), ThompsonUCB()), np.random.default_rng(0), []
+    agent = without_arms(BayesianGLM(1.0), ThompsonUCB(), adapt=False)
+    rng, sizes = np.random.default_rng(0), []
     for request in range(60):
         items = {f"item {request:03}-{i}": rng.normal(size=3) for i in range(10)}
         (decision,) = agent.decide(USER, candidates=items, top_k=2)
@@ -221,7 +222,7 @@ def test_each_row_may_have_its_own_tokens(form, lists):
     assert [*map(sorted, slates)] == lists
 
 
-@pytest.mark.parametrize("make", [hashed, lambda: without_arms(NormalRegressor())])
+@pytest.mark.parametrize("make", [hashed, lambda: without_arms(NormalRegressor(1.0))])
 def test_a_log_may_hold_its_items_features_as_they_were(make):
     log = pd.DataFrame({"item": [*"abab"], "price": [1, 2, 3.5, 2], "y": [1, 0, 0.5, 2]})
     tables = [{item: {"price": price}} for item, price in zip(log.item, log.price, strict=True)]
@@ -241,7 +242,7 @@ def test_a_filtered_frame_never_serves_its_row_numbers():
         lambda: hashed().pull(USER, candidates=recent),
         lambda: hashed().pull([[0], [1]], candidates=[recent, movies]),
         lambda: hashed().update(USER, [1], arm=1, candidates=recent),
-        lambda: SharedModelAgent([], ThompsonSampling(), ArmFeatures(movies), NormalRegressor()),
+        lambda: SharedModelAgent([], ThompsonSampling(), ArmFeatures(movies), NormalRegressor(1.0)),
     ):
         with pytest.raises(ValueError, match=r"set_index.*rename_axis"):
             call()
@@ -303,7 +304,7 @@ def test_calls_that_cannot_work_say_why():
     with pytest.raises(ValueError, match=r"'sock'.* not among the candidates"):
         agent.update(USER, [1], arm="sock", candidates=ITEMS)
     assert with_arms().pull(USER, candidates=ITEMS, available=["hat"]) == ["hat"]
-    separate = ContextualAgent([Arm("hat", learner=NormalRegressor())], ThompsonSampling())
+    separate = ContextualAgent([Arm("hat", learner=NormalRegressor(1.0))], ThompsonSampling())
     with pytest.raises(ValueError, match="SharedModelAgent"):
         separate.pull(USER, candidates=ITEMS)
 
@@ -346,7 +347,7 @@ def test_the_floor_is_capped_at_an_even_split():
 def test_a_catalogue_may_have_a_floor_that_suits_only_its_shortlists():
     features, arms = ArmFeatures(np.arange(500.0)[:, None]), map(Arm, range(500))
     agent = SharedModelAgent(
-        arms, EpsilonGreedy(0), features, NormalRegressor(), min_probability=0.01
+        arms, EpsilonGreedy(0), features, NormalRegressor(1.0), min_probability=0.01
     )
     agent.update(USER, [1], arm=499)
     np.testing.assert_allclose(
@@ -369,7 +370,7 @@ def test_an_agent_with_no_arms_is_saved(tmp_path, learner, used):
 
 
 def test_a_function_that_reads_candidates_is_saved(tmp_path):
-    agent = SharedModelAgent([Arm("hat")], ThompsonSampling(), by_columns, NormalRegressor(), 0)
+    agent = SharedModelAgent([Arm("hat")], ThompsonSampling(), by_columns, NormalRegressor(1.0), 0)
     agent.update(USER, [1], arm="cap", candidates=ITEMS)
     agent.save(tmp_path / "agent")
     loaded = load(tmp_path / "agent", like=agent)

@@ -189,7 +189,7 @@ def test_a_decision_copies_a_context_that_is_an_object():
     def features(X, tokens):
         return [[user["age"]] for user in X]
 
-    agent = SharedModelAgent([Arm("A")], ThompsonSampling(), features, NormalRegressor())
+    agent = SharedModelAgent([Arm("A")], ThompsonSampling(), features, NormalRegressor(1.0))
     (decision,) = agent.decide([user := {"age": 1.0}])
     user["age"] = 99.0
     agent.reward(decision, 1)

@@ -49,7 +49,7 @@ def transforming(kind, transformer):
         return make_agent(kind, transformer=transformer)
     features = ArmFeatures(transformer=transformer)
     arms = [Arm(token) for token in "ABC"]
-    return SharedModelAgent(arms, ThompsonSampling(), features, NormalRegressor(), 0)
+    return SharedModelAgent(arms, ThompsonSampling(), features, NormalRegressor(1.0), 0)
 
 
 def test_each_arm_is_the_regression_of_its_own_rows():
@@ -116,13 +116,13 @@ def test_names_first_seen_in_a_scalar_update_hold_too(kind):
 
 def test_a_fitted_learner_brings_its_column_names():
     frame = pd.DataFrame(COLUMNS)
-    learner = NormalRegressor().fit(frame, Y)
-    arms = [Arm("new", learner=NormalRegressor()), Arm("old", learner=learner)]
+    learner = NormalRegressor(1.0).fit(frame, Y)
+    arms = [Arm("new", learner=NormalRegressor(1.0)), Arm("old", learner=learner)]
     agent = ContextualAgent(arms, ThompsonSampling())
     assert_allclose(beliefs(agent, frame[["c", "b", "a"]]).means[1], X @ ridge(X, Y)[0])
     for contexts, cause in [(frame[["c", "b", "a"]], "columns"), (X[:, :2], "features")]:
         with pytest.raises(ValueError, match=cause):
-            agent.add_arm(Arm("odd", learner=NormalRegressor().fit(contexts, Y)))
+            agent.add_arm(Arm("odd", learner=NormalRegressor(1.0).fit(contexts, Y)))
     assert len(agent.arms) == 2
 
 
@@ -214,6 +214,6 @@ def test_a_reward_function_sees_its_rows_of_the_frame_as_given(library):
 
 
 def test_a_reward_function_of_the_wrong_shape_names_its_arm():
-    arms = [Arm("A", lambda mean, X: mean * X[:, :1], NormalRegressor())]
+    arms = [Arm("A", lambda mean, X: mean * X[:, :1], NormalRegressor(1.0))]
     with pytest.raises(ValueError, match=r"'A'.*\(size, rows\)"):
         ContextualAgent(arms, ThompsonSampling()).pull(X)

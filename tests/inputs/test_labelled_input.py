@@ -137,7 +137,8 @@ def test_counts_whose_labels_contradict_arm_are_refused(arm, successes):
 
 
 def test_row_numbers_stay_positional():
-    agent, log = make_agent("plain", range(3)), pd.DataFrame({"arm": [0, 1, 2], "wins": [1, 1, 90]})
+    agent = make_agent("plain", range(3), adapt=False)
+    log = pd.DataFrame({"arm": [0, 1, 2], "wins": [1, 1, 90]})
     named = log.rename_axis("row").assign(arm=[2, 2, 2], wins=[30, 30, 30])
     assert gains(agent, lambda: agent.update_counts(named.arm.tolist(), named.wins, 50)) == [
         0,

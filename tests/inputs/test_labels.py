@@ -19,7 +19,7 @@ def plain(tokens="ABC"):
 
 
 def contextual(function=None, **options):
-    arm = ba.Arm("A", function, ba.NormalRegressor())
+    arm = ba.Arm("A", function, ba.NormalRegressor(1.0))
     return ba.ContextualAgent([arm], ba.ThompsonSampling(), 0, **options)
 
 
@@ -30,7 +30,7 @@ def contextual(function=None, **options):
         lambda: plain().update_counts(BY_TOKEN.index, BY_TOKEN.sort_index(), BY_TOKEN + 5),
         lambda: contextual().update(X[::-1], Y, arm="A"),
         lambda: contextual().pull(X[::-1], available=pd.DataFrame({"A": [True] * 3})),
-        lambda: ba.NormalRegressor().fit(X, Y, sample_weight=Y[::-1]),
+        lambda: ba.NormalRegressor(1.0).fit(X, Y, sample_weight=Y[::-1]),
         lambda: evaluate(pd.DataFrame({"A": [1.0] * 3}), arm="A", reward=Y[::-1], probability=1),
     ],
 )

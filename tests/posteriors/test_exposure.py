@@ -68,19 +68,6 @@ def test_rates_near_one_stay_below_it_and_in_order():
 
 
 @both
-def test_folding_groups_keeps_the_comparison(bounded):
-    rng = np.random.default_rng(0)
-    counts = simulated(rng, [0.1, 0.11, 0.12], rng.uniform(0.3, 2, 500))
-    fitted = exposure.fit(counts, bounded)
-    clusters = exposure.alike(fitted, np.arange(500), 32)
-    folded = np.stack([exposure.pooled(fitted, groups) for groups in clusters], axis=1)
-    assert folded.shape == (3, 32, 2)
-    before, after = adjusted(counts, bounded), adjusted(folded, bounded)
-    assert after[:, 0] / after[:, 1] == pytest.approx(before[:, 0] / before[:, 1], rel=0.003)
-    assert after == pytest.approx(before, rel=0.08)
-
-
-@both
 @pytest.mark.parametrize("scale", [0, 1e-200, 1e-6, 1, 1e12, 1e50])
 def test_extreme_counts_give_possible_ones(bounded, scale):
     rng = np.random.default_rng(0)

@@ -1,6 +1,7 @@
 """Regressions on data that loses digits."""
 
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pytest
@@ -38,7 +39,9 @@ def rank_one_errors(steps, arms):
     columns = [np.ones(steps), small[0], large, large, large + small[1], 10**6 + small[0]]
     X = np.column_stack(columns).astype(float)
     y = np.round(X @ [5, 2, 1e-6, 1e-6, -1e-6, 1e-5] + 3 * rng.normal(size=steps))
-    agent = ContextualAgent([Arm(t, learner=NormalRegressor()) for t in arms], ThompsonSampling())
+    agent = ContextualAgent(
+        [Arm(t, learner=NormalRegressor(1.0)) for t in arms], ThompsonSampling(), adapt=False
+    )
     for i in range(steps):
         agent.update(X[i : i + 1], y[i], arm="A")
     probes = np.vstack([X[:10], np.eye(6)])
@@ -74,7 +77,7 @@ def test_two_identical_columns_of_size_1e9(name, step):
     assert np.median(learner.sample(X[:1], 200)) == pytest.approx(0.25, abs=0.1)
 
 
-@pytest.mark.parametrize("make", [BetaBernoulli, NormalInverseGammaRegressor])
+@pytest.mark.parametrize("make", [BetaBernoulli, partial(NormalInverseGammaRegressor, lam=1.0)])
 def test_100_000_decays_return_to_the_prior(make):
     agent, prior = make_agent("plain", "A", learner=make), make(random_state=0)
     agent.update([1, 0, 1], sample_weight=1e6, arm="A")

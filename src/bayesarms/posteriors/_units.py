@@ -24,7 +24,7 @@ class Units(NamedTuple):
     """What has been seen of the data's sizes."""
 
     sizes: Floats
-    """The sums of each feature's absolute values and of its squares, of shape (2, weights)."""
+    """The weighted sums of each feature's absolute values and of its squares, of shape (2, weights)."""
     seen: float = 0.0
     mean: float = 0.0
     squares: float = 0.0
@@ -47,7 +47,8 @@ class Units(NamedTuple):
         """With these rows. X is None if the features are to keep their sizes."""
         sizes = self.sizes
         if X is not None:
-            sizes = sizes + np.array([abs(X).sum(axis=0), (X**2).sum(axis=0)])
+            own = weight[: X.shape[0]]
+            sizes = sizes + np.array([abs(X).T @ own, (X**2).T @ own])
         if len(y) == 1:
             added, mean, squares = weight.item(), y.item(), 0.0
         else:

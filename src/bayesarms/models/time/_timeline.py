@@ -41,6 +41,9 @@ class Timeline:
         self.left -= 4 * choices - 3  # a batch that is not small is a period of its own
 
     def learn(self, undo: Undo, model: Watched, feedback: Feedback, reads_contexts: bool) -> None:
+        if not np.count_nonzero(feedback.weights):
+            model.teach(undo, feedback)
+            return
         if reads_contexts != (type(self.watch) is ResidualsWatch):
             undo.call(setattr, self, "watch", self.watch)
             self.watch = ResidualsWatch() if reads_contexts else MeansWatch()
@@ -49,7 +52,7 @@ class Timeline:
             self.watch.named_periods |= feedback.named_periods
             self.watch.has_timestamps |= feedback.named_periods or bool(times.item(0) > self.now)
             feedback = replace(feedback, periods=self._in_order(undo, times))
-        if (weights := feedback.weights).size > 1 or (weights.size and weights.item() > 1):
+        if (weights := feedback.weights).size > 1 or weights.item() > 1:
             undo.call(setattr, self, "left", self.left)
             self.left -= float(weights.sum())  # one choice may be shown to many
         self.watch.learn(undo, model, feedback, self.now)
