@@ -24,7 +24,7 @@ class Units(NamedTuple):
     """What has been seen of the data's sizes."""
 
     sizes: Floats
-    """The weighted sums of each feature's absolute values and of its squares, of shape (2, weights)."""
+    """The weighted sums of each feature's absolute values and squares, of shape (2, weights)."""
     seen: float = 0.0
     mean: float = 0.0
     squares: float = 0.0

@@ -28,6 +28,9 @@ NEW_REGIME = 0.1
 TREND = 2.5
 """A trend counts from this many standard errors, as steady traffic has at 1 look in 80."""
 
+LEANING = 0.8
+"""Errors of prediction lean by about this many standard errors, as a policy picks high guesses."""
+
 VAGUE = 100.0
 """The variance of a mean before any outcome."""
 
@@ -202,13 +205,18 @@ def levels_differ(z: Floats, precision: Floats) -> bool:
     return bool(errors**2 @ (1 / (precision.sum(axis=0) + 1e-300)) > freedom + 9 + 5 * freedom**0.5)
 
 
-def has_trend(z: Floats, precision: Floats) -> bool:
+def has_trend(z: Floats, precision: Floats, errors: bool = False) -> bool:
     """Whether the arms rise or fall together, once each arm's mean is out.
 
-    A slow trend makes a false winner long before the explanations can refute steady means.
+    A slow trend makes a false winner long before the explanations can refute steady means. In
+    `errors` of prediction the means are out already, and a trend shows as a growing lag.
     """
     traffic = precision.sum(axis=0)
     times = traffic.cumsum() - traffic / 2
-    centred = times - (precision @ times / (precision.sum(axis=1) + 1e-300))[:, None]
+    middles = precision @ times / (precision.sum(axis=1) + 1e-300)
+    centred = times - (0 * middles if errors else middles)[:, None]
     weighted = precision * centred
-    return bool(np.vdot(weighted, z) ** 2 > TREND**2 * (np.vdot(weighted, centred) + 1e-9))
+    return bool(
+        np.vdot(weighted, z) ** 2
+        > (TREND + errors * LEANING) ** 2 * (np.vdot(weighted, centred) + 1e-9)
+    )

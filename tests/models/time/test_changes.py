@@ -216,3 +216,17 @@ def test_outcomes_with_no_noise_show_no_change(lowest):
         agent.update(lowest + np.arange(2), [15, 15], arm=[0, 1])
     assert not agent.changes_
     assert agent.summary().mean == pytest.approx(lowest + np.arange(3), abs=0.02)
+
+
+@pytest.mark.parametrize(("trend", "scatter"), [(0.015, 0), (0, 0.25)])
+def test_equal_arms_with_a_context_rarely_look_sure(trend, scatter):
+    """Evidence that is pooled over the days looks 95% sure in about half of these runs."""
+    rng, sure = np.random.default_rng(0), 0
+    for _ in range(10):
+        agent = make_agent("contextual", range(3), learner=ba.NormalInverseGammaRegressor, seed=rng)
+        for day in range(20):
+            X = np.column_stack([np.ones(5000), rng.integers(2, size=5000) - 0.5])
+            rates = (0.024 + trend * day / 19) * rng.lognormal(0, scatter, 3)
+            agent.update(X, rng.random(5000) < rates[agent.pull(X)])
+        sure += agent.summary([[1, 0]]).p_best.max() > 0.95
+    assert sure <= 2

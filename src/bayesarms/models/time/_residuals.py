@@ -14,6 +14,7 @@ from bayesarms.inputs import as_floats
 from bayesarms.models.time._blocks import Blocks
 from bayesarms.models.time._watch import REFUTED, Watch, Watched, scaled
 from bayesarms.posteriors import changes
+from bayesarms.posteriors.changes import Explanations
 
 WEIGHT, SLOPE, SQUARES, ERROR = range(4)
 """The kinds of sum. A slope is that of the mean in the prediction, which is 1 with no link."""
@@ -21,11 +22,20 @@ WEIGHT, SLOPE, SQUARES, ERROR = range(4)
 GROUPS = 16
 """Arms and items are watched in this many groups."""
 
-MOST_ROWS = 2_000
+MOST_ROWS = 10_000
 """Of a longer call, a sample of this many rows is watched."""
 
 UNSETTLED = 4.0
 """While a model is learning, its errors wander with this variance over its outcomes per weight."""
+
+SETTLED = 200
+"""With this many outcomes for each weight, errors that last are taken for a trend."""
+
+KEPT_AT_DRIFT = 0.15
+"""The share that is kept of evidence that was pooled over time, once the arms are seen to drift."""
+
+LEAST_STEP = 0.03
+"""The level may move by this variance in a block. One that lags would favour the busiest arm."""
 
 MODEL_ERROR = 1.2
 """Errors of prediction hold the model's own error too, so they must exceed the noise by this."""
@@ -36,6 +46,12 @@ class ResidualsWatch(Watch):
 
     held = 0.0
     """The weight of the outcomes that the model holds."""
+
+    scatter = 1.0
+    """How many outcomes count as one, because each arm's mean scatters from block to block."""
+
+    signed = False
+    """Whether any outcome has been negative."""
 
     recent: tuple[float, float] = (0.0, 0.0)
     """The sums of the errors and of the slopes since the level was last moved."""
@@ -64,7 +80,8 @@ class ResidualsWatch(Watch):
         )
         if not afterwards:
             self._watch(undo, model, feedback, y, now, weight)
-        taught = feedback if self.dispersion == 1 else scaled(feedback, 1 / self.dispersion)
+        excess = self.dispersion * self.scatter
+        taught = feedback if excess == 1 else scaled(feedback, 1 / excess)
         if self.level:
             taught = replace(
                 taught,
@@ -88,6 +105,9 @@ class ResidualsWatch(Watch):
         undo.call(self._cut, len(self.pending), self.unreviewed, self.held, self.outcomes)
         self.unreviewed, self.outcomes = self.unreviewed + weight, self.outcomes + weight
         self.held += weight / self.fade
+        if not self.signed and (y.item() if len(y) == 1 else y.min()) < 0:
+            undo.call(setattr, self, "signed", False)
+            self.signed = True
         if len(y) > MOST_ROWS:
             sample = np.linspace(0, len(y) - 1, MOST_ROWS).astype(np.intp)
             feedback, y = feedback.take(sample), y[sample]
@@ -170,6 +190,9 @@ class ResidualsWatch(Watch):
         unit = min(
             0.5 * np.sqrt(noise * latest[WEIGHT] / latest[SLOPE]), 1 if posterior.link else np.inf
         )
+        if not (posterior.link or self.signed):  # rare events move by a share of their mean
+            count, total = np.sum([(s.count.sum(), s.total.sum()) for s, _ in stacks], axis=0)
+            unit = min(unit, total / count) if total > 0 < count else unit
         slopes = sums[..., SLOPE]
         z = sums[..., ERROR] / np.maximum(slopes, 1e-300) / unit
         precision = (
@@ -180,9 +203,8 @@ class ResidualsWatch(Watch):
         found = self._weigh(z, precision, len(traffic))
         if (jump := self._latest_jump(found)) is not None:
             self._forget_before(undo, model, jump, z, precision, weights)
-        elif found.against_steady > REFUTED and found.shared_drift > 0.5:
-            self._report("shared")
-            self.drifts = True
+        else:
+            self._allow_for_moves(undo, model, found, z, precision, self.held > SETTLED * weights)
         error, slope = self.recent
         if (
             (self.drifts or self.named_periods)
@@ -190,13 +212,41 @@ class ResidualsWatch(Watch):
             and posterior.takes_offsets
             and slope > 0
         ):
-            step = found.level_variance(traffic[-1] / traffic.sum()) * unit**2 * slope
+            step = (
+                max(found.level_variance(traffic[-1] / traffic.sum()), LEAST_STEP) * unit**2 * slope
+            )
             move = error / slope * step / (step + noise)
             self.level += float(np.clip(move, -1.5, 1.5) if posterior.link else move)
             self.mean_level += (self.level - self.mean_level) * float(
                 traffic[-1] / max(self.held, traffic[-1])
             )
         self.recent = 0.0, 0.0
+
+    def _allow_for_moves(
+        self,
+        undo: Undo,
+        model: Watched,
+        found: Explanations,
+        z: Floats,
+        precision: Floats,
+        settled: bool,
+    ) -> None:
+        """Find shared drift and each arm's own scatter, and discount the evidence for them."""
+        refuted, scatter = found.against_steady > REFUTED, 1.0
+        if shared := refuted and found.shared_drift > 0.5:
+            self._report("shared")
+        if not self.drifts and (shared or (settled and changes.has_trend(z, precision, True))):
+            self.drifts = True
+            if not self.named_periods:
+                model.scale(undo, KEPT_AT_DRIFT)
+        if refuted:
+            variance = found.scatter
+            scatter = float(precision.sum() / (precision / (1 + precision * variance)).sum())
+        if abs(scatter / self.scatter - 1) > 0.3:
+            model.scale(undo, self.scatter / scatter)
+            self.scatter = scatter
+        if self.scatter > 1 and found.scatter_is_sure:
+            self._report("variance")
 
     def _allow_for_noise(self, undo: Undo, model: Watched, posterior: Any, latest: Floats) -> None:
         if (allowed := posterior.outcome_variance(np.array(0.5))) is None:

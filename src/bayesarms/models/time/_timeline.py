@@ -76,6 +76,7 @@ class Timeline:
         if isinstance(self.watch, ResidualsWatch):  # its evidence must be on the same scale
             watch = timeline.watch = ResidualsWatch()
             watch.dispersion, watch.level = self.watch.dispersion, self.watch.level
+            watch.scatter = self.watch.scatter
         return timeline
 
     def start_from(self, tokens: list[Any], counts: Floats, sums: Floats, labels: Floats) -> None:
