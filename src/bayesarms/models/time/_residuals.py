@@ -28,6 +28,13 @@ MOST_ROWS = 10_000
 UNSETTLED = 4.0
 """While a model is learning, its errors wander with this variance over its outcomes per weight."""
 
+LASTING = 2_400
+"""A model of raw tables keeps choosing its features, so an error lasts for about this many
+outcomes.
+
+It does not average out over the smaller blocks within them.
+"""
+
 SETTLED = 200
 """With this many outcomes for each weight, errors that last are taken for a trend."""
 
@@ -190,6 +197,9 @@ class ResidualsWatch(Watch):
         unit = min(
             0.5 * np.sqrt(noise * latest[WEIGHT] / latest[SLOPE]), 1 if posterior.link else np.inf
         )
+        unsettled = UNSETTLED * min(weights, 64) * unit**2
+        if stacks[0][0].accepts_frames:
+            unsettled *= np.clip(LASTING / np.maximum(traffic, 1), 1, 6)
         if not (posterior.link or self.signed):  # rare events move by a share of their mean
             count, total = np.sum([(s.count.sum(), s.total.sum()) for s, _ in stacks], axis=0)
             unit = min(unit, total / count) if total > 0 < count else unit
@@ -199,7 +209,7 @@ class ResidualsWatch(Watch):
             unit**2 * slopes**2 / np.maximum(np.maximum(noise * slopes, sums[..., SQUARES]), 1e-300)
         )
         held = np.maximum(self.held - traffic[::-1].cumsum()[::-1], 0) + 1
-        precision /= 1 + precision * UNSETTLED * min(weights, 64) / held
+        precision /= 1 + precision * unsettled / unit**2 / held
         found = self._weigh(z, precision, len(traffic))
         if (jump := self._latest_jump(found)) is not None:
             self._forget_before(undo, model, jump, z, precision, weights)
