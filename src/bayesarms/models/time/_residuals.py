@@ -29,8 +29,7 @@ UNSETTLED = 4.0
 """While a model is learning, its errors wander with this variance over its outcomes per weight."""
 
 LASTING = 2_400
-"""A model of raw tables keeps choosing its features, so an error lasts for about this many
-outcomes.
+"""A model of raw tables keeps choosing features, so an error lasts for about this many outcomes.
 
 It does not average out over the smaller blocks within them.
 """
