@@ -23,12 +23,12 @@ The peers' Thompson sampling, UCB and epsilon-greedy are the same algorithms as 
   rate is its clicks over its impressions. 14,000 impressions, one choice for each 20; clicks lost.
   Each test is played five times, since one pass moves the mean by about 0.5.
 
-The quantile and Gittins rows get 200 runs of Ladder and one pass of Upworthy; IDS and the default
-agent get 30, 200 and 400 runs. The default agent splits 2% of its traffic evenly, which on Ladder
-costs 90. The last two rows were tried for the library and left out."""
+The quantile and Gittins rows get 200 runs of Ladder and one pass of Upworthy; IDS, which is slower
+still, gets 30, 200 and 400 runs, and the default agent 10, 100 and 400. That agent splits 2% of its
+traffic evenly, which on Ladder costs 90. The last two rows were tried and left out."""
 
 IDS, WINNER, BASELINE = "InformationDirectedSampling()", "ThompsonUCB()", "ThompsonSampling()"
-DEFAULT = "Agent(tokens)"
+DEFAULT, DEFAULT_RUNS = "Agent(tokens)", {"Ladder": 10, "Uniform": 100, "Upworthy": 400}
 
 
 class PlainTSUCB(ba.ScoringPolicy):
@@ -81,7 +81,7 @@ def run(data: Path) -> str:
             **problem.play({n: p for n, p in POLICIES.items() if n not in (IDS, *SLOW)}),
             **problem.play({name: POLICIES[name] for name in SLOW}, slow_runs),
             **problem.play({IDS: POLICIES[IDS]}, ids_runs),
-            DEFAULT: problem.play_default(ids_runs),
+            DEFAULT: problem.play_default(DEFAULT_RUNS[title]),
         }
     chart(results)
     rows = [
