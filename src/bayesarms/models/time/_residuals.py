@@ -196,7 +196,7 @@ class ResidualsWatch(Watch):
         unit = min(
             0.5 * np.sqrt(noise * latest[WEIGHT] / latest[SLOPE]), 1 if posterior.link else np.inf
         )
-        unsettled = UNSETTLED * min(weights, 64) * unit**2
+        unsettled = np.full(len(traffic), UNSETTLED * min(weights, 64) * unit**2)
         if stacks[0][0].accepts_frames:
             unsettled *= np.clip(LASTING / np.maximum(traffic, 1), 1, 6)
         if not (posterior.link or self.signed):  # rare events move by a share of their mean
