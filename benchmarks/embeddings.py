@@ -16,7 +16,7 @@ from benchmarks._common import figure, mean_error, table
 
 ITEMS, OFFERED, REQUESTS, SEEDS = 500, 20, 6_000, 3
 
-SETTINGS = ["--squarecb --gamma_scale 1000 --lrq ui8"]  # all 147,456 crosses would take too long
+SETTINGS = ["--squarecb --gamma_scale 1000 -q ui"]
 
 PAGE = f"""
 ## Embeddings
