@@ -39,6 +39,7 @@ plain.remove_arm("red")  # type: ignore[arg-type]
 contextual = ba.ContextualAgent([ba.Arm("A", learner=ba.NormalRegressor())], First())
 assert_type(contextual.pull(X), list[str])
 assert_type(contextual.pull(X, top_k=2), list[list[str]])
+assert_type(ba.Agent(["A", "B"]).pull(), list[str])
 
 shared = ba.SharedModelAgent([ba.Arm(1)], ba.UCB1(), ba.ArmFeatures(), ba.BayesianGLM())
 assert_type(shared.pull(X, top_k=None), list[int])
@@ -65,8 +66,8 @@ shared.pull(X, available=["A"])  # type: ignore[arg-type]
 contextual.pull(3)  # type: ignore[call-overload]
 ba.Arm("A", learner="beta")  # type: ignore[arg-type]
 ba.Arm("A", ba.BetaBernoulli())  # type: ignore[arg-type]
-ba.Agent(plain.arms, "thompson")  # type: ignore[arg-type]
-ba.SharedModelAgent(arms, ba.UCB1(), ba.ArmFeatures(), "glm")  # type: ignore[arg-type]
+ba.Agent(plain.arms, "thompson")  # type: ignore[call-overload]
+ba.SharedModelAgent(arms, ba.UCB1(), ba.ArmFeatures(), "glm")  # type: ignore[call-overload]
 ba.BetaBernoulli().partial_fitt(X, [1])  # type: ignore[attr-defined]
 ba.NormalRegressor().coefs_  # type: ignore[attr-defined]
 plain.pul()  # type: ignore[attr-defined]

@@ -62,9 +62,35 @@ class Agent(BaseAgent[Token]):
 
     kind = "Agent"
 
+    @overload
     def __init__(
         self,
-        arms: Iterable[Arm[Token] | Token],
+        arms: Iterable[Arm[Token]],
+        policy: Policy | None = None,
+        random_seed: Seed = None,
+        *,
+        min_probability: Floor | None = None,
+        positions: SlotChances | None = None,
+        adapt: bool = True,
+        budget: Budget | None = None,
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self,
+        arms: Iterable[Token],
+        policy: Policy | None = None,
+        random_seed: Seed = None,
+        *,
+        min_probability: Floor | None = None,
+        positions: SlotChances | None = None,
+        adapt: bool = True,
+        budget: Budget | None = None,
+    ) -> None: ...
+
+    def __init__(
+        self,
+        arms: Iterable[Any],
         policy: Policy | None = None,
         random_seed: Seed = None,
         *,

@@ -304,9 +304,37 @@ class ContextualAgent(WithContexts[Token]):
 
     kind = "ContextualAgent"
 
+    @overload
     def __init__(
         self,
-        arms: Iterable[Arm[Token] | Token],
+        arms: Iterable[Arm[Token]],
+        policy: Policy | None = None,
+        random_seed: Seed = None,
+        *,
+        transformer: Transformer | None = None,
+        min_probability: Floor | None = None,
+        positions: SlotChances | None = None,
+        adapt: bool = True,
+        budget: Budget | None = None,
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self,
+        arms: Iterable[Token],
+        policy: Policy | None = None,
+        random_seed: Seed = None,
+        *,
+        transformer: Transformer | None = None,
+        min_probability: Floor | None = None,
+        positions: SlotChances | None = None,
+        adapt: bool = True,
+        budget: Budget | None = None,
+    ) -> None: ...
+
+    def __init__(
+        self,
+        arms: Iterable[Any],
         policy: Policy | None = None,
         random_seed: Seed = None,
         *,
@@ -378,9 +406,39 @@ class SharedModelAgent(WithContexts[Token]):
 
     kind = "SharedModelAgent"
 
+    @overload
     def __init__(
         self,
-        arms: Iterable[Arm[Token] | Token] = (),
+        arms: Iterable[Arm[Token]],
+        policy: Policy | None = None,
+        arm_featurizer: Callable[[Any, list[Token]], Any] | None = None,
+        learner: Learner | None = None,
+        random_seed: Seed = None,
+        *,
+        min_probability: Floor | None = None,
+        positions: SlotChances | None = None,
+        adapt: bool = True,
+        budget: Budget | None = None,
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self: "SharedModelAgent[Any]",
+        arms: Iterable[Any] = (),
+        policy: Policy | None = None,
+        arm_featurizer: Callable[[Any, list[Any]], Any] | None = None,
+        learner: Learner | None = None,
+        random_seed: Seed = None,
+        *,
+        min_probability: Floor | None = None,
+        positions: SlotChances | None = None,
+        adapt: bool = True,
+        budget: Budget | None = None,
+    ) -> None: ...
+
+    def __init__(
+        self,
+        arms: Iterable[Any] = (),
         policy: Policy | None = None,
         arm_featurizer: Callable[[Any, list[Token]], Any] | None = None,
         learner: Learner | None = None,
