@@ -22,7 +22,7 @@ WEIGHT, SLOPE, SQUARES, ERROR = range(4)
 GROUPS = 16
 """Arms and items are watched in this many groups."""
 
-MOST_ROWS = 10_000
+MOST_ROWS = 5_000
 """Of a longer call, a sample of this many rows is watched."""
 
 UNSETTLED = 4.0
