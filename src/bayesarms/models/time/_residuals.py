@@ -22,8 +22,8 @@ WEIGHT, SLOPE, SQUARES, ERROR = range(4)
 GROUPS = 16
 """Arms and items are watched in this many groups."""
 
-MOST_ROWS = 5_000
-"""Of a longer call, a sample of this many rows is watched."""
+MOST_ROWS, AT_ONCE = 5_000, 1_000
+"""Of a longer call, a sample of this many rows is watched. It is predicted in parts."""
 
 UNSETTLED = 4.0
 """While a model is learning, its errors wander with this variance over its outcomes per weight."""
@@ -126,7 +126,9 @@ class ResidualsWatch(Watch):
                 - self.mean_level
                 + (0 * y if feedback.offsets is None else feedback.offsets)
             )
-            mean = model.predictions(replace(feedback, offsets=offsets if offsets.any() else None))
+            mean = _predictions(
+                model, replace(feedback, offsets=offsets if offsets.any() else None)
+            )
             tokens, index = self._tokens_of(feedback.candidates, feedback.arms)
             times = np.full(len(y), now) if feedback.periods is None else feedback.periods
             seen = 1 if feedback.exposures is None else feedback.exposures
@@ -283,3 +285,10 @@ class ResidualsWatch(Watch):
         model.scale(undo, factor)
         self.held, self.recent = self.held * factor, (0.0, 0.0)
         self._forget()
+
+
+def _predictions(model: Watched, feedback: Feedback) -> Floats:
+    if (rows := len(feedback.arms)) <= AT_ONCE:
+        return model.predictions(feedback)
+    parts = np.split(np.arange(rows), range(AT_ONCE, rows, AT_ONCE))
+    return np.concatenate([model.predictions(feedback.take(part)) for part in parts])
