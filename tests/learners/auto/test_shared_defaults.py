@@ -37,11 +37,13 @@ def best(agent, X, candidates):
 @pytest.mark.parametrize("make", [ba.SharedModelAgent, hashed])
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 def test_embeddings_are_crossed_and_carry_to_new_items(make, form):
+    rng = np.random.default_rng(0)
+
     def items(tokens):
         return {i: {"text": VECTORS[i]} if form is FORMS["lists"] else VECTORS[i] for i in tokens}
 
-    agent, shown, scores = make(), RNG.integers(100, size=400), FACTORS[200:] @ FACTORS[:200].T
-    y = scores[np.arange(400), shown] + RNG.normal(size=400)
+    agent, shown, scores = make(), rng.integers(100, size=400), FACTORS[200:] @ FACTORS[:200].T
+    y = scores[np.arange(400), shown] + rng.normal(size=400)
     agent.update(form(VECTORS[200:600]), y, arm=shown, candidates=items(range(100)))
     chosen = best(agent, form(VECTORS[600:630]), items(range(100, 140)))
     assert scores[np.arange(400, 430), chosen].sum() > 0.7 * scores[400:430, 100:140].max(1).sum()
@@ -49,8 +51,9 @@ def test_embeddings_are_crossed_and_carry_to_new_items(make, form):
 
 def shop(rows=6_000):
     """300 users, each of whom likes one of three genres; and 300 items, half of them good."""
-    users, items = RNG.integers(300, size=(2, rows))
-    y = (users % 3 == items % 3) + (items % 2) + RNG.normal(0, 0.5, rows)
+    rng = np.random.default_rng(0)
+    users, items = rng.integers(300, size=(2, rows))
+    y = (users % 3 == items % 3) + (items % 2) + rng.normal(0, 0.5, rows)
     catalogue = {item: {"genre": "abc"[item % 3]} for item in range(300)}
     return [{"user": int(user) * 7919 % 1000} for user in users], y, items, catalogue
 
@@ -72,13 +75,14 @@ def test_ids_of_users_and_of_items_are_learned_saved_and_merged(taught, tmp_path
 
 
 def test_means_are_those_of_each_row_s_own_arm(taught):
+    rng = np.random.default_rng(0)
     (X, _, items, catalogue), engine = shop(8), engine_of(taught)
     request, posterior = engine.request(X, candidates=catalogue), taught.learner._fitted()[0]
     pairs = engine.model.featurizer.pairs(engine.model, request.contexts, request.candidates, items)
     expected = posterior.means(np.zeros(8, int), pairs.raw)
     assert_allclose(expected, posterior.at(pairs.raw, slice(None)).mean().diagonal())
 
-    agent, rows = ba.ContextualAgent(range(3)), RNG.normal(size=(90, 2))
+    agent, rows = ba.ContextualAgent(range(3)), rng.normal(size=(90, 2))
     agent.update(rows, rows[:, 0] * (arms := np.arange(90) % 3), arm=arms)
     posterior = agent.arms[0].learner._fitted()[0]
     every = posterior.at(rows, slice(None)).mean()
@@ -98,8 +102,9 @@ def test_an_interrupted_update_leaves_the_ids_alone(taught, monkeypatch):
 
 
 def test_bare_tokens_are_told_apart_and_crossed_with_numbers():
-    agent, X, shown = ba.SharedModelAgent(), RNG.normal(size=(1000, 1)), RNG.choice([-1, 1], 1000)
-    agent.update(X, X[:, 0] * shown + RNG.normal(size=1000), arm=shown, candidates=[-1, 1])
+    rng = np.random.default_rng(0)
+    agent, X, shown = ba.SharedModelAgent(), rng.normal(size=(1000, 1)), rng.choice([-1, 1], 1000)
+    agent.update(X, X[:, 0] * shown + rng.normal(size=1000), arm=shown, candidates=[-1, 1])
     assert best(agent, [[-1.5], [1.5]], [1, -1]).tolist() == [-1, 1]
 
 
