@@ -81,6 +81,15 @@ def test_until_paces_by_the_clock_and_shipping_shows_as_off_pace(start, clock):
     assert live.budget_.spent == 400 and "off pace" in live.status().problems[0]
 
 
+def test_released_reservations_leave_no_rounding_error(start, url):
+    live = start(beta("AB", budget=Budget(total=1, cost_per_outcome=0.01)))
+    for _ in range(5):
+        for decision in [*live.decide(n=3), *live.decide(n=7), *live.decide()]:
+            live.reward(decision, 0)
+        live.sync()
+        assert sql(url, "SELECT reserved FROM bayesarms_budgets") == [(0,)]
+
+
 @forks
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("costs", [{"cost": {"B": 1}}, {"cost_per_outcome": {"B": 1}}])

@@ -10,7 +10,11 @@ from bayesarms.serving.db._connection import THIS_BANDIT, Connection, Row, selec
 from bayesarms.serving.db._database import Queries
 
 _UPDATE = "UPDATE bayesarms_budgets SET {} WHERE bandit = :bandit".format
-_SPEND = "spent = spent + :spent, reserved = reserved + :reserved"
+# Once every reservation is released, their sum is 0 and not what rounding has left of it.
+_SPEND = (
+    "spent = spent + :spent, reserved = "
+    "CASE WHEN reserved + :reserved > 1e-9 * reserved THEN reserved + :reserved ELSE 0 END"
+)
 _ONE = f"WHERE {THIS_BANDIT} AND id = :id"
 _LOCK = select(
     f"SELECT reward, charged, reserved FROM bayesarms_decisions {_ONE}"

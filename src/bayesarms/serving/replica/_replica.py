@@ -103,7 +103,7 @@ class Replica:
         """Take on what all the workers have spent."""
         with self.engine.lock:
             if account := self.engine.account:
-                account.spent, account.open_cost = ledger.spent, max(ledger.reserved, 0.0)
+                account.spent, account.open_cost = ledger.spent, ledger.reserved
                 account.decisions = ledger.decisions
                 if until := account.budget.until:
                     left, passed = max(until.timestamp() - now, 0), now - ledger.started_at
