@@ -41,6 +41,26 @@ def test_intervals_cover_means_that_are_far_from_zero(learner):
     assert 0.9 <= np.mean(covered) < 1
 
 
+@pytest.mark.parametrize("kind", ["plain", "contextual", "shared"])
+@pytest.mark.parametrize("learner", LINEAR[:2])
+def test_merged_parts_take_their_units_from_the_whole_log(kind, learner):
+    rng, agent = np.random.default_rng(0), make_agent(kind, range(2), learner=learner, adapt=False)
+    X, arms = np.column_stack([np.ones(3000), rng.normal(size=3000)]), np.arange(3000) % 2
+    y = rng.normal(arms, np.repeat([0.01, 1, 30], 1000))  # the first part is the quietest
+
+    def learn(rows):
+        part = agent.fresh()
+        part.update(*([] if kind == "plain" else [X[rows]]), y[rows], arm=arms[rows])
+        return part
+
+    for rows in np.split(np.arange(3000), 3):
+        agent.merge(learn(rows))
+    row = [] if kind == "plain" else [X[:1]]
+    merged, whole = agent.summary(*row), learn(np.arange(3000)).summary(*row)
+    assert merged.upper - merged.lower == pytest.approx(whole.upper - whole.lower, rel=0.01)
+    assert merged.mean == pytest.approx(whole.mean, abs=0.001)
+
+
 def test_a_thousand_views_without_a_click_mean_a_low_rate_whatever_the_ages():
     ages = np.random.default_rng(0).uniform(18, 70, 1000)
     agent = make_agent("contextual", learner=lambda: ba.BayesianGLM(fit_intercept=True))

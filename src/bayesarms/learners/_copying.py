@@ -70,8 +70,7 @@ def merge_learners(undo: Undo, mine: Sequence[Stackable], theirs: Sequence[Stack
     for (stack, evidence), pairs in moves.items():
         assert isinstance(stack, Stack)
         own_rows, rows = np.array(pairs).T
-        stack.checkpoint(undo, own_rows)
-        stack.merge(own_rows, evidence.take(rows))
+        stack.merge_part(undo, own_rows, evidence.take(rows))
     memo: dict[int, Any] = {}
     for own, other in zip(mine, theirs, strict=True):
         if isinstance(own, Adapter) and isinstance(other, Adapter):

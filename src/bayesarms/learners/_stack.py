@@ -236,6 +236,15 @@ class Stack(Evidence):
         self.count[rows] += evidence.count
         self.total[rows] += evidence.arrays["total"]
 
+    def merge_part(self, undo: Undo, rows: Ints, evidence: Evidence) -> None:
+        """`merge` for new outcomes, which a prior that follows the data must fit too."""
+        self.checkpoint(undo, rows)
+        posterior: Any = self.posterior
+        units = posterior.units
+        self.merge(rows, evidence)
+        if units and units.seen and evidence.shared:
+            posterior.pool_units(undo, units, evidence.shared)
+
     def checkpoint(self, undo: Undo, rows: Selection, X: Any = None) -> None:
         undo.call(setattr, self, "posterior", self.posterior)
         undo.keep(self.count, rows)

@@ -84,9 +84,21 @@ class Gaussian(Posterior):
         if "units" not in evidence:  # it was learned alone, and keeps the prior that it had
             self.units = self.units if self.units and self.units.seen else None
         elif self.units is None or evidence["units"][0] > self.units.seen:
-            sizes = self.new_units().sizes
-            sizes[:, : evidence["sizes"].shape[1]] = evidence["sizes"]
-            self._use(Units(sizes, *evidence["units"].tolist()))
+            self._use(self._units_of(evidence))
+
+    def pool_units(self, undo: Undo, mine: Units, evidence: dict[str, Floats]) -> None:
+        """Fit the prior to the outcomes behind `mine` and those of evidence just merged."""
+        undo.append((self._use, mine))
+        theirs = self._units_of(evidence)
+        sizes = mine.sizes + theirs.sizes * (mine.seen < FIRST_ROWS)
+        self.units = mine.pooled(sizes, theirs.seen, theirs.mean, theirs.squares)
+        self.refit()
+        self.refit()  # the residuals depend on the prior, so the first fit is only a start
+
+    def _units_of(self, evidence: dict[str, Floats]) -> Units:
+        sizes = self.new_units().sizes
+        sizes[:, : evidence["sizes"].shape[1]] = evidence["sizes"]
+        return Units(sizes, *evidence["units"].tolist())
 
     def _use(self, units: Units) -> None:
         self.units, (mean, _, beta, noise) = units, self.prior

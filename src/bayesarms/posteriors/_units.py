@@ -54,6 +54,10 @@ class Units(NamedTuple):
         else:
             mean = float(weight @ y) / (added := float(weight.sum()))
             squares = float(weight @ (y - mean) ** 2)
+        return self.pooled(sizes, added, mean, squares)
+
+    def pooled(self, sizes: Floats, added: float, mean: float, squares: float) -> "Units":
+        """With these sizes, and more outcomes of this weight, mean and sum of squares."""
         seen, gap = self.seen + added, mean - self.mean
         squares += self.squares + gap**2 * added * self.seen / seen
         return Units(sizes, seen, self.mean + gap * added / seen, squares, *self[4:])
