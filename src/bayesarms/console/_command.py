@@ -9,6 +9,8 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from bayesarms.core import require
+
 PROBLEMS, MISTAKE, UNAVAILABLE, INTERRUPTED = 1, 2, 3, 130
 
 COMMANDS = {
@@ -38,6 +40,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options.url = options.url or os.environ.get("BAYESARMS_URL")
         if not options.url:
             raise ValueError("Give the database's URL first, or set BAYESARMS_URL")
+        if options.command == "dashboard":
+            require("starlette", "dashboard")  # first, since that extra includes the sql one
         # Imported late, so that --help works, and a missing extra is named, without a traceback.
         actions = importlib.import_module("bayesarms.console._actions")
         if options.command == "dashboard":
