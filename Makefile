@@ -4,8 +4,6 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 BENCH_VENV ?= .venv-bench
 OLDEST_VENV ?= .venv-oldest
-# The commit of release 1.0.0.
-EARLIER ?= 055a2f2
 
 .PHONY: demo dashboard test other-kernel examples outputs lint docs bench oldest release
 
@@ -51,7 +49,7 @@ oldest: $(OLDEST_VENV)/.oldest
 
 release: $(VENV)/.test
 	PYTHON="$(PYTHON)" tools/check-install
-	PYTHON="$(abspath $(BIN))/python" tools/check-old-manual $(EARLIER)
+	$(BIN)/python tools/check-old-manual
 
 $(VENV)/.base $(BENCH_VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(@D)
