@@ -222,3 +222,10 @@ def test_an_agent_with_no_arms_gets_an_item_for_each_of_the_bandits(featurizer):
     )
     result = simulate({"agent": agent}, BernoulliBandit([0.1, 0.9]), 200, random_seed=0)
     assert result.pulls["agent"][0, 1] > 150
+
+
+def test_delayed_outcomes_still_arrive_once_a_budget_is_spent():
+    template = ba.Agent(["A", "B"], budget=ba.Budget(total=20, cost_per_outcome=1))
+    result = play(template, BernoulliBandit([1, 1]), steps=60, runs=1, delay=10)
+    assert result.pulls["a"].sum() < 50
+    assert result.spend["a"][0, -1] == result.pulls["a"].sum()  # every choice made a sale

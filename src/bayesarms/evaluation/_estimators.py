@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,19 +23,6 @@ SIDES = np.array([-1, 1])
 """Arrays of two numbers are about an interval's lower end and its upper end."""
 
 
-class WorstCaseBounds(NamedTuple):
-    """Limits on what one slot's rows may have failed to show."""
-
-    limits: tuple[float, float]
-    """The extreme rewards."""
-    unseen: dict[Any, float]
-    """The target's share of choices on each arm that the log never shows."""
-    heaviest: float
-    """The heaviest weight that a row might have had, or `LARGEST` if there is no limit."""
-    noise: float
-    """Variance that the rows do not show, as from estimating the target's probabilities."""
-
-
 class Terms(NamedTuple):
     """One estimator on one slot's rows: the mean of `values`, and how far it might be off."""
 
@@ -47,17 +35,22 @@ class Terms(NamedTuple):
     """How far the choices that the log lacks would move the mean, with an extreme reward."""
 
 
+@dataclass
 class Weighted:
-    """One slot's rewards `y`, each with the target's probability of its arm over the logged one.
+    """One slot's rows with their weights, and limits on what those rows may have failed to show."""
 
-    `robust` holds each row's term of the doubly robust estimate.
-    """
+    weight: Floats  # the target's probability of each row's arm, over the logged one
+    y: Floats
+    robust: Floats  # each row's term of the doubly robust estimate
+    low: float  # the lowest reward
+    high: float
+    unseen: dict[Any, float]  # the target's share of choices on each arm that the log never shows
+    heaviest: float  # the most that a row might have weighed, or LARGEST if there is no limit
+    noise: float  # variance that the rows do not show, as from estimated probabilities
+    level: float
 
-    def __init__(
-        self, weight: Floats, y: Floats, robust: Floats, worst: WorstCaseBounds, level: float
-    ) -> None:
-        self.weight, self.y, self.level = weight, y, level
-        (self.low, self.high), self.unseen, self.heaviest, self.noise = worst
+    def __post_init__(self) -> None:
+        weight, y, level = self.weight, self.y, self.level
         self.z = float(ndtri((1 + level) / 2))
         # True weights average 1. Whatever they fall short by, past chance, the log has not seen.
         self.mass, self.mass_error = float(weight.mean()), float(weight.std()) / math.sqrt(len(y))
@@ -66,7 +59,7 @@ class Weighted:
         self.value = float(weight @ y) / len(y) * scale
         self.ipw = self._terms(weight * y, centred=False)
         self.snipw = self._terms(self.value + scale * weight * (y - self.value), scale)
-        self.dr = self._terms(robust)
+        self.dr = self._terms(self.robust)
 
     def _terms(self, values: Floats, scale: float = 1.0, centred: bool = True) -> Terms:
         """A `centred` estimator weights a reward's distance from about its own value, not 0."""

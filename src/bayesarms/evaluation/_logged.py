@@ -9,10 +9,10 @@ from scipy import sparse
 from bayesarms.core import ChosenWithOffsets, checks, group_rows
 from bayesarms.core.types import LARGEST, Floats, Ints
 from bayesarms.inputs import (
-    as_array,
     as_column,
     as_floats,
     count_rows,
+    for_each_row,
     in_range,
     is_column,
     read_tokens,
@@ -46,7 +46,7 @@ def read_log(
         raise ValueError("The log is empty: reward has no rows")
     arms = read_tokens("arm", arm) if is_column(arm) else [arm] * len(y)
     checks.same_length(len(y), "reward", arm=len(arms))
-    propensity = as_floats(given := _for_each_row("probability", probability, len(y)))
+    propensity = as_floats(given := for_each_row("probability", probability, len(y), "reward"))
     if not (valid := (propensity >= 1 / LARGEST) & (propensity <= 1 + ROUNDING)).all():
         row = int(valid.argmin())
         raise ValueError(f"probability must be in (0, 1], but row {row} is {given.item(row)!r}")
@@ -113,23 +113,15 @@ class Slates:
         return reasons
 
 
-def _for_each_row(name: str, values: Any, rows: int) -> Any:
-    if not (given := as_array(values)).ndim:
-        return np.broadcast_to(given, rows)
-    checks.same_length(rows, "reward", **{name: len(given := as_column(name, given))})
-    return given
-
-
 def _read_slots(slot: Any, top_k: Any, rows: int) -> tuple[Ints, int | None]:
     top_k = checks.optional(checks.integer)("top_k", top_k)
     if slot is None:
         if (top_k or 1) > 1:
             raise ValueError("top_k needs slot: where in its slate each row's arm stood, from 0")
         return np.broadcast_to(0, rows), None
-    values = as_floats(given := _for_each_row("slot", slot, rows))
-    if not (
-        valid := (values >= 0) & (values < (top_k or 2**31)) & (values.round() == values)
-    ).all():
+    values = as_floats(given := for_each_row("slot", slot, rows, "reward"))
+    valid = (values >= 0) & (values < (top_k or 2**31)) & (values.round() == values)
+    if not valid.all():
         row, below = int(valid.argmin()), f", below top_k={top_k}" if top_k else ""
         raise ValueError(
             f"slot must be a whole number that counts from 0{below}, but row {row} is "

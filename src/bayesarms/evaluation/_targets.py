@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,10 @@ from bayesarms.evaluation._logged import ROUNDING, Logged, Slates
 from bayesarms.inputs import (
     as_array,
     as_floats,
-    as_frame,
     as_matrix,
     is_missing,
     labels,
-    match_columns,
+    read_by_arm,
     read_candidates,
     read_contexts,
     read_tokens,
@@ -75,9 +75,7 @@ class Target(ABC):
         """Each logged arm's index among the tokens, or -1 if the target lacks it."""
         index_of = {token: i for i, token in enumerate(self.tokens)}
         try:
-            indices = np.fromiter(
-                (index_of.get(token, -1) for token in logged), np.intp, len(logged)
-            )
+            indices = np.fromiter(map(index_of.get, logged, repeat(-1)), np.intp, len(logged))
         except TypeError as error:
             raise ValueError(f"arm must hold one token per row, but has an {error}") from None
         for row in np.flatnonzero(indices < 0):
@@ -148,8 +146,10 @@ class AgentTarget(Target):
             self.cascade = engine.positions.setting == "cascade"
             self.slots = min(log.top_k or 1, self.width)
             _check_slots(log, self.slots)
+            # Run the policy about as often as a second's worth of draws allows.
             size = engine.policy.samples_needed or 1
             affordable = _DRAWS // (engine.model.cost(contexts, self.width) * size)
+            # Rows are alike if one set of probabilities serves them all.
             self.alike = contexts.constant and getattr(self.request.available, "ndim", 1) == 1
             if self.alike:
                 most = max(40_000, 10 * rows) if batches == 1 else 4 * rows
@@ -214,8 +214,15 @@ class TableTarget(Target):
     """Probabilities that the user worked out: a row for each row of the log, or one for all."""
 
     def __init__(self, table: Any, log: Logged, arms: Any) -> None:
-        names, self.table = _named_table(table, by_slot=log.top_k is not None)
-        height, *slots, width = self.table.shape
+        names, self.table = read_by_arm(table, "target")
+        self.table = self.table[None] if len(self.table.shape) == 1 else self.table
+        shape = self.table.shape
+        if len(shape) not in (2, 2 if log.top_k is None else 3) or not shape[-1]:
+            raise ValueError(
+                "target must be an agent, or action probabilities of shape (rows, arms) or (arms,),"
+                f" or with slot (rows, slots, arms), got {type(table).__name__} of shape {shape}"
+            )
+        height, *slots, width = shape
         if names is not None and arms is not None:
             raise ValueError("arms is for a target with no labels, and this one names its arms")
         names = names if arms is None else read_tokens("arms", arms)
@@ -305,25 +312,3 @@ def listed(tokens: list[Any]) -> str:
 def _check_slots(log: Logged, slots: int) -> None:
     if (last := log.slots.max()) >= slots:
         raise ValueError(f"The log has slot {last}, but the target fills only {slots}, from 0")
-
-
-def _named_table(target: Any, by_slot: bool) -> tuple[list[Any] | None, Any]:
-    """The arms that a table names, if it does, and its rows."""
-    names: Any = None
-    table = target
-    if (frame := as_frame(target)) is not None:
-        names = list(frame.columns)
-    elif sparse.issparse(target):
-        table = sparse.csr_array(target)
-    elif record := labels.read_record(target):
-        names, table = record[0], np.atleast_2d(as_array(record[1]).T)
-    else:
-        rows, columns = match_columns(target, None, "target", as_lists=True)
-        names, table = columns and list(columns.names or ()), as_array(rows)
-        table = table[None] if table.ndim == 1 else table
-    if len(table.shape) not in (2, 2 + by_slot) or not table.shape[-1]:
-        raise ValueError(
-            "target must be an agent, or action probabilities of shape (rows, arms) or (arms,), "
-            f"or with slot (rows, slots, arms), got {type(target).__name__} of shape {table.shape}"
-        )
-    return names, table

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesarms.core import group_rows
 from bayesarms.core.types import LARGEST, Floats, Ints
-from bayesarms.evaluation._estimators import Weighted, WorstCaseBounds, evaluation, reward_range
+from bayesarms.evaluation._estimators import Weighted, evaluation, reward_range
 from bayesarms.evaluation._logged import ROUNDING, Logged, Slates
 from bayesarms.evaluation._models import Models
 from bayesarms.evaluation._result import Evaluation
@@ -53,9 +53,8 @@ class Weighing:
             if target.lists is None and not log.y[~self.seen].any():
                 clicks = Models(self.indices, 1.0 * (log.y != 0), target.width)
                 seen = np.random.default_rng(0).permutation(np.flatnonzero(self.seen))
-                self.attraction = clicks.choose(
-                    None, log.X if reward_model is None else None, features
-                )(seen)
+                X = log.X if reward_model is None else None  # otherwise X may not be numbers
+                self.attraction = clicks.choose(None, X, features)(seen)
         self.passing = np.ones(len(log.y))  # the chance to pass the target's item, over the log's
         self.weight, self.robust, self.errors = np.empty((3, len(log.y)))
         self.support = np.empty(len(log.y), np.int32)  # how many arms the target might choose
@@ -110,22 +109,22 @@ class Weighing:
         unseen, shares = {}, self.chosen[slot] / len(rows)
         weight = self.weight[rows]
         robust = self.robust[rows] + weight * (y - self.log.y[rows])
-        if self.target.lists is None:  # an item that comes and goes need never be shown
+        if self.target.lists is None:  # a row's own candidates need not all appear in the log
             absent = np.setdiff1d(np.flatnonzero(shares), self.indices[rows]).tolist()
             unseen = {self.target.tokens[index]: float(shares[index]) for index in absent}
             means = self.models.means(rows)
             noise += float(shares @ (means - shares @ means) ** 2) / self.target.runs
-        elif weight.any():  # the one model knows the level of the log's items, not the target's
+        elif weight.any():  # shift the one model from the log's mean reward to the target's
             filled = self.support[rows] > 0
             robust += (filled - weight) * np.average(self.errors[rows], weights=weight)
-        worst = WorstCaseBounds(self.limits, unseen, self._heaviest(rows, self.peaks[slot]), noise)
-        return Weighted(weight, y, robust, worst, level)
+        heaviest = self._heaviest(rows, self.peaks[slot])
+        return Weighted(weight, y, robust, *self.limits, unseen, heaviest, noise, level)
 
     def _heaviest(self, rows: Ints, peaks: Floats) -> float:
         """The largest weight possible: an arm's highest target probability over its logged one.
 
-        There is no limit if some arms had no chance. An even split shows that best: its weights
-        average the share of the arms that had one.
+        There is no limit if the log gave some arms no chance. To detect that, weigh the rows for a
+        policy that splits evenly: its weights average the share of the arms that had a chance.
         """
         at, propensity = self.columns[rows], self.log.propensity[rows]
         possible = (at >= 0) * peaks[at] / propensity

@@ -51,13 +51,9 @@ def period_name(period: Any) -> str:
 def _charts(findings: Findings) -> dict[str, Callable[["Axes", Findings, list[int]], None]]:
     if findings.reward.absolute:
         return {"Difference, with its interval": _intervals}
-    if findings.traffic.shape[1] == 1:
-        return {"Lift, with its interval": _intervals}
-    return {
-        "Lift, with its interval": _intervals,
-        "Lift as the test went on": _history,
-        "Split of the traffic": _traffic,
-    }
+    over_time = {"Lift as the test went on": _history, "Split of the traffic": _traffic}
+    looks = findings.traffic.shape[1]
+    return {"Lift, with its interval": _intervals, **(over_time if looks > 1 else {})}
 
 
 def _draw(axes: "Axes", title: str, findings: Findings) -> None:

@@ -10,7 +10,7 @@ from bayesarms.core import checks, group_rows
 from bayesarms.core.types import Floats, Ints, Numbers, Periods, Table, Tokens
 from bayesarms.experiments._comparison import Comparison
 from bayesarms.experiments._findings import Findings, Metric, Setting
-from bayesarms.experiments._lifts import Rule, contrasts, scatter_of_periods
+from bayesarms.experiments._lifts import Lifts, Rule, contrasts, scatter_of_periods
 from bayesarms.experiments._probabilities import served, weigh
 from bayesarms.experiments._strata import stratify
 from bayesarms.experiments._sums import Grid, Pairs, add_up, adjust, cell_sums, pair_sums
@@ -110,10 +110,12 @@ def compare(
     periods, times = reader.labels("period", period)
     crossed = 0 if unit is None else reader.merge_units(unit, arms, times)
     arms, times = arms[reader.first], times[reader.first]
+    outcomes, *costs = (reader.outcomes(name, *parts, cap) for name, parts in metrics.items())
     visitors = Visitors(
         arms,
         reader.numbers("trials", trials) if summed else np.broadcast_to(1.0, len(arms)),
-        [reader.outcomes(k, *v, cap if k == "reward" else None) for k, v in metrics.items()],
+        outcomes,
+        dict(zip(guardrails or {}, costs, strict=True)),
         reader.probability(probability, tokens, arms),
         reader.covariates(covariate),
     )
@@ -123,14 +125,13 @@ def compare(
         raise ValueError(f"segment has {len(names):,} labels, over the limit of {MOST_SEGMENTS:,}")
     rule = Rule(1 - level, bool(peek), 1 if goal == "higher" else -1)
     adjusted = covariate is not None or probability is not None
-    setting = Setting(tokens, list(guardrails or {}), rule, level, cap, adjusted)
+    setting = Setting(tokens, rule, level, cap, adjusted)
     periods = None if period is None else periods
     findings = _findings(setting._replace(crossed=crossed), visitors, periods, times, groups)
     if segment is not None:
         setting = setting._replace(rule=rule._replace(risk=rule.risk / len(names)), segment=True)
-        for name, (_, rows) in zip(
-            read_tokens("segment", names), group_rows(segments), strict=False
-        ):
+        names = read_tokens("segment", names)
+        for name, (_, rows) in zip(names, group_rows(segments), strict=False):
             own = _findings(setting, visitors.take(rows), periods, times[rows], groups[rows])
             mismatch = own.mismatch if findings.sound else findings.mismatch
             findings.segments[name] = replace(own, mismatch=mismatch)
@@ -157,11 +158,11 @@ def _metrics(
 def _findings(
     setting: Setting, visitors: Visitors, periods: Any, times: Ints, groups: Ints
 ) -> Findings:
-    arms, probability = len(setting.tokens), visitors.probability
+    arms = len(setting.tokens)
     strata, looks, ends = stratify(visitors, arms, periods, times, groups)
     count = int(strata.max()) + 1
     grid = Grid(visitors.arms * count + strata, (arms, count))
-    weights, mismatch = weigh(probability, visitors.trials, grid)
+    weights, mismatch = weigh(visitors.probability, visitors.trials, grid)
 
     def measure(outcomes: Outcomes, rule: Rule) -> Metric:
         totals = [add_up(visitors.arms, outcomes.trials * v, arms) for v in (*outcomes.values, 1.0)]
@@ -171,26 +172,25 @@ def _findings(
         extreme = np.maximum.accumulate(np.maximum.reduceat(cells.extreme.max(axis=0), looks))
         if not cells.squares[0, 0, 0].any() and cells.mean.min() >= 0:  # a control of zeros
             outcomes = outcomes._replace(signed=False)
-        found = contrasts(sums, extreme, rule, outcomes.signed, scatter)
-        shared = sums.visitors[..., -1].min(axis=0)
-        return Metric.of(found, totals[0], totals[1], shared, scatter[:, 0], outcomes)
+        lifts, differences, shown = contrasts(sums, extreme, rule, outcomes.signed, scatter)
+        return Metric(  # each array gets an entry for the control, in front
+            history=Lifts(*(np.pad(part, ((1, 0), (0, 0))) for part in lifts)),
+            difference=Lifts(*(np.append(0, part[:, -1]) for part in differences)),
+            shown=np.append(False, shown[:, -1]),
+            mean=totals[0] / np.where(totals[1] > 0, totals[1], np.nan),
+            size=totals[1],
+            shared=np.append(np.inf, sums.visitors[..., -1].min(axis=0)),
+            scatter=np.append(1, scatter[:, 0]),
+            binary=outcomes.binary,
+            signed=bool(outcomes.signed),
+        )
 
-    reward = measure(visitors.metrics[0], setting.rule)
-    costs = [measure(own, setting.rule._replace(direction=1)) for own in visitors.metrics[1:]]
+    reward = measure(visitors.reward, setting.rule)
+    cost_rule = setting.rule._replace(direction=1)
+    costs = {name: measure(own, cost_rule) for name, own in visitors.guardrails.items()}
     traffic: Floats = np.add.reduceat(grid.sum(visitors.trials), looks, axis=1)
     if ends is None:
         traffic = traffic.sum(axis=1, keepdims=True)
-    findings = Findings(
-        setting,
-        None if ends is None else read_tokens("period", ends),
-        traffic,
-        reward,
-        dict(zip(setting.guardrails, costs, strict=True)),
-        mismatch,
-    )
-    if probability is not None:
-        scatter = reward.scatter.max()
-        findings.served = served(
-            visitors.metrics[0], visitors.arms, probability, setting.rule, scatter
-        )
-    return findings
+    periods = None if ends is None else read_tokens("period", ends)
+    overall = served(visitors, setting.rule, reward.scatter.max())
+    return Findings(setting, periods, traffic, reward, costs, mismatch, overall)

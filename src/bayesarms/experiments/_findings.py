@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesarms.core import Estimate, display
 from bayesarms.core.types import Bools, Floats
-from bayesarms.experiments._lifts import LEAST_VISITORS, Contrasts, Lifts, Rule
-from bayesarms.experiments._visitors import Outcomes
+from bayesarms.experiments._lifts import LEAST_VISITORS, Lifts, Rule
 
 STARVED = 0.2
 """The control is starved if its recent traffic is under this share of the busiest arm's."""
@@ -19,7 +18,6 @@ class Setting(NamedTuple):
     """What was asked for."""
 
     tokens: list[Any]
-    guardrails: list[str]
     rule: Rule
     level: float
     cap: float | None
@@ -40,29 +38,6 @@ class Metric(NamedTuple):
     scatter: Floats  # the factor by which variation between periods raised the variance
     binary: bool
     signed: bool
-
-    @classmethod
-    def of(
-        cls,
-        found: Contrasts,
-        total: Floats,
-        size: Floats,
-        shared: Floats,
-        scatter: Floats,
-        outcomes: Outcomes,
-    ) -> Self:
-        """Adds the control's entries to those of the other arms."""
-        return cls(
-            Lifts(*(np.pad(part, ((1, 0), (0, 0))) for part in found.lifts)),
-            Lifts(*(np.append(0, part[:, -1]) for part in found.differences)),
-            np.append(False, found.shown[:, -1]),
-            total / np.where(size > 0, size, np.nan),
-            size,
-            np.append(np.inf, shared),
-            np.append(1, scatter),
-            outcomes.binary,
-            bool(outcomes.signed),
-        )
 
     @property
     def latest(self) -> Lifts:
@@ -233,7 +208,7 @@ class Findings:
             most = display.number_as_text(upper) if cost.absolute else change(upper)
             harm = f"a change of up to {most}" if upper < np.inf else "any rise"
             notes.append(f"For the winner's {name}, {harm} is not ruled out.")
-        lower = 0 if self.direction > 0 else winner
+        lower = 0 if self.direction > 0 else winner  # of the two, the arm with the lower mean
         size = abs(self.reward.difference.lift[winner]) * self.reward.size[lower]
         if not self.reward.binary and size < (self.setting.cap or np.inf):
             notes.append(

@@ -42,19 +42,14 @@ class Rule(NamedTuple):
         return [_squared_limit(precision, 2 * share * self.risk / arms) for share in shares]
 
 
-class Contrasts(NamedTuple):
-    """Each arm against the control."""
-
-    lifts: Lifts
-    differences: Lifts
-    shown: Bools  # whether it is shown to differ in the rule's direction, by the cautious variance
-
-
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")
 def contrasts(
     sums: Pairs, extreme: Floats, rule: Rule, signed: bool, scatter: Floats | float = 1.0
-) -> Contrasts:
+) -> tuple[Lifts, Lifts, Bools]:
     """Intervals for all arms at once, from `pair_sums` added up over the strata.
+
+    Returns the lifts, the differences, and whether each arm is shown to differ in the rule's
+    direction. That last is judged by a cautious variance.
 
     The cautious variance is the larger of two. The arms' own are too small while one has yet to see
     its large outcomes; the pooled one is too small when the arm with less traffic varies more.
@@ -79,7 +74,7 @@ def contrasts(
     gap, error = arm - control, np.sqrt(np.maximum(own.sum(axis=0), pooled))
     differences = Lifts(gap, gap - np.sqrt(limits[0]) * error, gap + np.sqrt(limits[1]) * error)
     shown = rule.direction * gap > np.sqrt(limits[rule.direction < 0] * cautious)
-    return Contrasts(lifts(arm, control, own, pooled, limits, signed), differences, shown)
+    return lifts(arm, control, own, pooled, limits, signed), differences, shown
 
 
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")

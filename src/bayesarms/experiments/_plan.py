@@ -90,10 +90,10 @@ def plan(
         raise ValueError(
             f"A lift of {lift:g} takes a rate of {base:g} above 1. A lift of 10% is 0.1"
         )
-    variances = (
-        means * (1 - means) if binary else np.full((arms, 1), checks.positive("std", std) ** 2)
-    )
-    variances[-1] *= 1 if binary else 1 + lift  # as when more visitors buy
+    variances = means * (1 - means)
+    if not binary:
+        variances[:] = checks.positive("std", std) ** 2
+        variances[-1] *= 1 + lift  # as when more visitors buy
     if 100 * arms * variances[0, 0] > MOST_VISITORS * gap**2:
         raise ValueError(f"A lift of {lift:g} on a mean of {base:g} is too small to find")
     if not peek:
@@ -116,9 +116,9 @@ def plan(
         cells = _draw_cells(1.0 * shown, means, None if binary else variances, rng)
         totals, trials, elapsed = totals + shown * cells.mean[0], trials + shown, elapsed + step
         sums = [old + new for old, new in zip(sums, pair_sums(cells), strict=True)]
-        found = contrasts(Pairs(*sums), cells.extreme, Rule(1 - level, True), not binary)
+        lifts, _, better = contrasts(Pairs(*sums), cells.extreme, Rule(1 - level, True), not binary)
         enough = Pairs(*sums).visitors[:, -1].min(axis=0) >= LEAST_VISITORS
-        won |= found.shown[-1] & np.isfinite(found.lifts.lift[-1]) & enough
+        won |= better[-1] & np.isfinite(lifts.lift[-1]) & enough
         periods = periods or elapsed * bool(won.mean() >= power)
         typical = typical or elapsed * bool(won.mean() >= 0.5)
     return Plan(periods, periods * per_period, typical, floor)

@@ -4,10 +4,10 @@ import numpy as np
 from scipy.special import ndtri
 
 from bayesarms.core import Estimate
-from bayesarms.core.types import Floats, Ints
+from bayesarms.core.types import Floats
 from bayesarms.experiments._lifts import Rule, lifts
 from bayesarms.experiments._sums import Grid, divide
-from bayesarms.experiments._visitors import Outcomes
+from bayesarms.experiments._visitors import Visitors
 
 MISMATCH_RISK = 0.001
 """How often the counts of a sound test are taken to contradict its probabilities, at one look."""
@@ -44,33 +44,31 @@ def weigh(
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def served(
-    outcomes: Outcomes, arms: Ints, probability: Floats, rule: Rule, scatter: float
-) -> Estimate:
+def served(visitors: Visitors, rule: Rule, scatter: float) -> Estimate | None:
     """The lift of all the traffic over what the control would have earned from the same visitors.
 
     The two means share the control's rows. Taking a multiple of the control's mean from the other
     leaves two that are uncorrelated, as `lifts` needs.
     """
-    values, trials, inner = outcomes[:3]
+    if (probability := visitors.probability) is None:
+        return None
+    arms, (values, trials, inner, _, signed) = visitors.arms, visitors.reward
     inverse, base = (arms == 0) / probability, values[1] if len(values) > 1 else np.ones(1)
     weights = np.array([np.ones(len(arms)), inverse])
     weights /= (weights @ (trials * base))[:, None]
     mean, control = means = weights @ (trials * values[0])
     errors, within = values[0] - means[:, None] * base, 0 if inner is None else inner
     covariance = (weights * errors * trials) @ (weights * errors).T + weights * within @ weights.T
-    if trials.sum() - inverse @ trials > 5 * np.sqrt(inverse**2 @ trials) or not (
-        abs(control) * covariance[0, 0] > 0
-    ):
-        return Estimate(np.nan, np.nan, np.nan)  # some visitors had no chance of the control
+    some_had_no_chance = trials.sum() - inverse @ trials > 5 * np.sqrt(inverse**2 @ trials)
+    if some_had_no_chance or not abs(control) * covariance[0, 0] > 0:
+        return Estimate(np.nan, np.nan, np.nan)
     # A few heavy rows may all have missed the large outcomes that the others show.
     pooled = covariance[0, 0] * (weights[1] ** 2 @ trials) / (weights[0] ** 2 @ trials)
     part = divide(covariance[0, 1], covariance[1, 1])
     own = [covariance[0, 0] - part * covariance[0, 1], max(covariance[1, 1], pooled)]
     limits = rule.squared_limits(control**2 / own[1] / scatter, trials.sum(), 1)
-    found = lifts(
-        mean - part * control, control, scatter * np.array(own), np.zeros(()), limits, True
-    )
+    variances = scatter * np.array(own)
+    found = lifts(mean - part * control, control, variances, np.zeros(()), limits, signed=True)
     value, lower, upper = (np.array(found) + part * np.sign(control)).tolist()
-    least = -np.inf if outcomes.signed else -1
+    least = -np.inf if signed else -1
     return Estimate(value, float(np.fmax(lower, least)), float(np.fmin(upper, np.inf)))

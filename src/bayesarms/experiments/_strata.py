@@ -1,6 +1,6 @@
 """Divide a log into strata: groups of rows within which the split of the traffic held still."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.special import chdtrc
@@ -18,19 +18,17 @@ BLOCK = 200
 """Even a bandit's split hardly moves within so many consecutive visitors."""
 
 
-class Strata(NamedTuple):
-    """Strata are numbered in time order. A look is a point at which the history is recorded."""
+def stratify(
+    visitors: Visitors, arms: int, labels: Any, times: Ints, groups: Ints
+) -> tuple[Ints, Ints, Any]:
+    """Numbers the strata in time order, and groups them into looks: the points of the history.
 
-    of_row: Ints
-    looks: Ints  # the first stratum that each look adds
-    labels: Any  # an array with the last period of each look, or None if no periods were given
-
-
-def stratify(visitors: Visitors, arms: int, labels: Any, times: Ints, groups: Ints) -> Strata:
-    """`labels` are the periods, `times` each row's index in them, and `groups` its `stratum`."""
+    `labels` are the periods, `times` each row's index in them, and `groups` its `stratum`. Returns
+    each row's stratum, each look's first stratum, and each look's last period if there are periods.
+    """
     block = max(min(BLOCK, int(visitors.trials.sum() ** 0.5)), 10 * arms)
     sizes = np.bincount(times, visitors.trials)
-    if labels is None and visitors.metrics[0].squares is not None:
+    if labels is None and visitors.reward.squares is not None:
         # Rows of sums that list the arms in turn are a table with a line for each period.
         rounds = np.cumsum(visitors.arms == visitors.arms[0])
         if rounds[-1] > 2 and _hold_every_arm(rounds - 1, visitors.arms, arms, once=True):
@@ -51,7 +49,7 @@ def stratify(visitors: Visitors, arms: int, labels: Any, times: Ints, groups: In
     held = np.unique(time_of)
     ends = held[np.unique(np.linspace(len(held) - 1, 0, MOST_LOOKS).round().astype(int))]
     starts = np.append(0, time_of.searchsorted(ends[:-1], side="right"))
-    return Strata(strata, starts, None if labels is None else labels[ends])
+    return strata, starts, None if labels is None else labels[ends]
 
 
 def _renumber(keys: Ints) -> Ints:
@@ -70,16 +68,13 @@ def _hold_every_arm(times: Ints, arm: Ints, arms: int, once: bool = False) -> bo
 
 
 def _split_where_moving(strata: Ints, visitors: Visitors, arms: int, block: int) -> Ints:
-    """Cuts strata into blocks of consecutive rows, if the split moves along the rows."""
+    """Cuts strata, in place, into blocks of consecutive rows if the split moves along the rows."""
     sizes = np.bincount(strata)
     if sizes.max() < 2 * block:
         return strata
-    strata, order = (
-        strata.copy(),
-        np.argsort(strata.astype(np.min_scalar_type(len(sizes))), kind="stable"),
-    )
+    order = np.argsort(strata.astype(np.min_scalar_type(len(sizes))), kind="stable")
     arm, parent = visitors.arms[order], strata[order]
-    if not _may_be_time_order(arm, visitors.metrics[0].values[0][order]):
+    if not _may_be_time_order(arm, visitors.reward.values[0][order]):
         return strata
     position = np.arange(len(arm)) - (sizes.cumsum() - sizes)[parent]
     blocks = np.cumsum(position % block == 0) - 1

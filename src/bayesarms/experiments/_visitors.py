@@ -12,8 +12,8 @@ from bayesarms.core import checks
 from bayesarms.core.types import LARGEST, Floats, Ints
 from bayesarms.inputs import (
     as_array,
-    as_column,
     as_floats,
+    for_each_row,
     in_range,
     is_column,
     is_missing,
@@ -40,17 +40,19 @@ class Outcomes(NamedTuple):
 
 @dataclass
 class Visitors:
-    """The columns that `compare` works on. Arm 0 is the control, and metric 0 the reward."""
+    """The columns that `compare` works on. Arm 0 is the control."""
 
     arms: Ints
     trials: Floats
-    metrics: list[Outcomes]
+    reward: Outcomes
+    guardrails: dict[str, Outcomes]
     probability: Floats | None
     covariates: Floats | None  # of shape (entries, columns), with NaN for gaps
 
     def take(self, rows: Ints) -> "Visitors":
         columns = {k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
-        return replace(self, metrics=[own.take(rows) for own in self.metrics], **columns)
+        costs = {name: cost.take(rows) for name, cost in self.guardrails.items()}
+        return replace(self, reward=self.reward.take(rows), guardrails=costs, **columns)
 
 
 class Reader:
@@ -72,8 +74,7 @@ class Reader:
 
     def numbers(self, name: str, values: Any, low: float = -LARGEST, high: float = LARGEST) -> Any:
         self._refuse_name(name, values)
-        column = as_column(name, np.full(self.size, values) if np.isscalar(values) else values)
-        checks.same_length(self.size, "reward", **{name: len(column)})
+        column = for_each_row(name, values, self.size, "reward")
         kept = column if len(self.rows) == self.size else column[self.rows]
         return in_range(name, kept, low, high, self.rows)
 
@@ -116,7 +117,8 @@ class Reader:
         self.units, self.first = earliest[units], np.sort(earliest)
         return len(np.unique(units[arms != arms[self.units]]))
 
-    def outcomes(self, name: str, column: Any, per: Any, squares: Any, cap: Any = None) -> Outcomes:
+    def outcomes(self, name: str, column: Any, per: Any, squares: Any, cap: Any) -> Outcomes:
+        """Reads one metric. `cap` applies only to the reward."""
         values = [self.numbers(name, column)]
         denominator = "per" if name == "reward" else f"{name}[1]"
         trials = self.trials if per is None else self.numbers(denominator, per, 0)
@@ -126,7 +128,7 @@ class Reader:
         if self.units is not None:
             values = [np.bincount(self.units, own)[self.first] for own in values]
         table = np.array(values)
-        table[0] = table[0].clip(max=cap)
+        table[0] = table[0].clip(max=cap if name == "reward" else None)
         binary = len(table) == 1 and bool(((table == 0) | (table == 1)).all())
         return Outcomes(table, np.broadcast_to(1.0, table.shape[1]), None, binary, table.min() < 0)
 

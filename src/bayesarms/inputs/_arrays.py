@@ -90,16 +90,19 @@ def in_range(
     return result
 
 
+def for_each_row(name: str, values: Any, rows: int, of: str) -> NDArray[Any]:
+    """A column as long as the one called `of`, which has `rows` rows. A scalar serves every row."""
+    if not (given := as_array(values)).ndim:
+        return np.full(rows, given)
+    checks.same_length(rows, of, **{name: len(given := as_column(name, given))})
+    return given
+
+
 def read_weights(sample_weight: Any, rows: int) -> Floats:
     """One weight per row. A scalar serves every row."""
     if sample_weight is None:
         return np.ones(rows)
-    given = as_array(sample_weight)
-    result = in_range("sample_weight", as_column("sample_weight", given), 0)
-    if given.ndim == 0:
-        return np.full(rows, result[0])
-    checks.same_length(rows, "y", sample_weight=len(result))
-    return result
+    return in_range("sample_weight", for_each_row("sample_weight", sample_weight, rows, "y"), 0)
 
 
 def is_column(values: Any) -> bool:

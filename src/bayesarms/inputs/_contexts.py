@@ -88,6 +88,21 @@ def match_columns(
     return X, columns
 
 
+def read_by_arm(table: Any, name: str) -> tuple[list[Any] | None, Any]:
+    """Numbers with a column for each arm: the arms' names if it has any, and the numbers.
+
+    A frame or a sparse matrix is not converted, since it may be large.
+    """
+    if (frame := as_frame(table)) is not None:
+        return list(frame.columns), table
+    if sparse.issparse(table):
+        return None, sparse.csr_array(table)
+    if record := labels.read_record(table):
+        return record[0], as_array(record[1]).T
+    rows, columns = match_columns(table, None, name, as_lists=True)
+    return list(columns.names or ()) if columns else None, as_array(rows)
+
+
 def as_matrix(X: Any, name: str, columns: Columns | None = None) -> Matrix:
     """A two-dimensional float array or CSR array of finite numbers. Errors name the `columns`."""
     if type(X) is np.ndarray and X.dtype == float and X.ndim == 2 and 0 < X.size < 1000:

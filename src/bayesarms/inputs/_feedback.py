@@ -12,6 +12,7 @@ from bayesarms.inputs import labels, periods
 from bayesarms.inputs._arrays import (
     as_array,
     as_column,
+    for_each_row,
     in_range,
     is_column,
     read_tokens,
@@ -84,9 +85,7 @@ def read_counts(
     """Two weighted outcomes for each row of counts: its successes and its failures."""
     labels.check_aligned(offered, successes=successes, trials=trials, X=X, arm=arm)
     wins = in_range("successes", as_column("successes", successes), 0)
-    total = in_range("trials", as_column("trials", trials), 0)
-    total = total if as_array(trials).ndim else total.repeat(len(wins))
-    checks.same_length(len(wins), "successes", trials=len(total))
+    total = in_range("trials", for_each_row("trials", trials, len(wins), "successes"), 0)
     if (wins > total).any():
         row = int((wins > total).argmax())
         raise ValueError(f"Row {row} has {wins[row]:g} successes in only {total[row]:g} trials")

@@ -12,11 +12,10 @@ from bayesarms.core.types import LARGEST, Floats, Ints, Numbers, Outcomes, Table
 from bayesarms.inputs import (
     as_array,
     as_column,
-    as_frame,
     count_rows,
     in_range,
     labels,
-    match_columns,
+    read_by_arm,
     take_rows,
 )
 
@@ -62,15 +61,9 @@ class _Fixed(Bandit):
     """Arms whose means are given: one row for all runs, or one row per run."""
 
     def __init__(self, name: str, means: Any, low: float, high: float) -> None:
-        record = labels.read_record(means) if as_frame(means) is None else None
-        means, columns = match_columns(means, None, name, as_lists=True)
-        names = record[0] if record else columns and list(columns.names or ())
-        self._tokens = (
-            names
-            if names and (isinstance(means, Mapping) or not labels.is_default(names))
-            else None
-        )
-        given = as_array(record[1]).T if record else as_array(means)
+        names, table = read_by_arm(means, name)
+        named = names and (isinstance(means, Mapping) or not labels.is_default(names))
+        self._tokens, given = names if named else None, as_array(table)
         if given.ndim not in (1, 2) or not given.size:
             raise ValueError(f"{name} must have shape (arms,) or (runs, arms), got {given.shape}")
         rows = np.indices(given.shape)[0].ravel()

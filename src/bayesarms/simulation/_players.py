@@ -1,8 +1,13 @@
-"""An agent's part in a block of runs: many runs as one stack, or one run as a plain copy."""
+"""An agent's part in a block of runs: many runs as one stack, or one run as a plain copy.
+
+Both kinds of player have the same steps. `choose` returns each run's arm, and a receipt to hand to
+`learn`. `worth` applies reward functions to the expected outcomes. At the end, `assess` returns the
+estimated and the true worth of each arm.
+"""
 
 from collections import deque
 from copy import deepcopy
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -27,31 +32,14 @@ from bayesarms.simulation._bandits import Bandit, BernoulliBandit, GaussianBandi
 from bayesarms.simulation._slates import SlateBandit
 
 
-class Player(Protocol):
-    def choose(self, X: Any) -> tuple[Ints, Any]:
-        """Each run's arm, and a receipt to hand to `learn`."""
-
-    def learn(self, receipt: Any, y: Floats, trials: int) -> None: ...
-
-    def decay(self, factor: float) -> None: ...
-
-    def spent(self) -> float:
-        """What it has spent of any budget."""
-        return 0.0
-
-    def worth(self, X: Any, means: Floats) -> Floats:
-        """Expected outcomes of shape (runs, arms), after the reward functions."""
-
-    def assess(self, truth: Floats) -> tuple[Floats, Floats]:
-        """The estimated and the true worth of each arm at the end, given the last step's."""
-
-
 def can_stack(agent: BaseAgent[Any], bandit: Bandit) -> bool:
     """Whether runs can share arrays: no context, an anonymous policy, and one stack of learners.
 
     Stacked runs look for no change, so there must be none to find, or the agent must not adapt.
     """
     kind, model = type(agent), engine_of(agent).model
+    if agent.budget or isinstance(bandit, SlateBandit):
+        return False
     if agent.positions not in (None, "learn", "cascade"):  # the first slot's chance may be below 1
         return False
     if any(getattr(kind, name) is not getattr(Agent, name) for name in ("pull", "update", "decay")):
@@ -61,9 +49,8 @@ def can_stack(agent: BaseAgent[Any], bandit: Bandit) -> bool:
         return False
     posterior, evidence = first.make_posterior([first], Columns(1)), find_evidence(learners)
     allowed = posterior.outcome_variance(np.array(0.5))
-    noise = {BernoulliBandit: 0.25, GaussianBandit: getattr(bandit, "_noise", 0) ** 2}.get(
-        type(bandit)
-    )
+    variances = {BernoulliBandit: 0.25, GaussianBandit: getattr(bandit, "_noise", 0) ** 2}
+    noise = variances.get(type(bandit))  # None for a bandit that may change
     steady = noise is not None and not evidence and (allowed is None or noise <= allowed)
     return (
         (steady or not agent.adapt)
@@ -76,7 +63,7 @@ def can_stack(agent: BaseAgent[Any], bandit: Bandit) -> bool:
     )
 
 
-class Stacked(Player):
+class Stacked:
     """Runs as the rows of one request, which goes through the routes that an agent's does."""
 
     def __init__(self, agent: BaseAgent[Any], runs: int, rng: np.random.Generator) -> None:
@@ -162,16 +149,11 @@ class _ByRun(Marginals):
         return self.stacked.quantile(level).reshape(*np.shape(level)[:1], *self.shape)
 
 
-class Single(Player):
+class Single:
     """One run of any agent, through its own `pull` and `update`. `offer` goes to each `pull`."""
 
     def __init__(
-        self,
-        bandit: Bandit,
-        offer: dict[str, Any],
-        agent: BaseAgent[Any],
-        runs: int,
-        rng: np.random.Generator,
+        self, agent: BaseAgent[Any], bandit: Bandit, offer: dict[str, Any], rng: np.random.Generator
     ) -> None:
         self.agent: Any = deepcopy(agent)
         self.agent.rng, self.engine = rng, engine_of(self.agent)
@@ -201,14 +183,10 @@ class Single(Player):
             own = as_array(labels.by_column("costs", self.costs, pull.candidates.tokens))
             cost["cost"] = own[pull.slates if pull.ranked else pull.slates[:, 0]]
         if self.engine.contextual:
-            self.agent.update(
-                X if trials == 1 else take_rows(X, np.zeros(2, int)), outcomes, weights, **cost
-            )
+            X = X if trials == 1 else take_rows(X, np.zeros(2, int))
+            self.agent.update(X, outcomes, weights, **cost)
         else:
             self.agent.update(outcomes, weights, **cost)
-
-    def spent(self) -> float:
-        return float(self.agent.budget_.spent)
 
     def decay(self, factor: float) -> None:
         self.agent.decay(decay_rate=factor)
@@ -217,10 +195,8 @@ class Single(Player):
         X, values, model = self._contexts(X), means.copy(), self.engine.model
         if (flags := self.candidates.has_reward_function) is not None:
             contexts = self.engine.read(X)
-            for index, arm in zip(
-                np.flatnonzero(flags), self.candidates.arm_array[flags], strict=True
-            ):
-                outcomes = means[None, :, index].copy()
+            for index in np.flatnonzero(flags):
+                arm, outcomes = self.candidates.arm_array[index], means[None, :, index].copy()
                 if classes := model.learner_of(arm.action_token).outcome_classes:
                     if {*classes} != {0, 1}:
                         continue  # a mean does not give the shares of other classes

@@ -7,7 +7,6 @@ import numpy as np
 
 from bayesarms.core import display
 from bayesarms.core.types import Floats
-from bayesarms.simulation._plot import Curves, plot_simulation
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -50,21 +49,37 @@ class SimulationResult(display.PrintsAsTable):
         def by_rank(values: dict[str, Floats], name: str) -> Floats:
             return np.asarray(np.take_along_axis(values[name], orders[name], axis=1).mean(axis=0))
 
-        curves = [
-            Curves(
-                str(name),
-                regret.mean(axis=0),
-                np.nan_to_num(_standard_error(regret)),
-                by_rank(self.estimates, name),
-                by_rank(self.pulls, name) / self.pulls[name].sum(axis=1).mean(),
-                self.spend[name].mean(axis=0) if name in self.spend else None,
-            )
-            for name, regret in self.regret.items()
-        ]
-        first, *others = np.unique(np.vstack(list(orders.values())), axis=0).tolist()
-        ticks = None if others else [str(self._tokens[index]) for index in first]
+        figure = display.figure((13, 4.2))
+        regret, estimates, shares, *spend = figure.subplots(1, 4 if self.spend else 3)
+        arms, width = np.arange(1, len(self._tokens) + 1), 0.8 / len(self.regret)
+        for i, (name, runs) in enumerate(self.regret.items()):
+            steps, colour = np.unique(np.linspace(0, runs.shape[1] - 1, 500).astype(int)), f"C{i}"
+            mean = runs[:, steps].mean(axis=0)
+            band = 1.96 * np.nan_to_num(_standard_error(runs[:, steps]))
+            regret.plot(steps + 1, mean, color=colour)
+            regret.fill_between(steps + 1, mean - band, mean + band, color=colour, alpha=0.2, lw=0)
+            estimates.plot(arms, by_rank(self.estimates, name), "o", color=colour, ms=4, alpha=0.8)
+            share = by_rank(self.pulls, name) / self.pulls[name].sum(axis=1).mean()
+            shares.bar(arms + (i + 0.5) * width - 0.4, share, width, color=colour)
+            if name in self.spend:
+                spend[0].plot(steps + 1, self.spend[name][:, steps].mean(axis=0), color=colour)
+                spend[0].set(title="Spend", xlabel="Step", ylabel="Mean, so far")
         truth = np.mean([by_rank(self.truth, name) for name in self.truth], axis=0)
-        return plot_simulation(curves, truth, ticks)
+        (true_line,) = estimates.plot(arms, truth, "k--", linewidth=1, zorder=0)
+        regret.set(title="Cumulative regret", xlabel="Step", ylabel="Mean, with 95% band")
+        estimates.set(title="Estimated and true reward", ylabel="Mean reward at the end")
+        shares.set(title="Share of pulls", ylabel="Share of all steps")
+        first, *others = np.unique(np.vstack(list(orders.values())), axis=0).tolist()
+        ticks = [str(self._tokens[index]) for index in first]
+        for axes in (estimates, shares):
+            axes.set_xlabel("Arm, from worst to best")
+            axes.xaxis.get_major_locator().set_params(integer=True)
+            if not others and len(ticks) <= 20:  # name the arms if every run ranks them alike
+                tilt = 45 if max(map(len, ticks)) > 3 else 0
+                axes.set_xticks(arms, ticks, parse_math=False, rotation=tilt)
+        labels, handles = [*map(str, self.regret), "True reward"], [*regret.lines, true_line]
+        display.legend(figure, handles, labels, loc="outside lower center", ncols=6)
+        return figure
 
     def _table(self) -> tuple[list[str], list[list[str]]]:
         finals = {str(name): regret[:, -1] for name, regret in self.regret.items()}

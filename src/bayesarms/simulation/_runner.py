@@ -1,7 +1,7 @@
 """The loop that plays agents against a bandit."""
 
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from bayesarms.core import checks, display
 from bayesarms.core.types import ALL, Candidates, Floats, Ints, Numbers, Offsets, Seed, Selection
 from bayesarms.inputs import labels, read_list
 from bayesarms.simulation._bandits import Bandit
-from bayesarms.simulation._players import Player, Single, Stacked, can_stack
+from bayesarms.simulation._players import Single, Stacked, can_stack
 from bayesarms.simulation._result import SimulationResult
 from bayesarms.simulation._slates import SlateBandit
 
@@ -28,7 +28,7 @@ MOST_CELLS = 500_000_000
 class _Task(NamedTuple):
     name: str
     agent: BaseAgent[Any]
-    player: Callable[[BaseAgent[Any], int, np.random.Generator], Player]
+    offer: dict[str, Any] | None  # the arguments of each pull, or None if the runs are stacked
     runs: Ints
     decay: float
     tokens: list[Any]
@@ -85,30 +85,20 @@ def simulate(
     (20, 100)
     """
     steps, delay = checks.integer("steps", steps), checks.integer("delay", delay, least=0)
-    tasks = _plan(
-        agents,
-        bandit,
-        steps,
-        runs,
-        decay_rate,
-        {"candidates": candidates, "offset": offset, "cost": costs},
-    )
+    offer = {"candidates": candidates, "offset": offset, "cost": costs}
+    tasks = _plan(agents, bandit, steps, runs, decay_rate, offer)
     seed = int(checks.generator("random_seed", random_seed).integers(2**63))
     total = steps * sum(len(task.runs) for task in tasks)
     blocks: dict[str, list[tuple[Floats, ...]]] = {name: [] for name in agents}
-    with display.progress("Simulating", total, progress) as advance:
-        play = partial(_play, bandit=bandit, steps=steps, delay=delay, seed=seed)
-        if (jobs := effective_n_jobs(n_jobs)) == 1:
-            for task in tasks:
-                blocks[task.name].append(play(task, report=advance))
-        else:
-            with Parallel(n_jobs) as parallel:  # in batches: not every back end can stream results
-                for start in range(0, len(tasks), 16 * jobs):
-                    batch = tasks[start : start + 16 * jobs]
-                    results = parallel(delayed(play)(task, report=None) for task in batch)
-                    for task, block in zip(batch, results, strict=True):
-                        blocks[task.name].append(block)
-                        advance(steps * len(task.runs))
+    play, jobs = partial(_play, bandit, steps, delay, seed), effective_n_jobs(n_jobs)
+    with display.progress("Simulating", total, progress) as advance, Parallel(n_jobs) as parallel:
+        report = advance if jobs == 1 else None  # other processes cannot move the bar
+        for start in range(0, len(tasks), 16 * jobs):  # not every back end can stream results
+            batch = tasks[start : start + 16 * jobs]
+            results = parallel(delayed(play)(task, report) for task in batch)
+            for task, block in zip(batch, results, strict=True):
+                blocks[task.name].append(block)
+                advance(0 if report else steps * len(task.runs))
     fields = [{name: np.vstack([b[i] for b in blocks[name]]) for name in blocks} for i in range(5)]
     regret, pulls, estimates, truth, spend = fields
     spend = {name: curve for name, curve in spend.items() if agents[name].budget}
@@ -116,13 +106,9 @@ def simulate(
 
 
 def _plan(
-    agents: Mapping[str, BaseAgent[Any]],
-    bandit: Bandit,
-    steps: int,
-    runs: Any,
-    decay_rate: Any,
-    offer: dict[str, Any],
+    agents: Any, bandit: Bandit, steps: int, runs: Any, decay_rate: Any, offer: dict[str, Any]
 ) -> list[_Task]:
+    """Checks the arguments, and divides each agent's runs into blocks."""
     if not isinstance(agents, Mapping) or not agents:
         raise TypeError(f"agents must be a dict from names to agents, got {agents!r}")
     if not all(callable(getattr(bandit, method, None)) for method in ("rounds", "outcomes")):
@@ -150,14 +136,9 @@ def _plan(
         decay, order = checks.fraction("decay_rate", rates.get(name, 1.0)), _order(bandit, tokens)
         if agent.budget and getattr(bandit, "_trials", 1) > 1:
             raise ValueError("A budget pays for each decision, so the bandit must have trials=1")
-        stacked = (
-            not (own or agent.budget)
-            and can_stack(agent, bandit)
-            and not isinstance(bandit, SlateBandit)
-        )
-        size, player = (BLOCK, Stacked) if stacked else (1, partial(Single, bandit, own))
+        size, pull = (BLOCK, None) if not own and can_stack(agent, bandit) else (1, own)
         blocks = np.split(np.arange(runs), range(size, runs, size))
-        tasks += [_Task(name, agent, player, block, decay, tokens, order) for block in blocks]
+        tasks += [_Task(name, agent, pull, block, decay, tokens, order) for block in blocks]
     return tasks
 
 
@@ -185,15 +166,16 @@ def _order(bandit: Bandit, tokens: list[Any]) -> Selection:
 
 
 def _play(
-    task: _Task, bandit: Bandit, steps: int, delay: int, seed: int, report: Any
+    bandit: Bandit, steps: int, delay: int, seed: int, task: _Task, report: Any
 ) -> tuple[Floats, ...]:
     """One block's regret, pulls, estimates, truth and spend, each with a row per run."""
     world, luck, own = np.random.default_rng([seed, int(task.runs[0])]).spawn(3)
-    player, run = task.player(task.agent, len(task.runs), own), np.arange(len(task.runs))
+    agent, offer, run = task.agent, task.offer, np.arange(len(task.runs))
+    player = Stacked(agent, len(run), own) if offer is None else Single(agent, bandit, offer, own)
     trials = getattr(bandit, "_trials", 1)
     regret, pulls = np.empty((steps, len(run))), np.zeros((len(run), len(task.tokens)))
-    spend = np.zeros((len(run), steps if task.agent.budget else 0))
-    waiting: deque[tuple[Any, Floats]] = deque()
+    spend = np.zeros((len(run), steps if agent.budget else 0))
+    waiting: deque[tuple[Any, Floats] | None] = deque()
     step = -1
     indices: Any
     for step, (X, expected) in enumerate(islice(bandit.rounds(task.runs, world), steps)):
@@ -205,21 +187,20 @@ def _play(
         worth = player.worth(X, means)
         if indices is None:
             regret[step] = worth.max(axis=1) * getattr(bandit, "_requests", 1)
-            spend[:, step] = player.spent()
-            continue
-        if isinstance(bandit, SlateBandit):
+        elif isinstance(bandit, SlateBandit):
             regret[step] = bandit._regret(means[0], worth[0], indices)
             np.add.at(pulls[0], indices, 1)
         else:
             regret[step] = worth.max(axis=1) - worth[run, indices]
             pulls[run, indices] += 1
-        waiting.append((receipt, np.asarray(bandit.outcomes(means[run, indices], luck))))
-        if len(waiting) > delay:
-            player.learn(*waiting.popleft(), trials)
+        paid = None if indices is None else bandit.outcomes(means[run, indices], luck)
+        waiting.append(None if paid is None else (receipt, np.asarray(paid)))
+        if len(waiting) > delay and (due := waiting.popleft()):
+            player.learn(*due, trials)
         if task.decay < 1:
             player.decay(task.decay)
-        if spend.size:
-            spend[:, step] = player.spent()
+        if spend.size and isinstance(player, Single):
+            spend[:, step] = player.agent.budget_.spent
         if report:
             report(len(run))
     if step + 1 < steps or not np.isfinite(regret).all():
