@@ -3,14 +3,8 @@
 import re
 
 import griffe
-from latex2mathml.converter import convert
 
 DOCTEST = re.compile(r"^>>> .*(?:\n.+)*", re.MULTILINE)
-
-
-def formula(source, *_, **__):
-    """A `math` block as MathML, which browsers draw with no script and no network."""
-    return f'<div class="formula">{convert(source, display="block")}</div>'
 
 
 class Tidy(griffe.Extension):
