@@ -16,7 +16,7 @@ SEEN = np.array([1, 0.8, 0.6, 0.5, 0.4])
 FLOOR, REQUESTS = 0.1 / OFFERED, 3_000
 LOGS = {  # the policy, its floor, how many runs if not those of `decide`, and how many seeds
     "`ThompsonSampling`, floor, 163 runs": (ThompsonSampling, FLOOR, None, 12),
-    "`ThompsonUCB`, floor, 16 runs": (ThompsonUCB, FLOOR, None, 12),
+    "`ThompsonUCB`, floor, 5 runs": (ThompsonUCB, FLOOR, None, 12),
     "`ThompsonSampling`, 1,000 runs": (ThompsonSampling, 0.0, None, 3),
     "`ThompsonSampling`, 256 runs": (ThompsonSampling, 0.0, 256, 3),
     "`ThompsonSampling`, 64 runs": (ThompsonSampling, 0.0, 64, 3),

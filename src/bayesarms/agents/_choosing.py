@@ -256,13 +256,14 @@ class Chooser:
         """How often `decide` runs the policy for each row. A probability is exact for any number.
 
         But a candidate that no run chose had no chance, so that a log says nothing of it. A floor
-        gives it one, and then among many candidates far fewer runs will do.
+        gives it one, and then among many candidates far fewer runs will do. A policy that averages
+        many draws needs the fewest, since its runs mostly agree.
         """
         size, arms = self.policy.samples_needed or 1, self._most_available()
         floored = self.even_share or (
             not isinstance(self.floor, Mapping) and self.floor * arms >= 0.01
         )
-        draws, least = (2**15, 16) if floored and arms > 10 else (2**20, 64)
+        draws, least = (2**15, max(16 // size, 4)) if floored and arms > 10 else (2**20, 64)
         return min(max(min(draws // (arms * size), 2**16 // size), least), 1000)
 
     def _most_available(self) -> int:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg.blas import dger
+from scipy.linalg.blas import dger, dtrmm
 from scipy.linalg.lapack import dpotrf, dpotri
 from scipy.special import ndtri
 
@@ -213,7 +213,8 @@ class JointNormal(Marginals):
         draws = rng.standard_normal((len(self.location), rows, size))
         draws *= self.apart[:, :, None]
         draws += (self.root @ rng.standard_normal((rows, self.root.shape[2], size))).swapaxes(0, 1)
-        return draws + self.location[:, :, None]
+        draws += self.location[:, :, None]
+        return draws
 
     def mean(self) -> Floats:
         return self.location
@@ -226,14 +227,15 @@ class JointNormal(Marginals):
 
 
 def narrow_root(loadings: Floats, covariance: Floats) -> Floats:
-    """For each row, a root of loadings @ covariance @ loadings', with as few columns as can be.
+    """For each row, a root of loadings @ covariance @ loadings', with few columns if arms are few.
 
     `loadings` has shape (rows, arms, features).
     """
     arms, width = loadings.shape[1:]
     flat = loadings.reshape(-1, width)
-    if arms >= width:
-        return (flat @ _root(covariance.copy())).reshape(loadings.shape)
+    if 2 * arms >= width:
+        product: Floats = dtrmm(1.0, _root(covariance.copy()).T, flat.T).T
+        return product.reshape(loadings.shape)
     return _root((flat @ covariance).reshape(loadings.shape) @ loadings.swapaxes(1, 2))
 
 
@@ -309,10 +311,11 @@ def _invert(matrices: Floats) -> None:
 
 
 def _root(covariances: Floats) -> Floats:
-    """Cholesky factors, or eigenvectors where rounding has left none. The input is changed."""
+    """Lower triangular roots, even where rounding has left none. The input is changed."""
     _diagonal(covariances)[:] *= JITTER
     try:
         return np.asarray(np.linalg.cholesky(covariances))
     except np.linalg.LinAlgError:
         values, vectors = np.linalg.eigh(covariances)
-        return np.asarray(vectors * np.sqrt(np.maximum(values, 0))[..., None, :])
+        root = vectors * np.sqrt(np.maximum(values, 0))[..., None, :]
+        return np.asarray(np.linalg.qr(root.mT, mode="r").mT)
