@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import bayesarms as ba
+from bayesarms.agents import engine_of
 from tests.support import LEARNERS, OwnLearner, make_agent
 
 
@@ -230,3 +231,16 @@ def test_equal_arms_with_a_context_rarely_look_sure(trend, scatter):
             agent.update(X, rng.random(5000) < rates[agent.pull(X)])
         sure += agent.summary([[1, 0]]).p_best.max() > 0.95
     assert sure <= 2
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_fading_optimism_of_a_wide_prior_is_not_drift(seed):
+    rng = np.random.default_rng(seed)
+    weights = rng.normal(0, 20**-0.5, (10, 20))
+    arms = [ba.Arm(i, learner=ba.BayesianGLM()) for i in range(10)]
+    agent = ba.ContextualAgent(arms, ba.ThompsonSampling(), rng)
+    for _ in range(20):
+        X = rng.normal(size=(200, 20))
+        logits = np.vecdot(X, weights[agent.pull(X)])
+        agent.update(X, rng.logistic(size=200) < logits)
+    assert not (agent.changes_ or engine_of(agent).model.timeline.watch.drifts)

@@ -1,7 +1,7 @@
 """Watch a model that reads contexts, by the errors of what it predicts before it learns."""
 
 import zlib
-from collections.abc import Container, Iterator
+from collections.abc import Container
 from dataclasses import replace
 from itertools import compress
 from typing import Any
@@ -27,6 +27,12 @@ MOST_ROWS, AT_ONCE = 5_000, 1_000
 
 UNSETTLED = 4.0
 """While a model is learning, its errors wander with this variance over its outcomes per weight."""
+
+OPTIMISM, MOST_WEIGHTS = 2.0, 1_000
+"""A wide prior overrates the chosen arms, by this number over the outcomes for each weight.
+
+That error is shared by all the arms, and fades, so it would look like drift.
+"""
 
 LASTING = 2_400
 """A model of raw tables keeps choosing features, so an error lasts for about this many outcomes.
@@ -63,27 +69,24 @@ class ResidualsWatch(Watch):
     """The sums of the errors and of the slopes since the level was last moved."""
 
     def learn(self, undo: Undo, model: Watched, feedback: Feedback, now: float) -> None:
-        for part in self._in_order(feedback):
-            self._learn(undo, model, part, now)
-
-    def _in_order(self, feedback: Feedback) -> Iterator[Feedback]:
-        """A log a block at a time, so that each is learned at its own level."""
+        """A log is learned a block at a time, so that each is learned at its own level."""
         if feedback.periods is None or feedback.weights.sum() < 2 * self.size:
-            yield feedback
+            self._learn(undo, model, feedback, now)
             return
         values = feedback.weights[:, None]
         blocks = Blocks(values[:0, :0, None]).plus(
             0 * feedback.arms, feedback.periods, values, self.size
         )
         for _, rows in group_rows(blocks.starts.searchsorted(feedback.periods, "right")):
-            yield feedback if len(rows) == len(values) else feedback.take(rows)
+            part = feedback if len(rows) == len(values) else feedback.take(rows)
+            self._learn(undo, model, part, now)
 
     def _learn(self, undo: Undo, model: Watched, feedback: Feedback, now: float) -> None:
-        weight, y = float(feedback.weights.sum()), as_floats(feedback.outcomes)
+        weights, y = feedback.weights, as_floats(feedback.outcomes)
+        weight = weights.item() if len(y) == 1 else float(weights.sum())
+        finite = np.count_nonzero(np.isfinite(y)) == len(y)
         # A prediction says little if the call outweighs all before it, or a subclass changes y.
-        afterwards = (
-            weight > self.held * self.fade or not np.isfinite(y).all() or model.changes_outcomes
-        )
+        afterwards = weight > self.held * self.fade or not finite or model.changes_outcomes
         if not afterwards:
             self._watch(undo, model, feedback, y, now, weight)
         excess = self.dispersion * self.scatter
@@ -198,7 +201,7 @@ class ResidualsWatch(Watch):
         unit = min(
             0.5 * np.sqrt(noise * latest[WEIGHT] / latest[SLOPE]), 1 if posterior.link else np.inf
         )
-        unsettled = np.full(len(traffic), UNSETTLED * min(weights, 64) * unit**2)
+        unsettled = np.full(len(traffic), UNSETTLED * min(weights, 64))
         if stacks[0][0].accepts_frames:
             unsettled *= np.clip(LASTING / np.maximum(traffic, 1), 1, 6)
         if not (posterior.link or self.signed):  # rare events move by a share of their mean
@@ -210,7 +213,8 @@ class ResidualsWatch(Watch):
             unit**2 * slopes**2 / np.maximum(np.maximum(noise * slopes, sums[..., SQUARES]), 1e-300)
         )
         held = np.maximum(self.held - traffic[::-1].cumsum()[::-1], 0) + 1
-        precision /= 1 + precision * unsettled / unit**2 / held
+        optimism = len(sums) * (OPTIMISM * min(weights, MOST_WEIGHTS) / held) ** 2
+        precision /= 1 + precision * (unsettled / held + optimism)
         found = self._weigh(z, precision, len(traffic))
         if (jump := self._latest_jump(found)) is not None:
             self._forget_before(undo, model, jump, z, precision, weights)
