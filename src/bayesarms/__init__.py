@@ -7,6 +7,9 @@ from importlib.metadata import version
 
 from bayesarms.agents import (
     Agent,
+    Budget,
+    BudgetSpent,
+    BudgetStatus,
     ContextualAgent,
     Decision,
     Explanation,
@@ -42,8 +45,6 @@ from bayesarms.policies import (
 from bayesarms.storage import load
 
 __version__ = version("bayesarms")
-
-from bayesarms.agents import Budget, BudgetSpent, BudgetStatus
 
 __all__ = [
     "EXP3A",

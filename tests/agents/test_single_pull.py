@@ -127,10 +127,11 @@ def test_kept_draws_and_moments_are_those_of_the_present_posterior(learner, monk
     assert redrawn[-1] == 8  # no outcome came between the last two pulls
 
 
+@pytest.mark.parametrize("period", [None, "Monday"])
 @pytest.mark.parametrize("available", [None, [0, 2, 3]])
-def test_the_default_agent_pulls_singly_with_the_probabilities_that_it_reports(available):
+def test_the_default_agent_pulls_singly_with_the_probabilities_that_it_reports(available, period):
     agent = Agent(range(4), random_seed=0)
-    agent.update_counts(range(4), [3, 32, 1, 0], [10, 75, 5, 90])
+    agent.update_counts(range(4), [3, 32, 1, 0], [10, 75, 5, 90], period=period)
     arms, chosen = available or range(4), [agent.pull(available=available)[0] for _ in range(3000)]
     assert_shares(chosen, arms, agent.action_probabilities(available=available)[0, arms])
 

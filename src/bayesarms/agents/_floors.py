@@ -16,6 +16,8 @@ ANCHOR = 1 / 3
 """An arm that is alone in its period teaches nothing. So with periods, the surest leader gets
 this much of the traffic that a policy would otherwise give to one arm."""
 
+LEADER_LEVEL = 0.025
+"""The surest leader is the arm whose quantile at this level is highest."""
 
 FEW_CANDIDATES, MOST_AT_RANDOM = 10, 0.2
 """Among more candidates than this that are not arms, one floor for all takes at most this share.
@@ -39,7 +41,7 @@ class Floors:
         if floor:
             first = _given(view, policy, floor, 1 - ANCHOR * anchored)
         if anchored:
-            leads = np.arange(len(view))[:, None] == view.quantiles(0.025).argmax(axis=0)
+            leads = np.arange(len(view))[:, None] == view.quantiles(LEADER_LEVEL).argmax(axis=0)
             first = first + leads * ANCHOR * (1 - first.sum(axis=0))
         self.first, self.share = first, first.sum(axis=0)
         self.later = (self.share - first) / max(len(first) - 1, 1)

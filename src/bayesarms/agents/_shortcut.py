@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesarms.agents._floors import ANCHOR, LEADER_LEVEL
 from bayesarms.core.types import ALL, Floats, Selection
 from bayesarms.models import KnownView, Model
 from bayesarms.policies import ThompsonSampling, ThompsonUCB
@@ -37,10 +38,13 @@ class Shortcut:
         if kind is ThompsonSampling and not (vars(policy) or even_share) and charges is None:
             at: int = beta.winner(rng, available)
             return at if isinstance(available, slice) else available.item(at)
-        if not _averages_draws(policy) or model.drifts:
+        if not _averages_draws(policy) or (model.drifts and charges is not None):
             return None
         if even_share and rng.random() < even_share:
             return int(rng.permutation(arms.indices[available])[0])
+        if model.drifts and rng.random() < ANCHOR:
+            lowest = beta.at(None, available).quantile(LEADER_LEVEL)
+            return int(arms.indices[available][lowest.argmax()])
         draw = self.kept.renewed if self.kept else KeptDraws.drawn
         kept = self.kept = draw(beta.parameters(ALL), rng, policy.samples)
         draws, means = kept.draws, kept.means

@@ -172,21 +172,28 @@ class Stack(Evidence):
         """Learn checked outcomes, whose `arms` are rows of this stack."""
         posterior: Any = self.posterior
         refitted = False
-        if posterior.units and feedback.weights.any():
+        if posterior.units and np.count_nonzero(feedback.weights):
             X, y = self._input(feedback.contexts), feedback.outcomes
             refitted = posterior.rescale(undo, X, y, feedback.weights)
         self._learn(undo, feedback)
-        if refitted:  # now that the rows' residuals are known
+        if refitted and not posterior.link:  # now that the rows' residuals are known
             posterior.refit()
 
     def learn_one(
-        self, undo: Undo, row: int, X: Matrix, y: float, times: float = 1.0, weight: float = 1.0
+        self,
+        undo: Undo,
+        row: int,
+        X: Matrix,
+        y: float,
+        times: float = 1.0,
+        weight: float = 1.0,
+        offset: float = 0.0,
     ) -> None:
         """Learn a checked outcome that was seen so many times, and has this weight in all."""
         undo.add(self.count, row, times)
         if y:
             undo.add(self.total, row, times * y)
-        self.posterior.update_one(undo, row, X, y, weight)
+        self.posterior.update_one(undo, row, X, y - offset, weight)
 
     def _learn(self, undo: Undo, feedback: Feedback) -> None:
         rows, contexts, y, weights = (
@@ -198,11 +205,11 @@ class Stack(Evidence):
         importance, offsets = feedback.importance, feedback.offsets
         posterior, X = self.posterior, self._input(contexts) if self.reads_features else None
         emphasis = weights if importance is None else weights * importance
-        if offsets is not None:
-            if not posterior.takes_offsets:
-                raise TypeError(NO_OFFSETS)
-        elif y.shape == (1,) and (weight := emphasis.item()):  # needs no arrays
-            self.learn_one(undo, rows.item(), X, y.item(), weights.item(), weight)
+        if offsets is not None and not posterior.takes_offsets:
+            raise TypeError(NO_OFFSETS)
+        if y.shape == (1,) and (offsets is None or not posterior.link) and emphasis.item():
+            offset = 0.0 if offsets is None else offsets.item()
+            self.learn_one(undo, rows.item(), X, y.item(), weights.item(), emphasis.item(), offset)
             return
         counted = np.count_nonzero(emphasis)
         seen = ALL if counted == len(rows) else np.flatnonzero(emphasis)

@@ -17,6 +17,8 @@ WIDENING = 0.3
 Without it, a good arm that starts badly can wait thousands of rounds for another try.
 """
 
+_LEAST_RADIUS = np.array(1e-150)
+
 
 @dataclass
 class ThompsonUCB(CheckedPolicy):
@@ -50,8 +52,8 @@ class ThompsonUCB(CheckedPolicy):
         best, most = (
             (best.item(), seen.item(seen.argmax())) if len(best) == 1 else (best, seen.max(0))
         )
-        radius = arms.deviations * (1.0 + WIDENING * most - WIDENING * seen)
-        scores: Floats = (arms.means - best) / np.maximum(radius, 1e-150)
+        radius = arms.deviations * (1 / WIDENING + most - seen)  # a common factor changes no rank
+        scores: Floats = (arms.means - best) / np.maximum(radius, _LEAST_RADIUS)
         return scores
 
 

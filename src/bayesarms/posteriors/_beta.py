@@ -96,7 +96,7 @@ class BetaMarginals(Marginals):
         return self.a / self.total
 
     def deviation(self) -> Floats:
-        deviation: Floats = np.sqrt(self.a * self.b / (self.total + 1.0)) / self.total
+        deviation: Floats = (self.a * self.b / (self.total + 1.0)) ** 0.5 / self.total
         return deviation
 
     def quantile(self, level: float | Floats) -> Floats:

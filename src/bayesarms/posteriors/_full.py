@@ -23,6 +23,7 @@ from bayesarms.posteriors._gaussian import Gaussian, GaussianPrior
 from bayesarms.posteriors._glm import LeastSquares, match_moments
 from bayesarms.posteriors._links import Link
 from bayesarms.posteriors._triangles import (
+    SMALL,
     divide,
     fold,
     fold_many,
@@ -293,7 +294,7 @@ class FullCovariance(Gaussian):
         self._solve_noise(arm)
 
     def _solve_many(self, arms: Ints) -> None:
-        if not self.narrow or len(arms) <= self.d:
+        if self.d >= min(len(arms), SMALL):
             for arm in arms.tolist():
                 self._solve(arm)
             return

@@ -15,6 +15,9 @@ from bayesarms.posteriors._lazy import blocks
 TALL = 20
 """With more rows than this for each weight, `least_squares` tries the normal equations first."""
 
+SMALL = 14
+"""Many matrices below this size are quicker to work on together, and larger ones one by one."""
+
 
 def zero_triangles(arms: int, size: int) -> Floats:
     """A triangle of zeros for each arm, in Fortran order so that LAPACK works on it in place."""
@@ -39,7 +42,7 @@ def fold(triangle: Floats, rows: Floats) -> None:
 
 
 def fold_many(triangles: Floats, arms: Ints, rows: Floats) -> None:
-    if len(arms) > triangles.shape[1]:
+    if triangles.shape[1] < min(len(arms), SMALL):
         triangles[arms] = np.linalg.qr(np.concatenate([triangles[arms], rows], axis=1), mode="r")
     else:
         for arm, its_rows in zip(arms, rows, strict=True):

@@ -27,11 +27,11 @@ def add(moments: Floats, arms: Selection, other: Floats) -> None:
 
 def add_one(undo: Undo, moments: Floats, arm: int, y: float, weight: float) -> None:
     """`add` for a single outcome, without arrays."""
-    count, total, squares = old = moments[arm].tolist()
-    undo.call(moments.__setitem__, arm, old)
-    if count > 0 < count + weight:
-        squares += count * weight / (count + weight) * (y - total / count) ** 2
-    moments[arm] = count + weight, total + weight * y, squares
+    count, total = moments.item(arm, 0), moments.item(arm, 1)
+    if count > 0 < count + weight and (error := y - total / count):
+        undo.add(moments, (arm, 2), count * weight / (count + weight) * error**2)
+    undo.add(moments, (arm, 0), weight)
+    undo.add(moments, (arm, 1), weight * y)
 
 
 def ratio(top: Floats, bottom: Floats) -> Floats:

@@ -35,7 +35,6 @@ MANY_ARMS = 16
 class AnyOutcome(Posterior):
     def __init__(self, arms: int) -> None:
         self.rate = Beta(np.ones((arms, 2)))
-        self.rate.overdrawn = True  # with positions, a count of zeros may be negative
         self.amounts, self.kinds = np.zeros((arms, 3)), np.zeros((arms, 2))
         self.evidence = {"outcomes": self.rate.counts, "amounts": self.amounts, "kinds": self.kinds}
 
@@ -80,6 +79,7 @@ class AnyOutcome(Posterior):
 
     def update(self, arms: Ints, X: Matrix, y: Floats, weight: Floats) -> None:
         size, not_zero = len(self.kinds), y != 0
+        self.rate.overdrawn |= bool((weight < 0).any())  # as positions can make it
         self.rate.update(arms, X, not_zero.astype(float), weight)
         arms, y, weight = arms[not_zero], y[not_zero], weight[not_zero]
         moments.add(self.amounts, ALL, moments.of_rows(arms, y, weight, size))

@@ -318,4 +318,4 @@ def _root(covariances: Floats) -> Floats:
     except np.linalg.LinAlgError:
         values, vectors = np.linalg.eigh(covariances)
         root = vectors * np.sqrt(np.maximum(values, 0))[..., None, :]
-        return np.asarray(np.linalg.qr(root.mT, mode="r").mT)
+        return np.asarray(np.linalg.qr(root.mT, mode="r")).mT
