@@ -124,7 +124,7 @@ def test_every_public_function_lists_its_arguments_and_result():
         lacking += [f"{name}({key})" for key in arguments if key not in listed]
         returns = signature.return_annotation not in (None, "None", inspect.Signature.empty)
         returns &= not name.startswith("AsyncDurableAgent.") or not isinstance(
-            vars(DurableAgent).get(name.split(".")[1]), property
+            getattr(DurableAgent, name.split(".")[1], None), property
         )  # an awaited property is described as what it gives
         if not doc or (returns and not inspect.isclass(function) and "Returns:" not in doc):
             lacking.append(f"{name}()")

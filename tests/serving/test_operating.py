@@ -210,3 +210,16 @@ def test_an_async_agent_works_after_a_fork(start, url):
     asyncio.run(live.decide()), asyncio.run(live.history())
     assert in_processes(lambda _: len(asyncio.run(live.decide(n=2))), 1) == [2]
     asyncio.run(live.close())
+
+
+def test_the_history_names_only_the_settings_that_were_given(url):
+    def texts(agent, name):
+        with DurableAgent(agent, url, name=name) as live:
+            return [event.text for event in live.history()][1:], live.settings["min_probability"]
+
+    assert texts(ba.Agent(["A", "B"]), "default") == ([], None)
+    assert texts(beta(), "named") == (["Set policy to ThompsonSampling()."], 0)
+    assert texts(ba.Agent(["A", "B"], min_probability=0), "default") == (
+        ["Set min_probability to 0.0."],
+        0,
+    )

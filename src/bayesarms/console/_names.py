@@ -1,8 +1,9 @@
 """Name arms in text, as a command line and a link must."""
 
-import difflib
 from collections.abc import Iterable
 from typing import Any
+
+from bayesarms.core import display
 
 
 def by_name(tokens: Iterable[Any]) -> dict[str, Any]:
@@ -14,7 +15,5 @@ def by_name(tokens: Iterable[Any]) -> dict[str, Any]:
 
 def find_arm(name: str, arms: dict[str, Any]) -> Any:
     if name not in arms:
-        near = " or ".join(map(repr, difflib.get_close_matches(name, arms)))
-        advice = f"Did you mean {near}?" if near else f"It has {list(arms)[:10] or 'none'}"
-        raise ValueError(f"The bandit has no arm {name!r}. {advice}")
+        raise ValueError(f"The bandit has no arm {name!r}. {display.suggest(name, list(arms))}")
     return arms[name]

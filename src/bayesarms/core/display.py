@@ -1,5 +1,6 @@
 """Results as text, HTML and figures, warnings, and the progress of long calls."""
 
+import difflib
 import inspect
 import sys
 import warnings
@@ -25,6 +26,12 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     while frame and frame.f_globals.get("__name__", "").startswith("bayesarms."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def suggest(name: str, known: list[str]) -> str:
+    """Advice for a name that is not known: the nearest ones, or else the first few."""
+    near = " or ".join(map(repr, difflib.get_close_matches(name, known)))
+    return f"Did you mean {near}?" if near else f"It has {known[:20] or 'none'}"
 
 
 class PrintsAsTable:

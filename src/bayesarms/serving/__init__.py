@@ -6,9 +6,9 @@ require("sqlalchemy", "sql")
 require("pyarrow", "sql")
 
 from bayesarms.serving._async import AsyncDurableAgent  # noqa: E402
-from bayesarms.serving._bandit import Event  # noqa: E402
 from bayesarms.serving._durable import DurableAgent, bandits  # noqa: E402
 from bayesarms.serving._log import Log  # noqa: E402
+from bayesarms.serving._reports import Event  # noqa: E402
 from bayesarms.serving._rewards import RewardError  # noqa: E402
 from bayesarms.serving._status import Status  # noqa: E402
 

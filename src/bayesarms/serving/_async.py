@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial, wraps
+from inspect import getattr_static
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 
 from sqlalchemy import URL
@@ -26,9 +27,8 @@ def _awaited(
 ) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
     @wraps(method)
     async def call(self: "AsyncDurableAgent[Any]", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self._run(
-            lambda: method(self._open(), *args, **kwargs), method is DurableAgent.decide
-        )
+        decides = method is DurableAgent.decide
+        return await self._run(lambda: method(self._open(), *args, **kwargs), decides)
 
     return call
 
@@ -62,9 +62,7 @@ class AsyncDurableAgent(Generic[Token]):
     def __init__(
         self, agent: BaseAgent[Token], url: str | URL = "sqlite:///bandits.db", **options: Any
     ) -> None:
-        self._build: Callable[[], DurableAgent[Token]] = partial(
-            DurableAgent, agent, url, **options
-        )
+        self._build = partial(DurableAgent, agent, url, **options)
         self._live: DurableAgent[Token] | None = None
         self._pid, self._closed = 0, False
         self._failure: tuple[float, Exception] | None = None
@@ -106,10 +104,10 @@ class AsyncDurableAgent(Generic[Token]):
     totals = _awaited(DurableAgent.totals)
     prune = _awaited(DurableAgent.prune)
 
-    arms = _awaited(vars(DurableAgent)["arms"].fget)
-    settings = _awaited(vars(DurableAgent)["settings"].fget)
-    budget = _awaited(vars(DurableAgent)["budget"].fget)
-    budget_ = _awaited(vars(DurableAgent)["budget_"].fget)
+    arms = _awaited(getattr_static(DurableAgent, "arms").fget)
+    settings = _awaited(getattr_static(DurableAgent, "settings").fget)
+    budget = _awaited(getattr_static(DurableAgent, "budget").fget)
+    budget_ = _awaited(getattr_static(DurableAgent, "budget_").fget)
 
     async def close(self) -> None:
         """Finish the calls that are under way, and close the connections."""
@@ -129,10 +127,8 @@ class AsyncDurableAgent(Generic[Token]):
         self._start_threads()
         context = contextvars.copy_context()
         context.run(QUEUED_AT.set, time.monotonic())
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(
-            self._deciders if decides else self._threads, context.run, work
-        )
+        threads = self._deciders if decides else self._threads
+        return await asyncio.get_running_loop().run_in_executor(threads, context.run, work)
 
     def _start_threads(self) -> None:
         """Threads do not survive a fork, so each process has its own."""

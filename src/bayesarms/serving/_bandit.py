@@ -1,13 +1,12 @@
-"""A stored bandit, and what can be done with it without its agent or any of its user's code."""
+"""A stored bandit: its tables, its clock, and what can be read of it without its user's code."""
 
 import json
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from bayesarms.core import checks, unknown_arm
+from bayesarms.core import checks
 from bayesarms.serving.codec import Codec
 from bayesarms.serving.db import (
     Archive,
@@ -29,29 +28,6 @@ MOST_SKEW = 5.0
 """A machine's clock that is more seconds than this from PostgreSQL's is corrected."""
 
 DURATIONS = ("reward_window", "half_life", "period")
-
-
-@dataclass(frozen=True)
-class Event:
-    """An entry in a bandit's history.
-
-    Attributes:
-        time: When it happened, in UTC.
-        kind: `"created"`, `"arm"`, `"setting"`, `"ship"`, `"exclude"`, or `"change"` for a change
-            that the agent found in its outcomes.
-        text: What happened, in a sentence.
-
-    Examples:
-        >>> print(Event(datetime(2030, 1, 2, tzinfo=UTC), "arm", "Paused arm 'C'."))
-        2030-01-02 00:00:00  Paused arm 'C'.
-    """
-
-    time: datetime
-    kind: str
-    text: str
-
-    def __str__(self) -> str:
-        return f"{self.time:%Y-%m-%d %H:%M:%S}  {self.text}"
 
 
 class Bandit:
@@ -82,31 +58,35 @@ class Bandit:
 
     def readable(self, settings: Settings) -> dict[str, Any]:
         """The settings as their arguments would be written, with the policy as text."""
-        values = {
-            k: getattr(settings, k) and timedelta(seconds=getattr(settings, k)) for k in DURATIONS
-        }
+        seconds = {name: getattr(settings, name) for name in DURATIONS}
+        values = {name: length and timedelta(seconds=length) for name, length in seconds.items()}
+        floor = None if settings.even_share else self.reader.value(settings.min_probability)
         policy = settings.policy or {}
         arguments = ", ".join(f"{k}={v}" for k, v in policy.get("parameters", {}).items())
         return values | {
             "accepts_late": settings.accepts_late,
             "default_reward": self.reader.value(settings.default_reward),
-            "min_probability": self.reader.value(settings.min_probability),
+            "min_probability": floor,
             "budget": settings.read_budget(self.reader),
             "policy": f"{policy['class']}({arguments})" if "class" in policy else policy.get("own"),
         }
 
-    def configure(self, change: Callable[[str], dict[str, Any]], *notes: tuple[str, str]) -> None:
-        """Replace the stored settings by what `change` makes of their text, and record that."""
+    def configure(
+        self, change: Callable[[str], Any], *notes: tuple[str, str], defaults: Container[str] = ()
+    ) -> None:
+        """Replace the stored settings by what `change` makes of their text, and record that.
+
+        `defaults` names the settings that the user left out, which the history does not mention.
+        """
         while True:
             head, now = self.poll()
-            if (new := json.loads(to_json(change(head.settings)))) == (
-                old := json.loads(head.settings)
-            ):
+            text = to_json(change(head.settings))
+            if (new := json.loads(text)) == (old := json.loads(head.settings)):
                 return
             before, after = (self.readable(Settings(**each)) for each in (old, new))
-            changed = [("setting", f"Set {k} to {v}.") for k, v in after.items() if v != before[k]]
-            timed = [(now, *note) for note in (*notes, *changed)]
-            if self.journal.replace("settings", to_json(new), head.settings, timed):
+            changed = [k for k in after if after[k] != before[k] and k not in defaults]
+            entries = [*notes, *(("setting", f"Set {k} to {after[k]}.") for k in changed)]
+            if self.journal.replace("settings", text, head.settings, [(now, *e) for e in entries]):
                 return
 
     def saved(self, whole: bool) -> tuple[Row, SavedAgent, list[dict[str, Any]]]:
@@ -116,8 +96,6 @@ class Bandit:
             edits = self.journal.edits(head.saved, head.version) if head.edited > head.saved else []
             if saved := self.snapshots.load(head.snapshot, head.size * whole):
                 return head, saved, edits
-            if self.journal.head().snapshot == head.snapshot:
-                raise ValueError(f"Rows of the stored bandit {self.name!r} are missing")
 
     def arms(self) -> tuple[Row, dict[Any, tuple[Any, bool]]]:
         """The bandit's row; and for each token, its JSON data and whether it is being served."""
@@ -130,60 +108,9 @@ class Bandit:
         states += [(edit.get("add", edit.get("retire")), "add" in edit) for edit in edits]
         return head, {self.reader.value(plain): (plain, served) for plain, served in states}
 
-    def set_served(self, token: Any, served: bool) -> None:
-        """Pause an arm, or resume one."""
-        while True:
-            head, arms = self.arms()
-            serving = [each for each, (_, state) in arms.items() if state]
-            plain, state = arms.get(self.known_as(token), (None, served))
-            if state == served:
-                if served:
-                    raise ValueError(f"There is already an arm {token!r}")
-                raise unknown_arm(token, serving)
-            if not served and len(serving) == 1:
-                raise ValueError(f"Arm {token!r} is the last one: add another before it is removed")
-            if not served and plain in json.loads(head.settings).get("shipped", ()):
-                raise ValueError(f"Arm {token!r} is shipped: first ship another, or None")
-            note = self.now(), "arm", f"{'Resumed' if served else 'Paused'} arm {token!r}."
-            body = to_json({"add" if served else "retire": plain})
-            if self.journal.edit(head.version, head.epoch, body, note):
-                return
-
-    def ship(self, token: Any) -> None:
-        shipped, text = [], "Stopped shipping, so the policy chooses again."
-        if token is not None:
-            serving = {each: plain for each, (plain, state) in self.arms()[1].items() if state}
-            if self.known_as(token) not in serving:
-                raise unknown_arm(token, serving)
-            shipped, text = [serving[self.known_as(token)]], f"Shipped arm {token!r} to everyone."
-        self.configure(lambda old: json.loads(old) | {"shipped": shipped}, ("ship", text))
-
     def known_as(self, token: Any) -> Any:
         """A token as `arms` gives it."""
         return self.reader.value(plain_tokens([token])[0])
-
-    def exclude(self, since: float, until: float, units: list[str] | None, text: str) -> int:
-        head, now = self.poll()
-        if units is None:
-            reaches_pruned, batches = since <= head.pruned_until, self.archive.between(since, until)
-        else:
-            rows = [row for unit in units for row in self.decisions.by_unit(unit)]
-            rows = [r for r in rows if r.decided_at is None or since <= r.decided_at < until]
-            reaches_pruned = any(r.decided_at is None or r.folded is not None for r in rows)
-            ids = [row.id for row in rows]
-            batches = (ids[start : start + 1000] for start in range(0, len(ids), 1000))
-        if reaches_pruned:
-            raise ValueError(
-                f"Some of the decisions made up to {utc(head.pruned_until):%Y-%m-%d %H:%M:%S} UTC "
-                "have been pruned, or were learned before the database was migrated, so they "
-                "cannot be excluded. Nothing was changed"
-            )
-        if count := sum(self.archive.exclude(ids, now) for ids in batches):
-            self.journal.note((now, "exclude", f"Excluded {count:,} decisions{text}."))
-        return count
-
-    def history(self) -> list[Event]:
-        return [Event(utc(row.time), row.kind, row.sentence) for row in self.journal.history()]
 
 
 def utc(seconds: float) -> datetime:

@@ -1,21 +1,18 @@
-"""An agent whose decisions, rewards and evidence live in a database."""
+"""`DurableAgent`: how it opens a bandit, decides and takes rewards."""
 
-import difflib
-import json
 import re
 import time
-from collections import ChainMap
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from contextlib import closing, suppress
-from datetime import datetime, timedelta
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from datetime import timedelta
 from enum import Enum
 from functools import cached_property, partial
-from typing import Any, Generic, Literal, Self
+from typing import Any, Literal
 
 from sqlalchemy import URL
 
-from bayesarms.agents import UNLOGGED, BaseAgent, Budget, BudgetStatus, Decision, Summary, engine_of
-from bayesarms.core import Arm, checks
+from bayesarms.agents import UNLOGGED, BaseAgent, Decision
+from bayesarms.core import checks, display
 from bayesarms.core.types import (
     Available,
     Candidates,
@@ -26,26 +23,21 @@ from bayesarms.core.types import (
     Table,
     Token,
 )
-from bayesarms.experiments import Comparison
-from bayesarms.inputs import as_array, count_rows, read_tokens
-from bayesarms.serving._bandit import Bandit, Event, utc
-from bayesarms.serving._comparing import compare_log, read_totals
-from bayesarms.serving._log import Log, read_log
-from bayesarms.serving._outages import Outages
-from bayesarms.serving._requests import Call, Name, Requests, read_name, read_unit
-from bayesarms.serving._rewards import RewardError, Rewards
-from bayesarms.serving._status import Status, read_budget, read_status
+from bayesarms.inputs import as_array, count_rows
+from bayesarms.serving._arguments import Name, read_name, read_seconds, read_unit
+from bayesarms.serving._controls import Controls
+from bayesarms.serving._reports import Reports
+from bayesarms.serving._requests import Call, Requests
+from bayesarms.serving._rewards import Rewards
 from bayesarms.serving._worker import Worker
-from bayesarms.serving.db import HOUR, Database, OutageError, names, plain_tokens, prepare
-from bayesarms.serving.replica import Template, addition, plain_budget
-from bayesarms.storage import MissingCodeError, restore
+from bayesarms.serving.db import Database, OutageError, names, plain_tokens, prepare
+from bayesarms.serving.replica import Template
 
-_ID = re.compile(r"[0-9a-f]{32}")
 _UNLOGGED_ID = re.compile(UNLOGGED + r"[0-9a-f]{23}")
 
 
 class Stored(Enum):
-    """The default of a setting that follows what is stored. None cannot be: it is a value."""
+    """The default of a setting that follows what is stored. None is a value, so it cannot serve."""
 
     STORED = "as stored"
 
@@ -54,8 +46,6 @@ class Stored(Enum):
 
 
 STORED = Stored.STORED
-Metric = str | tuple[str, str]
-"""The name of a metric, or of two for their ratio."""
 
 
 def bandits(url: str | URL, *, timeout: float | timedelta = 30.0) -> list[str]:
@@ -84,7 +74,7 @@ def bandits(url: str | URL, *, timeout: float | timedelta = 30.0) -> list[str]:
         return database.run(names)
 
 
-class DurableAgent(Generic[Token]):
+class DurableAgent(Reports[Token], Controls[Token]):
     """Serves one bandit from any number of threads, processes and machines.
 
     A decision is on disk before it is returned and a reward before it is acknowledged, and each
@@ -142,6 +132,8 @@ class DurableAgent(Generic[Token]):
         0
     """
 
+    _whole_lists = False
+
     def __init__(
         self,
         agent: BaseAgent[Token],
@@ -166,7 +158,7 @@ class DurableAgent(Generic[Token]):
             raise ValueError(f"on_outage must be 'raise' or 'serve', got {on_outage!r}")
         lengths = {"reward_window": reward_window, "half_life": half_life, "period": period}
         given: dict[str, Any] = {
-            key: checks.optional(_seconds)(key, length)
+            key: checks.optional(read_seconds)(key, length)
             for key, length in lengths.items()
             if length is not STORED
         }
@@ -176,7 +168,10 @@ class DurableAgent(Generic[Token]):
             if (values := as_array(default_reward)).size != 1:
                 raise ValueError(f"default_reward must be one outcome, got {default_reward!r:.80}")
             (given["default_reward"],) = plain_tokens(values.reshape(1).tolist())
-        interval, template = _seconds("sync_interval", sync_interval, zero=True), Template(agent)
+        interval, template = (
+            read_seconds("sync_interval", sync_interval, zero=True),
+            Template(agent),
+        )
         self._connect(Database(url, _timeout(timeout)), name, clock, agent)
         self._serves, self._whole_lists = on_outage == "serve", bool(log_candidates)
         self._worker = Worker(self._bandit, template, interval, bool(background), bool(learn_early))
@@ -220,10 +215,8 @@ class DurableAgent(Generic[Token]):
         """
         if like is not None:
             _check_agent("like", like)
-        self, database = (
-            cls.__new__(cls),
-            Database(url, _timeout(timeout), "ro" if read_only else "rw"),
-        )
+        self = cls.__new__(cls)
+        database = Database(url, _timeout(timeout), "ro" if read_only else "rw")
         self._connect(database, name, clock, like)
 
         def check() -> None:
@@ -232,12 +225,7 @@ class DurableAgent(Generic[Token]):
 
         try:
             if self._bandit.name not in (known := database.run(names)):
-                near = difflib.get_close_matches(self._bandit.name, known)
-                advice = (
-                    f"Did you mean {' or '.join(map(repr, near))}?"
-                    if near
-                    else f"It has {known[:20] or 'none'}"
-                )
+                advice = display.suggest(self._bandit.name, known)
                 raise ValueError(f"{database.label} has no bandit {name!r}. {advice}")
             prepare(database, check)
             check()
@@ -281,7 +269,10 @@ class DurableAgent(Generic[Token]):
         """
         key = None if key is None else read_name("key", key)
         rows = self._rows(X, n)
-        unit = None if unit is None else self._unit(unit, rows)
+        if unit is not None:
+            contextual, unit = self._worker.template.contextual, read_unit(unit)
+            if (count := count_rows(rows) if contextual else checks.integer("n", rows)) != 1:
+                raise ValueError(f"A unit has one decision, but this call asks for {count}")
         call = Call(rows, top_k, _kept(available), _kept(candidates), _kept(offset), key, unit)
         began = time.monotonic()
         if not self._outages.away or self._database.closed:
@@ -291,7 +282,7 @@ class DurableAgent(Generic[Token]):
                 if not self._serves:
                     raise
                 self._outages.note(error, began)
-        return self._outages.mark(self._worker.replica.decide(*call.request)[0])
+        return self._outages.mark(self._worker.replica.decider.decide(*call.request)[0])
 
     def reward(
         self, decision: str | Decision[Token], y: Outcomes, *, cost: Numbers | None = None
@@ -310,11 +301,8 @@ class DurableAgent(Generic[Token]):
         Raises:
             RewardError: If the id is unknown, or the outcome invalid, conflicting or late.
         """
-        rewards, replica = self._rewards(decision), self._worker.replica
-        arms = ChainMap[Any, Any](replica.model.arms, replica.retired)
-        return rewards is not None and rewards.paying(
-            self._bandit, partial(rewards.record, y, arms), cost, None, None
-        )
+        rewards = self._rewards(decision)
+        return rewards is not None and rewards.paying(partial(rewards.record, y), cost, None, None)
 
     def add_reward(
         self,
@@ -349,14 +337,13 @@ class DurableAgent(Generic[Token]):
             ValueError: If there is no reward window, or neither an event nor a limit.
         """
         event = None if event is None else read_name("event", event)
-        rewards = self._rewards(decision)
-        if rewards and metric not in (None, "reward"):
+        if (rewards := self._rewards(decision)) is None:
+            return False
+        if metric not in (None, "reward"):
             if (slot, cap, cost) != (None, None, None):
                 raise ValueError("A metric is for the whole decision, with no slot, cap or cost")
             return rewards.add_metric(y, read_name("metric", metric), event or "")
-        return rewards is not None and rewards.paying(
-            self._bandit, partial(rewards.add, y, event, slot, cap), cost, event, slot
-        )
+        return rewards.paying(partial(rewards.add, y, event, slot, cap), cost, event, slot)
 
     def mark_seen(self, decision: str | Decision[Token], slots: int) -> bool:
         """Say that only the first slots of a slate were seen, so that the rest are not learned.
@@ -375,406 +362,21 @@ class DurableAgent(Generic[Token]):
         rewards = self._rewards(decision)
         return rewards is not None and rewards.mark_seen(slots)
 
-    def forget(self, unit: Name) -> bool:
-        """Settle a unit's decision, and erase its context, key and events from every table.
-
-        The decision's id is then unknown, and the unit's next visit is a first one.
-
-        Args:
-            unit: As it was given to `decide`.
-
-        Returns:
-            Whether it was known.
-        """
-        return self._worker.forget(read_unit(unit))
-
-    def sync(self) -> None:
-        """Learn all that is due, and pick up what other workers have learned or changed."""
-        self._worker.sync()
-        self._outages.away = False
-
-    def status(self) -> Status:
-        """How the bandit and this worker are doing. It learns nothing and takes no lock.
-
-        Returns:
-            Its problems, its arms, its backlog, and other counts.
-
-        Raises:
-            ConnectionError: If the database is away, unless `on_outage` is `"serve"`.
-        """
-        outages, version = self._outages, self._worker.replica.version if self._loaded else None
-        try:
-            return read_status(self._bandit, outages.unlogged, not outages.ongoing, version)
-        except OutageError as error:
-            if not self._serves:
-                raise
-            return Status(None, None, None, outages.unlogged, False, None, (f"{error}",))
-
-    def history(self) -> list[Event]:
-        """What has happened to the bandit.
-
-        Returns:
-            Its arms, settings, ships, exclusions and the changes that it found, oldest first.
-        """
-        return self._bandit.history()
-
-    @property
-    def budget(self) -> Budget | None:
-        """The budget that all workers spend. Assigning another is `set_budget`."""
-        return self._bandit.settings().read_budget(self._bandit.reader)
-
-    @budget.setter
-    def budget(self, budget: Budget | None) -> None:
-        self.set_budget(budget)
-
-    @property
-    def budget_(self) -> BudgetStatus | None:
-        """What all workers have `spent`, what is `remaining`, and the latest `price`."""
-        return read_budget(self._bandit, self.budget)
-
-    def set_budget(self, budget: Budget | None) -> None:
-        """Replace the budget for every worker. What has been spent still counts.
-
-        Args:
-            budget: The new budget, or None for none.
-
-        Raises:
-            ValueError: If the policy or the floors cannot go with it.
-        """
-        self._refresh()
-        engine = self._worker.learning.load(now := self._bandit.now()).engine
-        engine.floor = engine_of(self._worker.template.agent).floor
-        engine.set_budget(budget)
-        self._bandit.ledger.open(0.0, 0.0, now)
-        self._bandit.configure(lambda old: json.loads(old) | {"budget": plain_budget(budget)})
-        self._refresh()
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """The stored settings by their names, with the policy as text."""
-        stored = self._bandit.settings()
-        return self._bandit.readable(stored) | {"has_reward_functions": stored.has_reward_functions}
-
-    @property
-    def arms(self) -> tuple[Arm[Token], ...]:
-        """The arms being served, in the order that masks use. Their learners are for reading."""
-        try:
-            replica = self._worker.replica if self._outages.away else self._worker.current()
-        except OutageError:
-            if not self._serves:
-                raise
-            replica = self._worker.replica
-        return replica.agent.arms
-
-    def summary(self, X: Table | None = None, *, level: float = 0.95) -> Summary[Token]:
-        """Who is winning, after a sync.
-
-        Args:
-            X: For a contextual agent, one row.
-            level: The probability that each interval holds.
-
-        Returns:
-            The summary of the arms being served.
-        """
-        rows = self._rows(X, None)
-        self.sync()
-        return self._worker.replica.summarise(rows, level)
-
-    def snapshot(self) -> Any:
-        """Copy all that is known after a sync, to save, evaluate or simulate.
-
-        Returns:
-            An ordinary agent of the template's class, without the retired arms.
-        """
-        self.sync()
-        replica = self._worker.learning.load(now := self._bandit.now())
-        self._worker.update(replica, now)
-        return replica.agent
-
-    def log(self, *, since: datetime | None = None, slot: int | None = 0) -> Log:
-        """The decisions that have been learned, after a sync.
-
-        Args:
-            since: Leave out those made earlier.
-            slot: Of slates, which slot to give, where it was seen. None gives a row for each.
-
-        Returns:
-            Their arms, rewards, probabilities and contexts, oldest first.
-
-        Raises:
-            TypeError: If `since` is not a datetime.
-        """
-        start, slot = (
-            _timestamp("since", since, 0),
-            None if slot is None else checks.integer("slot", slot, least=0),
-        )
-        self._sync_if_possible()
-        return read_log(self._bandit, start, slot)
-
-    def totals(
-        self, *, since: datetime | None = None, every: timedelta = timedelta(hours=1)
-    ) -> dict[str, Any]:
-        """The first slot's learned outcomes by arm and time. It reads no decision, so it is quick.
-
-        Pruned decisions count. Excluded ones do not, nor do those among `candidates`.
-
-        Args:
-            since: Start from the hour that holds this time.
-            every: The length of a row's period, in whole hours.
-
-        Returns:
-            The columns arm, period, stratum, trials, reward, squares and probability, which unpack
-            into `bayesarms.experiments.compare`. An arm may have several rows in a period.
-        """
-        hours, rest = divmod(_seconds("every", every), HOUR)
-        if rest:
-            raise ValueError(f"every must be a whole number of hours, got {every}")
-        return read_totals(self._bandit, _timestamp("since", since, 0), int(hours))
-
-    def compare(
-        self,
-        *,
-        control: Token,
-        since: datetime | None = None,
-        metric: str | None = None,
-        per: str | None = None,
-        guardrails: Iterable[Metric] | Mapping[str, Metric] | None = None,
-        segment: Hashable | None = None,
-        covariate: Hashable | list[Hashable] | None = None,
-        probability: bool = False,
-        goal: Literal["higher", "lower"] = "higher",
-        cap: float | None = None,
-        peek: bool = True,
-        level: float = 0.95,
-    ) -> Comparison:
-        """Each arm's lift over a control, and a verdict, as from `bayesarms.experiments.compare`.
-
-        It reads the log, and of a slate the first slot. Arms are compared only among decisions
-        that were close in time and could get the same arms, so the split may move at any time.
-
-        Args:
-            control: The token of the arm to beat.
-            since: Leave out the decisions made earlier.
-            metric: The name of the metric to judge, if not the reward.
-            per: The name of a metric to divide it by.
-            guardrails: The names of metrics that a winner must not raise. A pair is a ratio.
-            segment: A column of X, each of whose values gets its own verdict.
-            covariate: Columns of X that predict the outcome, to narrow the intervals.
-            probability: Weight by the logged probabilities, which also gives `served`. That is
-                always done for a contextual agent.
-            goal: Whether a "higher" or a "lower" outcome is better.
-            cap: An outcome above this counts as this.
-            peek: False if this is the only look, at an end fixed in advance.
-            level: The probability that all of a metric's intervals hold.
-
-        Returns:
-            The comparison of all the arms in the log, including paused ones.
-
-        Raises:
-            ValueError: If the control has no learned decisions, a name is unknown, or the arms
-                have reward functions and no `metric` is named.
-        """
-        named: dict[str, Any] = {
-            "metric": metric,
-            "per": per,
-            "guardrails": guardrails,
-            "segment": segment,
-        }
-        named |= {"covariate": covariate, "probability": probability}
-        options = {"control": control, "goal": goal, "cap": cap, "peek": peek, "level": level}
-        return compare_log(self.log(since=since), self._bandit.settings(), named, **options)
-
-    def add_arm(self, arm: Arm[Token] | Token, features: Numbers | None = None) -> None:
-        """Add a copy of an arm for every worker, or resume a paused one with its evidence.
-
-        Args:
-            arm: The arm, whose learner may have evidence; or a token, for an arm like the others.
-            features: For a `SharedModelAgent`, its row of the `ArmFeatures` table.
-
-        Raises:
-            ValueError: If other workers could not serve it or learn from it. Nothing is stored.
-        """
-        if not (self._loaded or isinstance(arm, Arm) or features is not None) and (
-            self._bandit.known_as(arm) in self._bandit.arms()[1]
-        ):
-            self._bandit.set_served(arm, True)
-            return
-        example = self._worker.example()
-        self._worker.add(lambda replica: addition(replica, arm, features, example))
-
-    def remove_arm(self, token: Token) -> None:
-        """Pause an arm for every worker. Its outstanding rewards are still learned.
-
-        Args:
-            token: The arm's token.
-
-        Raises:
-            KeyError: If no such arm is being served.
-            ValueError: If it is the last one, or is shipped.
-        """
-        self._bandit.set_served(token, False)
-        self._refresh()
-
-    def ship(self, token: Token | None) -> None:
-        """Give everyone this arm, returning units too, wherever it is available.
-
-        Args:
-            token: The arm, which heads any slate. None lets the policy choose again.
-
-        Raises:
-            KeyError: If no such arm is being served.
-        """
-        self._bandit.ship(token)
-        self._refresh()
-
-    def exclude(
-        self,
-        *,
-        since: datetime | None = None,
-        until: datetime | None = None,
-        units: Iterable[Name] | None = None,
-    ) -> int:
-        """Take decisions out of the evidence, the log and the verdicts, as if they were never made.
-
-        It cannot be undone. If it is interrupted, call it again.
-
-        Args:
-            since: Exclude the decisions made from this time on.
-            until: Exclude those made before this time. Later decisions are never affected.
-            units: Exclude the decisions of these units, within any times that are given.
-
-        Returns:
-            How many were newly excluded.
-
-        Raises:
-            ValueError: If nothing is given, or some of the decisions have been pruned.
-        """
-        if since is None and until is None and units is None:
-            raise ValueError("Say what to exclude: since, until or units")
-        if isinstance(units, str):
-            raise TypeError(f"units must be a list, such as [{units!r}]")
-        start, end = _timestamp("since", since, 0), _timestamp("until", until, 1e10)
-        if start >= end:
-            raise ValueError(f"since must be before until, got {since} and {until}")
-        hashes = None if units is None else list(map(read_unit, read_tokens("units", units)))
-        words = [(" from", since, start), (" until", until, end)]
-        text = "".join(f"{word} {utc(at):%Y-%m-%d %H:%M:%S} UTC" for word, on, at in words if on)
-        text += "" if hashes is None else f" of {len(hashes):,} units"
-        count = self._bandit.exclude(start, end, hashes, text)
-        self._sync_if_possible(thorough=True)
-        return count
-
-    def prune(self, older_than: timedelta) -> int:
-        """Delete old decisions. What was learned from them stays, and so do units' arms.
-
-        Their contexts, ids, keys and events are erased, and they take no more rewards.
-        A decision whose window is still open is kept.
-
-        Args:
-            older_than: The age beyond which they go.
-
-        Returns:
-            How many were deleted.
-        """
-        return self._worker.prune(_seconds("older_than", older_than, zero=True))
-
-    def close(self) -> None:
-        """Close the connections. Nothing is held back in memory, so a crash loses no more."""
-        self._outages.close()
-        if self._loaded:
-            self._worker.close()
-        self._database.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def __repr__(self) -> str:
         where = f"{self._database.label!r}, name={self._bandit.name!r}"
-        return (
-            f"DurableAgent({self._worker.replica.agent!r}, {where})"
-            if self._loaded
-            else f"DurableAgent.open({where})"
-        )
-
-    def _connect(
-        self,
-        database: Database,
-        name: str,
-        clock: Callable[[], float],
-        agent: BaseAgent[Any] | None,
-    ) -> None:
-        labels = list(engine_of(agent).model.labels()) if agent else ()
-        self._database, self._serves, self._whole_lists = database, False, False
-        self._bandit = Bandit(database, read_name("name", name), clock, labels)
-        self._outages = Outages(self._bandit.decisions)
-
-    @cached_property
-    def _worker(self) -> Worker:
-        """For a bandit that was opened with no code, its stored agent is the template."""
-        policy = self._bandit.settings().policy or {}
-        if ("own" in policy or policy.get("lent")) and not self._database.read_only:
-            raise MissingCodeError("its policy")
-        return self._join(
-            restore(self._bandit.saved(whole=True)[1].agent, "The stored agent", None)
-        )
+        if not self._loaded:
+            return f"DurableAgent.open({where})"
+        return f"DurableAgent({self._worker.replica.agent!r}, {where})"
 
     @cached_property
     def _requests(self) -> Requests:
         return Requests(self._worker, self._serves, self._whole_lists)
 
-    @property
-    def _loaded(self) -> bool:
-        return "_worker" in vars(self)
-
-    def _join(self, agent: BaseAgent[Any]) -> Worker:
-        worker = Worker(self._bandit, Template(agent), 1.0, background=False, early=True)
-        worker.join()
-        return worker
-
-    def _refresh(self) -> None:
-        if self._loaded:
-            self._worker.refreshed(self._worker.replica)
-
-    def _sync_if_possible(self, thorough: bool = False) -> None:
-        """Without its code, or the right to write, the learning is left to the other workers."""
-        if not self._database.read_only:
-            with suppress(*[] if self._loaded else [MissingCodeError]):
-                self._worker.sync(thorough)
-
-    def _rows(self, X: Any, n: int | None) -> Any:
-        """What the agent takes first: the contexts, or a number of rows."""
-        if self._worker.template.contextual and (X is None or n is not None):
-            raise TypeError("This agent chooses by context: pass X, and no n")
-        if X is not None and n is not None:
-            raise TypeError("This agent takes no context: pass only n")
-        return X if X is not None else 1 if n is None else n
-
-    def _unit(self, unit: Name, rows: Any) -> str:
-        contextual = self._worker.template.contextual
-        if (count := count_rows(rows) if contextual else checks.integer("n", rows)) != 1:
-            raise ValueError(f"A unit has one decision, but this call asks for {count}")
-        return read_unit(unit)
-
     def _rewards(self, decision: str | Decision[Token]) -> Rewards | None:
         """None for a decision that was served in an outage."""
-        worker, id_ = self._worker, decision.id if isinstance(decision, Decision) else decision
-        if isinstance(id_, str) and _UNLOGGED_ID.fullmatch(id_):
-            return None
-        row = (
-            self._bandit.decisions.find(id_)
-            if isinstance(id_, str) and _ID.fullmatch(id_)
-            else None
-        )
-        if row is None:
-            raise RewardError(f"{self._bandit.name!r} has no decision {id_!r:.80}", "unknown")
-        tokens, replica = worker.template.tokens(row.tokens), worker.replica
-        if replica.model.needs_arms and not all(map(replica.knows, tokens)):
-            replica = worker.refreshed(replica) or replica
-        learners = [replica.learner_of(token) for token in tokens]
-        return Rewards(self._bandit.decisions, row, tokens, learners, self._bandit.now())
+        id_ = decision.id if isinstance(decision, Decision) else decision
+        unlogged = isinstance(id_, str) and _UNLOGGED_ID.fullmatch(id_)
+        return None if unlogged else Rewards(self._worker, id_)
 
 
 def _kept(argument: Any) -> Any:
@@ -782,21 +384,9 @@ def _kept(argument: Any) -> Any:
     return list(argument) if isinstance(argument, Iterator) else argument
 
 
-def _seconds(name: str, value: Any, zero: bool = False) -> float:
-    if not isinstance(value, timedelta) or value < timedelta(0) or not (value or zero):
-        raise ValueError(f"{name} must be a positive timedelta, got {value!r}")
-    return value.total_seconds()
-
-
 def _timeout(value: float | timedelta) -> float:
     seconds = value.total_seconds() if isinstance(value, timedelta) else value
     return checks.number("timeout", seconds, 0.001, 86_400)
-
-
-def _timestamp(name: str, value: datetime | None, default: float) -> float:
-    if value is not None and not isinstance(value, datetime):
-        raise TypeError(f"{name} must be a datetime, got {value!r}")
-    return default if value is None else value.timestamp()
 
 
 def _check_agent(name: str, agent: Any) -> None:

@@ -80,11 +80,8 @@ def read_log(bandit: Bandit, since: float, slot: int | None) -> Log:
         top_k = max(top_k, *(row.probabilities.count(",") + 1 for row in batch))
         for row, *slots in zip(batch, *read_seen_slots(batch, bandit.reader), strict=True):
             wanted = range(len(slots[0]))[ALL if slot is None else slice(slot, slot + 1)]
-            entries += [
-                (row, at, *(each[at] for each in slots))
-                for at in wanted
-                if slots[2][at] is not None
-            ]
+            known = (at for at in wanted if slots[2][at] is not None)  # those with an outcome
+            entries += [(row, at, *(each[at] for each in slots)) for at in known]
     rows, at, arm, probability, reward = ([entry[i] for entry in entries] for i in range(5))
     X = bandit.codec.decode([row.context for row in rows]) if rows and rows[0].context else None
     if isinstance(X, list) and is_column(X[0]):
@@ -97,7 +94,7 @@ def read_log(bandit: Bandit, since: float, slot: int | None) -> Log:
         amounts.setdefault(metric, {})[id_] = amount
     log = Log(
         *(arm, as_array(reward), np.array(probability), X, ids, times, None, None),
-        *read_offered([row.offered for row in rows], bandit.codec, bandit.reader),
+        *read_offered([row.offered for row in rows], bandit.codec),
         {name: np.array([own.get(id_, 0.0) for id_ in ids]) for name, own in amounts.items()},
         np.array([row.stratum or 0 for row in rows], np.int64),
     )

@@ -1,14 +1,10 @@
 """From a request to logged decisions, or to those that its key or its unit already has."""
 
-import hashlib
 import json
-import re
 import zlib
 from collections.abc import Sequence
 from functools import lru_cache, partial
-from numbers import Integral
 from typing import Any, NamedTuple
-from uuid import UUID
 
 import numpy as np
 
@@ -21,11 +17,6 @@ from bayesarms.serving.codec import Definitions, read_decision, write_offered, w
 from bayesarms.serving.db import Charge, OutspentError, Row, plain_tokens, to_json
 from bayesarms.serving.replica import Replica
 from bayesarms.storage import MissingCodeError
-
-Name = str | int | UUID
-"""A key, a unit or an event. One that is not text stands for its text."""
-
-_TEXT = re.compile(r"[^\x00\ud800-\udfff]{1,255}")
 
 
 class Call(NamedTuple):
@@ -45,7 +36,7 @@ class Call(NamedTuple):
 
 
 class Requests:
-    """`retract` is whether a call that fails is served all the same, and so must not be logged."""
+    """With `retract`, a call that fails is served anyway, so any rows that it logged are undone."""
 
     def __init__(self, worker: Worker, retract: bool, whole_lists: bool) -> None:
         self._worker, self._log = worker, worker.bandit.decisions
@@ -89,13 +80,11 @@ class Requests:
         if charge and budget and (budget.cost is None or budget.cost_per_outcome is not None):
             reserved = common["reserved"] = charge.reserved / len(chosen)
             common["learn_at"] = common.get("closes_at")  # settling releases it, even unlearned
+            # What each will be charged if no reward comes.
             silence = json.loads(default or "null")
             for own, slate in zip(asked, (d.tokens for d in chosen), strict=True):
-                own["charged"] = (
-                    reserved
-                    if budget.learns_costs
-                    else outcome_cost(budget, slate, [silence] * len(slate))
-                )
+                outcomes, learns = [silence] * len(slate), budget.learns_costs
+                own["charged"] = reserved if learns else outcome_cost(budget, slate, outcomes)
         rows = [
             {
                 "id": self._log.new_id(now),
@@ -108,11 +97,10 @@ class Requests:
             for part, decision in enumerate(chosen)
         ]
         ledger = worker.bandit.ledger
-        quicker = self._log.append(
-            rows, call.unit, self._retract, partial(ledger.charge, charge) if charge else None
-        )
+        pay = partial(ledger.charge, charge) if charge else None
+        quicker = self._log.append(rows, call.unit, self._retract, pay)  # another worker's rows
         if charge and ledger.latest:
-            replica.follow_ledger(ledger.latest, now)
+            replica.decider.follow_ledger(ledger.latest, now)
         if quicker:
             return self._decisions(quicker)
         return [
@@ -123,8 +111,7 @@ class Requests:
     def _revisit(self, replica: Replica, call: Call, unit: str, row: Row) -> Decision[Any]:
         """A unit's first decision, showing other arms if its own cannot be served.
 
-        It keeps its id. So the unit counts once, for the arm that chance gave it, and moving it
-        biases no arm.
+        It keeps its id, so the unit counts once, for its first arm, and the move biases no arm.
         """
         (first,), template = self._decisions([row]), self._worker.template
         if _can_serve(replica, call, first.tokens):
@@ -135,7 +122,9 @@ class Requests:
                 return Decision(tokens, probabilities, first.context, first.id)
         if newer := self._worker.refreshed(replica):
             return self._revisit(newer, call, unit, row)
-        (other,), _, charge = replica.decide(*call._replace(top_k=len(first.tokens)).request)
+        (other,), _, charge = replica.decider.decide(
+            *call._replace(top_k=len(first.tokens)).request
+        )
         moved = f"[{self._slate_text(other.tokens)},{to_json(other.probabilities)}]"
 
         def move() -> None:
@@ -149,22 +138,20 @@ class Requests:
         self, replica: Replica, call: Call
     ) -> tuple[list[Decision[Any]], list[dict[str, Any]], Definitions, Charge | None]:
         """Decisions, the columns that say what each was asked, their definitions, and any cost."""
-        codec = self._worker.codec
+        codec, definitions = self._worker.codec, Definitions()
         if not self._worker.template.contextual:
-            chosen, request, charge = replica.decide(*call.request)
+            chosen, request, charge = replica.decider.decide(*call.request)
             return chosen, [{"stratum": each} for each in _strata(replica, request)], {}, charge
-        texts, schema = codec.encode(call.X, replica.model.columns)
-        if not texts:
+        if not (texts := codec.encode(call.X, replica.model.columns, definitions)):
             return [], [], {}, None
         if call.candidates is not None and replica.model.columns is None:
             self._check_loggable(replica, call)
-        chosen, request, charge = replica.decide(*call.request)
+        chosen, request, charge = replica.decider.decide(*call.request)
         if self._worker.bind(replica):
-            texts, schema = codec.encode(call.X, replica.model.columns)
-            chosen, request, charge = replica.decide(*call.request)
+            texts = codec.encode(call.X, replica.model.columns, definitions := {})
+            chosen, request, charge = replica.decider.decide(*call.request)
         strata = _strata(replica, request)
         rows = [{"context": t, "stratum": s} for t, s in zip(texts, strata, strict=True)]
-        definitions = dict([schema] if schema else [])
         if call.candidates is not None or call.offset is not None:
             lists: Any = [None] * len(rows)
             if self._whole_lists:
@@ -190,26 +177,7 @@ class Requests:
         return text
 
     def _decisions(self, rows: Sequence[Row]) -> list[Decision[Any]]:
-        template, codec, result = self._worker.template, self._worker.codec, []
-        for row in rows:
-            tokens, probabilities = template.tokens(row.tokens), json.loads(row.probabilities)
-            context = row.context and codec.decode([row.context])
-            shown = read_decision(row, tokens, codec, template.reader)
-            result.append(Decision(tuple(tokens), tuple(probabilities), context, row.id, **shown))
-        return result
-
-
-def read_name(argument: str, value: Any) -> str:
-    if not isinstance(value, str | Integral | UUID) or not _TEXT.fullmatch(text := str(value)):
-        raise ValueError(
-            f"{argument} must be text of 1 to 255 characters, no NUL, got {value!r:.80}"
-        )
-    return text
-
-
-def read_unit(unit: Any) -> str:
-    """The database holds only a hash of a unit, which is often personal data."""
-    return hashlib.sha256(read_name("unit", unit).encode()).hexdigest()[:32]
+        return [read_decision(row, self._worker.codec) for row in rows]
 
 
 def _can_serve(replica: Replica, call: Call, tokens: tuple[Any, ...]) -> bool:

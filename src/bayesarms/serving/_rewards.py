@@ -1,19 +1,22 @@
 """Check a reward when it arrives, so that learning never meets one that it must refuse."""
 
 import json
+import re
 import secrets
 from collections import ChainMap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from fractions import Fraction
 from typing import Any, Literal
 
 from bayesarms.agents import Budget, by_token
 from bayesarms.core import checks
 from bayesarms.inputs import as_array, in_range, slate_outcomes
-from bayesarms.learners import Stackable
-from bayesarms.serving._bandit import Bandit
+from bayesarms.serving._worker import Worker
 from bayesarms.serving.codec import plain_outcome
-from bayesarms.serving.db import Decisions, Row, to_json
+from bayesarms.serving.db import to_json
+
+_ID = re.compile(r"[0-9a-f]{32}")
 
 Reason = Literal["unknown", "invalid", "conflict", "late"]
 
@@ -39,26 +42,23 @@ class RewardError(ValueError):
 
 
 class Rewards:
-    """What can be said of one logged decision. Each method says whether it recorded anything new.
+    """Records the outcomes of one logged decision. Each method says whether anything was new."""
 
-    Args:
-        row: The decision, as it was last read.
-        tokens: Its slate.
-        learners: The learner of each slot.
-    """
+    def __init__(self, worker: Worker, id_: Any) -> None:
+        self.bandit, self.log, replica = worker.bandit, worker.bandit.decisions, worker.replica
+        if not (isinstance(id_, str) and _ID.fullmatch(id_) and (row := self.log.find(id_))):
+            raise RewardError(f"{self.bandit.name!r} has no decision {id_!r:.80}", "unknown")
+        self.row, self.tokens = row, worker.template.tokens(row.tokens)
+        if replica.model.needs_arms and not all(map(replica.knows, self.tokens)):
+            replica = worker.refreshed(replica) or replica
+        self.learners = [replica.learner_of(token) for token in self.tokens]
+        self.replica, self.now = replica, self.bandit.now()
 
-    def __init__(
-        self, log: Decisions, row: Row, tokens: list[Any], learners: list[Stackable], now: float
-    ) -> None:
-        self.log, self.row, self.tokens, self.learners, self.now = log, row, tokens, learners, now
-
-    def record(self, y: Any, arms: ChainMap[Any, Any]) -> bool:
-        """`y` might be labelled by `arms`, or by the slate's own tokens."""
-        try:
+    def record(self, y: Any) -> bool:
+        arms = ChainMap[Any, Any](self.replica.model.arms, self.replica.retired)
+        with _invalid():
             outcomes = slate_outcomes(y, self.tokens, arms.new_child(dict.fromkeys(self.tokens)))
             value = to_json(list(map(plain_outcome, self.learners, outcomes)))
-        except ValueError as error:
-            raise RewardError(str(error), "invalid") from None
         if self.row.reward is None:
             if self.log.reward(self.row.id, value, self.now):
                 return True
@@ -79,6 +79,8 @@ class Rewards:
                 "add_reward needs an event, such as the order's id, so that a retry counts once; "
                 "or else a cap"
             )
+        # An addition is refused if the window has closed, or if another came first. In the second
+        # case there are more events on the next try.
         name, refused_with = event or secrets.token_hex(16), -1
         while True:
             events = self.log.events(self.row.id)
@@ -99,31 +101,22 @@ class Rewards:
                 total = min(total, max(0 if amount < 0 else limit or 0, outcomes[slot] or 0))
             if event is None and total == outcomes[slot]:
                 return False
-            try:
+            with _invalid(f"With {amount:g} added, "):
                 outcomes[slot] = plain_outcome(self.learners[slot], total)
-            except ValueError as error:
-                raise RewardError(f"With {amount:g} added, {error}", "invalid") from None
             added = {"event": name, "slot": slot, "amount": amount, "value": to_json(outcomes)}
             added["reached"] = max(slot + 1, self.row.reached or 0)
             if self.log.add_event(self.row.id, added, len(events), self.now):
                 return True
             refused_with = len(events)
 
-    def paying(
-        self,
-        bandit: Bandit,
-        record: Callable[[], bool],
-        cost: Any,
-        event: str | None,
-        slot: int | None,
-    ) -> bool:
+    def paying(self, record: Callable[[], bool], cost: Any, event: str | None, slot: Any) -> bool:
         """Record an outcome and what it cost, together. A cost counts even if its outcome is late.
 
         The costs of a whole outcome, with no `slot` and no `event`, are one for each slot.
         """
         if cost is None and self.row.charged is None:
             return record()
-        budget, ledger = bandit.settings().read_budget(bandit.reader), bandit.ledger
+        budget, ledger = self.bandit.settings().read_budget(self.bandit.reader), self.bandit.ledger
         costs = {} if cost is None else self._read_costs(budget, cost, event, slot)
 
         def work() -> bool:
@@ -154,16 +147,15 @@ class Rewards:
             return result
 
         late: list[RewardError] = []
-        result = bandit.database.transaction(work)
+        result = self.bandit.database.transaction(work)
         if late:
             raise late[0]
         return result
 
     def add_metric(self, y: Any, metric: str, event: str) -> bool:
         amount = _amount(y)
-        new, stands = self.log.add_metric(
-            self.row.id, self.now, metric=metric, event=event, amount=amount
-        )
+        values = {"metric": metric, "event": event, "amount": amount}
+        new, stands = self.log.add_metric(self.row.id, self.now, **values)
         if stands is None:
             raise self._late()
         if stands != amount:
@@ -171,10 +163,8 @@ class Rewards:
         return new
 
     def mark_seen(self, slots: int) -> bool:
-        try:
+        with _invalid():
             slots = min(checks.integer("slots", slots, least=0), len(self.tokens))
-        except ValueError as error:
-            raise RewardError(str(error), "invalid") from None
         if self.log.mark_seen(self.row.id, slots, self.now):
             return True
         self._read_again()
@@ -182,25 +172,18 @@ class Rewards:
             raise self._late()
         return False
 
-    def _read_addition(
-        self, y: Any, slot: int | None, cap: float | None
-    ) -> tuple[int, float, float | None]:
+    def _read_addition(self, y: Any, slot: Any, cap: Any) -> tuple[int, float, float | None]:
         """The slot, the amount, and where the outcome stops."""
         slots, cap = len(self.tokens), checks.optional(checks.positive)("cap", cap)
-        try:
+        with _invalid():
             if slot is None and slots > 1:
                 raise ValueError(f"This decision is a slate of {slots}: say which slot")
             if (slot := checks.integer("slot", slot or 0, least=0)) >= slots:
                 raise ValueError(f"slot must be below {slots}, got {slot}")
             if self.learners[slot].outcome_classes is not None:
                 raise ValueError("Outcomes that are classes cannot be added up: use reward()")
-        except ValueError as error:
-            raise RewardError(str(error), "invalid") from None
-        return (
-            slot,
-            _amount(y),
-            min(cap or 1, 1) if self.learners[slot].outcome_range[1] == 1 else cap,
-        )
+        bounded = self.learners[slot].outcome_range[1] == 1
+        return slot, _amount(y), min(cap or 1, 1) if bounded else cap
 
     def _read_costs(
         self, budget: Budget | None, cost: Any, event: str | None, slot: int | None
@@ -208,14 +191,10 @@ class Rewards:
         """Each cost under the name by which it counts once."""
         if budget and not budget.learns_costs:
             raise ValueError("cost= needs a Budget that has neither cost nor cost_per_outcome")
-        try:
+        with _invalid("cost is invalid: "):
             whole = event is None and slot is None
-            given = (
-                slate_outcomes(cost, self.tokens, dict.fromkeys(self.tokens)) if whole else [cost]
-            )
+            given = slate_outcomes(cost, self.tokens, set(self.tokens)) if whole else [cost]
             amounts = in_range("cost", as_array(given).reshape(len(given)), 0).tolist()
-        except ValueError as error:
-            raise RewardError(f"cost is invalid: {error}", "invalid") from None
         return {f"slot={slot or at:d}:{event or ''}": amount for at, amount in enumerate(amounts)}
 
     def _read_again(self) -> None:
@@ -237,9 +216,16 @@ def outcome_cost(budget: Budget, tokens: Sequence[Any], outcomes: Sequence[Any])
 
 
 def _amount(y: Any) -> float:
-    try:
+    with _invalid():
         if (given := as_array(y)).size != 1:
             raise ValueError(f"y must be one number, got shape {given.shape}")
         return float(in_range("y", given.reshape(1)).item()) + 0.0
+
+
+@contextmanager
+def _invalid(prefix: str = "") -> Iterator[None]:
+    """Turns a ValueError into a RewardError whose reason is "invalid"."""
+    try:
+        yield
     except ValueError as error:
-        raise RewardError(str(error), "invalid") from None
+        raise RewardError(f"{prefix}{error}", "invalid") from None

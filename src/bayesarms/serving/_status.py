@@ -67,10 +67,7 @@ def read_status(bandit: Bandit, unlogged: int, connected: bool, version: int | N
     settings, found = Settings(**json.loads(head.settings)), bandit.journal.backlog(now)
     serving, paused = (tuple(t for t, (_, on) in arms.items() if on == s) for s in (True, False))
     lag = 0.0 if found.since is None else max(now - found.since, 0.0)
-    query = (
-        f"SELECT decided_at, candidates IS NULL AS among_arms {DECISIONS} ORDER BY id DESC LIMIT 1"
-    )
-    latest = next(iter(bandit.decisions.read(query)), None)
+    latest = bandit.decisions.latest()
     problems = [*_stopped_rewards(bandit, now), *_late_rewards(bandit, now)]
     if found.failed:
         problems.append(
@@ -81,7 +78,7 @@ def read_status(bandit: Bandit, unlogged: int, connected: bool, version: int | N
         problems.append(
             f"A backlog of {found.due:,} decisions has gone unlearned for {lag / 60:,.0f} minutes."
         )
-    if latest and latest.among_arms and not settings.shipped:
+    if latest and latest.candidates is None and not settings.shipped:
         problems += _starved_arms(bandit, settings, serving, latest)
     if (spend := read_budget(bandit, budget := settings.read_budget(bandit.reader))) and budget:
         problems += _off_pace(budget, spend, bandit.ledger.fetch().started_at, now)
@@ -98,9 +95,8 @@ def read_budget(bandit: Bandit, budget: Budget | None) -> BudgetStatus | None:
         return None
     row = bandit.ledger.fetch()
     allowed = budget.total or (budget.average or 0.0) * row.decisions
-    return BudgetStatus(
-        row.spent, allowed - row.spent - row.reserved, row.price, round(row.decisions)
-    )
+    remaining = allowed - row.spent - row.reserved
+    return BudgetStatus(row.spent, remaining, row.price, round(row.decisions))
 
 
 def _off_pace(budget: Budget, status: BudgetStatus, began: float, now: float) -> Iterator[str]:
@@ -125,21 +121,18 @@ def _stopped_rewards(bandit: Bandit, now: float) -> Iterator[str]:
     """Rewards may be slow or come in a daily batch, so the silence must outlast their delays."""
 
     def count(where: str, time: float) -> Row:
-        rows = (
-            f"SELECT rewarded_at {DECISIONS} AND id {where} :id ORDER BY id DESC LIMIT {MOST_ROWS}"
-        )
+        rows = f"SELECT rewarded_at {DECISIONS} AND id {where} :id ORDER BY id DESC"
+        rows += f" LIMIT {MOST_ROWS}"
         query = f"SELECT count(*) AS size, count(rewarded_at) AS rewarded FROM ({rows}) AS these"
         return bandit.decisions.read(query, id=id_at(time))[0]
 
-    query = f"SELECT rewarded_at, rewarded_at - decided_at AS delay {DECISIONS}"
-    recent = bandit.decisions.read(
-        f"{query} AND rewarded_at IS NOT NULL ORDER BY 1 DESC LIMIT 1000"
-    )
+    rewarded = f"{DECISIONS} AND rewarded_at IS NOT NULL ORDER BY 1 DESC LIMIT 1000"
+    recent = bandit.decisions.read(f"SELECT rewarded_at, decided_at {rewarded}")
     if not recent:
         if (size := count("<", now - DAY - 2 * HOUR).size) >= 500:
             yield f"No reward has come for {size:,} decisions that are over a day old."
         return
-    last, usual = recent[0].rewarded_at, 2 * max(row.delay for row in recent)
+    last, usual = recent[0].rewarded_at, 2 * max(at - decided for at, decided in recent)
     if now - last > min(max(usual, HOUR / 2), DAY + 2 * HOUR):
         before, size = count("<", last + 1), count(">", last + 1).size
         if size * before.rewarded >= SURPRISE * max(before.size, 1) and before.rewarded >= 5:
@@ -152,10 +145,8 @@ def _late_rewards(bandit: Bandit, now: float) -> Iterator[str]:
     query = f"SELECT late FROM bayesarms_refusals WHERE {THIS_BANDIT} AND hour >= :hour"
     if (late := sum(row.late for row in bandit.decisions.read(query, hour=int(since)))) >= 10:
         rows = f"SELECT 1 {DECISIONS} AND rewarded_at >= :since LIMIT {4 * late + 1}"
-        ((accepted,),) = bandit.decisions.read(
-            f"SELECT count(*) FROM ({rows}) AS these", since=since * HOUR
-        )
-        if accepted <= 4 * late:
+        query = f"SELECT count(*) FROM ({rows}) AS these"
+        if (accepted := bandit.decisions.read(query, since=since * HOUR)[0][0]) <= 4 * late:
             yield (
                 f"{late:,} of the last day's {late + accepted:,} rewards were refused as late. "
                 "The reward window may be too short."
@@ -165,11 +156,9 @@ def _late_rewards(bandit: Bandit, now: float) -> Iterator[str]:
 def _starved_arms(
     bandit: Bandit, settings: Settings, serving: tuple[Any, ...], latest: Row
 ) -> Iterator[str]:
-    """Over the last day that has been learned, and only since the arms or settings last changed."""
-    floor = bandit.reader.value(settings.min_probability) or settings.even_share / max(
-        len(serving), 1
-    )
-    if not floor:
+    """Arms far below their floors over the last learned day, or since the last change."""
+    even = settings.even_share / max(len(serving), 1)
+    if not (floor := bandit.reader.value(settings.min_probability) or even):
         return
     history = bandit.journal.history()
     times = [row.time for row in history if row.kind in ("arm", "setting", "ship")]
@@ -177,7 +166,7 @@ def _starved_arms(
     created = next((row.time for row in history if row.kind == "created"), -1)
     since = max([since, *(time + HOUR for time in times if time > created + 1)])
     trials: Counter[Any] = Counter()
-    for row in bandit.database.run(lambda db: read_sums(db, bandit.name, since, 10**6)):
+    for row in read_sums(bandit.journal, since, 10**6):
         trials[bandit.reader.value(json.loads(row.arm))] += row.trials
     total = trials.total()
     for token in serving:

@@ -26,9 +26,7 @@ class BackgroundTask:
     def start(self) -> None:
         """Start it unless it is running. If two callers race, the later one's thread carries on."""
         if not self.running and not self._stopped.is_set():
-            self._thread = thread = threading.Thread(
-                target=self._run, name="bayesarms", daemon=True
-            )
+            self._thread = thread = threading.Thread(None, self._run, "bayesarms", daemon=True)
             thread.start()
 
     def stop(self, patience: float) -> None:

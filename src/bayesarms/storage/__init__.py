@@ -2,7 +2,7 @@
 
 from bayesarms.storage._loading import load, restore, saved_tokens
 from bayesarms.storage._parts import is_builtin, parameters, read_part, write_part
-from bayesarms.storage._saving import dump
+from bayesarms.storage._saving import dump, dump_model
 from bayesarms.storage._values import MissingCodeError, NotPlainError, Reader, Writer
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "Reader",
     "Writer",
     "dump",
+    "dump_model",
     "is_builtin",
     "load",
     "parameters",

@@ -30,9 +30,8 @@ def write_evidence(learners: Sequence[Stackable], writer: Writer) -> list[Any]:
         for position in positions:
             check_evidence(evidence, learners[position], None)
         apart = None if evidence.shared is None else evidence
-        alike.setdefault((evidence.key, evidence.columns, apart), []).append(
-            (positions, evidence.take(rows))
-        )
+        parts = alike.setdefault((evidence.key, evidence.columns, apart), [])
+        parts.append((positions, evidence.take(rows)))
     blocks = []
     for (key, columns, _), parts in alike.items():
         positions = [position for some, _ in parts for position in some]
@@ -82,9 +81,8 @@ def read_evidence(
                 continue
             for learner, its_arrays in targets:
                 if (key := learner.stack_key()) not in checked:
-                    checked[key] = Evidence(
-                        key, columns, its_arrays, shared if its_arrays is arrays else None
-                    )
+                    its_shared = shared if its_arrays is arrays else None
+                    checked[key] = Evidence(key, columns, its_arrays, its_shared)
                     check_arrays(checked[key], learner, len(owners))
                 handle_of(learner).move(checked[key], row)
 

@@ -149,24 +149,18 @@ class _Loader:
         state = {name: self.reader.value(value) for name, value in saved.items()}
         account = Account(Budget(**state.pop("budget")), model)
         if (content := state.pop("costs")) is not None:
-            account.costs = engine_of(_Loader.of_costs(content.tobytes(), self.reader)).model
+            header, arrays = _file.unpack(content.tobytes(), "its model of costs")
+            reader = Reader(arrays, self.reader.named_tokens.values())
+            account.costs = engine_of(_Loader(header, reader, None, False).agent()).model
         vars(account).update(state, price=Price(*state["price"]))
         return account
-
-    @staticmethod
-    def of_costs(content: bytes, outer: Reader) -> BaseAgent[Any]:
-        header, arrays = _file.unpack(content, "its model of costs")
-        return _Loader(header, Reader(arrays, outer.named_tokens.values()), None, False).agent()
 
     def removed(self, saved: dict[str, Any]) -> Iterator[tuple[Any, Removed]]:
         """The removed arms that can be resumed, which is all but those whose code is missing."""
         learners = [read_part(part, self.reader, None, "a learner") for part in saved["learners"]]
         read_evidence(saved["evidence"], learners, self.reader)
-        arms = (
-            self.like_arms | {t: r.arm for t, r in engine_of(self.like).removed.items()}
-            if self.like
-            else {}
-        )
+        removed = engine_of(self.like).removed if self.like else {}
+        arms = self.like_arms | {token: each.arm for token, each in removed.items()}
         each = zip(saved["tokens"], saved["priced"], saved["decay"], learners, strict=True)
         for name, priced, decay, learner in each:
             with suppress(MissingCodeError, KeyError):
@@ -230,9 +224,8 @@ class _Loader:
             options = {name: self.reader.value(option) for name, option in options.items()}
             if "bits" in options:
                 return HashedFeatures(**options)
-            features = ArmFeatures(
-                interactions=options["interactions"], transformer=self.transformer()
-            )
+            interactions = options["interactions"]
+            features = ArmFeatures(interactions=interactions, transformer=self.transformer())
             features.identity = options["identity"]
             return features
         if self.like is None or type(self.like.arm_featurizer) in (ArmFeatures, HashedFeatures):
@@ -246,14 +239,11 @@ class _Loader:
         priced = set(self.header["priced"])
         for index, token in enumerate(self.tokens):
             like_arm = self.like_arms.get(token)
-            if self.follow and like_arm:
-                yield like_arm.reward_function
-            elif index not in priced:
-                yield None
-            elif like_arm is None or like_arm.reward_function is None:
+            function = like_arm.reward_function if like_arm else None
+            follows = self.follow and like_arm
+            if index in priced and function is None and not follows:
                 raise MissingCodeError(f"the reward function of arm {token!r}")
-            else:
-                yield like_arm.reward_function
+            yield function if follows or index in priced else None
 
     def policy(self) -> Any:
         like = getattr(self.like, "policy", None)

@@ -39,12 +39,9 @@ def read_1_1_periods(
     )
 
     if model is not None and traffic.any():
-        sums = np.stack([trials, np.minimum(events, trials), squares, total], axis=2)[
-            :, traffic > 0
-        ]
+        sums = np.stack([trials, np.minimum(events, trials), squares, total], axis=2)
         tokens = [model.candidates.tokens[position] for position in positions]
-        labels = np.where(
-            shared["periods"] == digest(b"no period"), model.timeline.now, shared["periods"]
-        )
-        model.timeline.start_from(tokens, arrays["count"], sums, labels[traffic > 0])
+        labels, used = shared["periods"], traffic > 0
+        labels = np.where(labels == digest(b"no period"), model.timeline.now, labels)
+        model.timeline.start_from(tokens, arrays["count"], sums[:, used], labels[used])
     return {} if amounts else None

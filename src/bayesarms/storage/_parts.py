@@ -19,15 +19,15 @@ from bayesarms.storage._values import MissingCodeError, NotPlainError, Reader, W
 _INHERITED = ("_handle", "_engine")
 """The attributes that subclasses inherit from built-in learners and agents, saved elsewhere."""
 
+_ABSTRACT = (StackedLearner, policies.ScoringPolicy, policies.Policy)
+
 _ADVICE = "Keep its state in numbers, text, lists, dicts and arrays, or add get_state and set_state"
 
 
 def write_part(part: Any, writer: Writer, stacked: bool = False) -> dict[str, Any]:
     """`stacked` says that the part is a learner whose evidence is saved with its agent's."""
     kind = builtin_class(part)
-    data: dict[str, Any] = (
-        {"own": type(part).__name__} if kind is None else _write_parameters(part, kind)
-    )
+    data: dict[str, Any] = _write_parameters(part, kind) if kind else {"own": type(part).__name__}
     if isinstance(part, StackedLearner) and not stacked:
         data["evidence"] = write_evidence([part], writer)
     if kind is None or not isinstance(part, StackedLearner | policies.ScoringPolicy):
@@ -120,9 +120,7 @@ def _exported(name: str) -> Any:
     """The class that a package exports under this name, if it is a learner, policy or agent."""
     for package, method in ((learners, "partial_fit"), (policies, "select"), (agents, "pull")):
         if name in package.__all__ and hasattr(kind := getattr(package, name), method):
-            return (
-                None if kind in (StackedLearner, policies.ScoringPolicy, policies.Policy) else kind
-            )
+            return None if kind in _ABSTRACT else kind
     return None
 
 

@@ -1,7 +1,6 @@
 """Write an agent out. docs/file-format.md describes every field."""
 
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from bayesarms.agents import (
 )
 from bayesarms.agents.budget import Account
 from bayesarms.features import FunctionFeaturizer, HashedFeatures
-from bayesarms.models import SeparateModel, SharedModel
+from bayesarms.models import Model, SharedModel
 from bayesarms.policies import ThompsonSampling
 from bayesarms.storage import _file
 from bayesarms.storage._evidence import write_columns, write_evidence
@@ -39,6 +38,7 @@ def dump(agent: BaseAgent[Any], choices: bool = True) -> bytes:
     engine, arrays = engine_of(agent), bytearray()
     model, writer = engine.model, Writer(arrays)
     with engine.lock:
+        seeded = choices and engine.random_seed is not None
         arms, timeline = list(model.arms.values()), write_timeline(model, writer)
         if model.needs_arms and not arms:
             raise ValueError("An agent with no arms cannot be saved")
@@ -48,9 +48,7 @@ def dump(agent: BaseAgent[Any], choices: bool = True) -> bytes:
             "priced": [index for index, arm in enumerate(arms) if arm.reward_function is not None],
             "policy": write_part(agent.policy if choices else ThompsonSampling(), writer),
             "min_probability": writer.value(engine.floor) if choices else 0.0,
-            "stream": writer.value(
-                agent.rng if choices and engine.random_seed is not None else None
-            ),
+            "stream": writer.value(agent.rng if seeded else None),
             "columns": write_columns(model.columns, writer),
             "transformer": model.transformer is not None,
             "time": timeline,
@@ -64,7 +62,7 @@ def dump(agent: BaseAgent[Any], choices: bool = True) -> bytes:
             header["slot_counts"] = writer.value(positions.counts._asdict())
         if builtin_class(agent) is None:
             header["subclass"] = {"own": type(agent).__name__, **write_attributes(agent, writer)}
-        if choices and engine.random_seed is not None and (kept := engine.shortcut.kept):
+        if seeded and (kept := engine.shortcut.kept):
             header["kept_draws"] = writer.value([kept.parameters, kept.draws, kept.uses])
         if choices and engine.even_share:
             header["even_share"] = engine.even_share
@@ -78,8 +76,15 @@ def dump(agent: BaseAgent[Any], choices: bool = True) -> bytes:
             header["digests"] = writer.value(np.array(engine.digests, np.uint64))
         if engine.period_resolution:
             header["period_resolution"] = engine.period_resolution
-        header |= _MODEL_WRITERS[type(model)](model, writer)
+        header |= _separate(model, writer) if model.needs_arms else _shared(model, writer)
     return _file.pack(header, arrays)
+
+
+def dump_model(model: Model, contextual: bool) -> bytes:
+    """The content of a file for an agent that has just this model."""
+    kind: Any = ContextualAgent if contextual else Agent
+    kind = kind if model.needs_arms else SharedModelAgent
+    return dump(with_model(kind, model, contextual, ThompsonSampling()), choices=False)
 
 
 def _tokens(tokens: Any, writer: Writer) -> list[Any]:
@@ -92,27 +97,16 @@ def _tokens(tokens: Any, writer: Writer) -> list[Any]:
 
 def _account(account: Account, contextual: bool, writer: Writer) -> dict[str, Any]:
     """A model of costs is saved as an agent inside this one."""
-    state = vars(account) | {
-        "budget": vars(account.budget),
-        "price": [*account.price],
-        "costs": None,
-    }
-    if (costs := account.costs) and costs.learners():
-        kind: Any = (
-            SharedModelAgent if not costs.needs_arms else ContextualAgent if contextual else Agent
-        )
-        content = dump(with_model(kind, costs, contextual, ThompsonSampling()), choices=False)
-        state["costs"] = np.frombuffer(content, np.uint8)
-    return {name: writer.value(value) for name, value in state.items()}
+    costs = None
+    if account.costs and account.costs.learners():
+        costs = np.frombuffer(dump_model(account.costs, contextual), np.uint8)
+    plain = {"budget": vars(account.budget), "price": [*account.price], "costs": costs}
+    return {name: writer.value(value) for name, value in (vars(account) | plain).items()}
 
 
 def _removed(removed: dict[Any, Removed], writer: Writer) -> dict[str, Any]:
     """The built-in learners of the removed arms. A user's code must not be needed to load them."""
-    kept = [
-        each
-        for each in removed.values()
-        if type(each.arm.learner) is builtin_class(each.arm.learner)
-    ]
+    kept = [r for r in removed.values() if type(r.arm.learner) is builtin_class(r.arm.learner)]
     learners = [each.arm.learner for each in kept]
     return {
         "tokens": _tokens([each.arm.action_token for each in kept], writer),
@@ -123,7 +117,7 @@ def _removed(removed: dict[Any, Removed], writer: Writer) -> dict[str, Any]:
     }
 
 
-def _separate(model: SeparateModel, writer: Writer) -> dict[str, Any]:
+def _separate(model: Model, writer: Writer) -> dict[str, Any]:
     learners, distinct = model.learners(), dict[str, int]()
     parts = (
         json.dumps(write_part(arm.learner, writer, stacked=arm.learner is learner))
@@ -141,18 +135,18 @@ def _separate(model: SeparateModel, writer: Writer) -> dict[str, Any]:
     }
 
 
-def _shared(model: SharedModel, writer: Writer) -> dict[str, Any]:
+def _shared(model: Model, writer: Writer) -> dict[str, Any]:
+    assert isinstance(model, SharedModel)
     featurizer, given, options = model.featurizer, model.arm_featurizer, None
     if not isinstance(featurizer, FunctionFeaturizer):
         second = "bits" if isinstance(given, HashedFeatures) else "identity"
         options = {name: writer.value(getattr(given, name)) for name in ("interactions", second)}
     catalogue, names = featurizer.catalogue, featurizer.item_names
     rows, width = catalogue.values(), featurizer.item_width
+    stacked = model.learner is model.learners()[0]
     table = np.reshape([row[:width] for row in rows], (len(rows), width))
     return {
-        "learners": [
-            write_part(model.learner, writer, stacked=model.learner is model.learners()[0])
-        ],
+        "learners": [write_part(model.learner, writer, stacked)],
         "evidence": write_evidence(model.learners(), writer),
         "featurizer": options,
         "layout": {
@@ -167,9 +161,3 @@ def _shared(model: SharedModel, writer: Writer) -> dict[str, Any]:
             **featurizer.settings,
         },
     }
-
-
-_MODEL_WRITERS: dict[type, Callable[[Any, Writer], dict[str, Any]]] = {
-    SeparateModel: _separate,
-    SharedModel: _shared,
-}

@@ -43,9 +43,8 @@ def read_timeline(data: dict[str, Any], reader: Reader) -> Timeline:
     state["explanations"] = tuple(Explanations(*each) for each in state["explanations"])
     state["changes"] = tuple(Change(*change) for change in state["changes"])
     arrays = [*blocks, *chain(*state["explanations"])]
-    if not all(np.isfinite(array).all() for array in arrays) or blocks.sums.shape[1] != len(
-        blocks.ends
-    ):
+    finite = all(np.isfinite(array).all() for array in arrays)
+    if not finite or blocks.sums.shape[1] != len(blocks.ends):
         raise ValueError("its sums by period hold impossible numbers")
     if unknown := [name for name in state if not hasattr(timeline.watch, name)]:
         raise ValueError(f"its timeline has the unknown fields {unknown}")

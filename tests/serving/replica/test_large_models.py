@@ -9,7 +9,7 @@ from scipy import sparse
 
 import bayesarms as ba
 from bayesarms.serving.db import _snapshots
-from bayesarms.serving.replica import _replica
+from bayesarms.serving.replica import _checks
 from tests.serving.conftest import postgresql_only, sqlite_only
 from tests.serving.helpers import WINDOW, assert_same, at_once, sql, state
 
@@ -104,7 +104,7 @@ def test_a_migration_keeps_the_changes_since_the_snapshot(start):
 
 @sqlite_only
 def test_too_much_evidence_is_refused_before_anything_is_written(start, url, monkeypatch):
-    monkeypatch.setattr(_replica, "MOST_BYTES", 4.5 * 16 * WIDTH)
+    monkeypatch.setattr(_checks, "MOST_BYTES", 4.5 * 16 * WIDTH)
     with pytest.raises(ValueError, match="stores at most"):
         start(wide(6))
     assert state(url) == [[], [], []]

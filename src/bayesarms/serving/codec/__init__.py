@@ -1,15 +1,13 @@
 """Write contexts, candidates and outcomes for the log, and read them back."""
 
 from bayesarms.serving.codec._candidates import (
-    Definitions,
     read_decision,
     read_logged_items,
-    read_logged_offsets,
     read_offered,
     write_offered,
     write_shown,
 )
-from bayesarms.serving.codec._contexts import Codec, group_alike
+from bayesarms.serving.codec._contexts import Codec, Definitions, group_alike
 from bayesarms.serving.codec._outcomes import plain_outcome
 
 __all__ = [
@@ -19,7 +17,6 @@ __all__ = [
     "plain_outcome",
     "read_decision",
     "read_logged_items",
-    "read_logged_offsets",
     "read_offered",
     "write_offered",
     "write_shown",

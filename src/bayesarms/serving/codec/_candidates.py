@@ -13,16 +13,12 @@ import numpy as np
 
 from bayesarms.agents import Decision
 from bayesarms.core import CandidateSet
-from bayesarms.core.types import Floats
 from bayesarms.inputs import read_list
 from bayesarms.serving.codec._cells import WRITER
-from bayesarms.serving.codec._contexts import Codec, digest_of
+from bayesarms.serving.codec._contexts import Codec, Definitions, define
 from bayesarms.serving.codec._migrations import READER
 from bayesarms.serving.db import Row, plain_tokens, to_json
 from bayesarms.storage import NotPlainError, Reader
-
-Definitions = dict[str, str]
-"""Frames' schemas and items' features by their digests, to be stored before a row names them."""
 
 
 def write_shown(decision: Decision[Any], codec: Codec, definitions: Definitions) -> dict[str, Any]:
@@ -31,9 +27,7 @@ def write_shown(decision: Decision[Any], codec: Codec, definitions: Definitions)
     if isinstance(features, dict):
         text = to_json(_described(read_list(features, ())))
     elif features is not None:
-        rows, schema = codec.encode(features, None)
-        definitions.update([schema] if schema else [])
-        text = to_json({"featurized": True, "values": rows})
+        text = to_json({"featurized": True, "values": codec.encode(features, None, definitions)})
     return {"candidates": text, "offsets": decision.offsets and to_json(decision.offsets)}
 
 
@@ -44,23 +38,26 @@ def write_offered(offered: CandidateSet, rows: int, definitions: Definitions) ->
         part = _described(items)
         for item, values in enumerate(part["values"] or ()):
             if len(body := to_json(values)) > 100:
-                part["values"][item] = digest = digest_of(body)
-                definitions[digest] = body
+                part["values"][item] = define(body, definitions)
         whole = to_json({**part, "tokens": plain_tokens(items.tokens)})
         numbers = [None] if items.offsets is None else items.offsets.tolist()
         texts[at] = [f"{whole}\n{to_json(own)}" for own in numbers]
     return list(texts)
 
 
-def read_decision(row: Row, tokens: list[Any], codec: Codec, reader: Reader) -> dict[str, Any]:
-    """The `features` and `offsets` of a logged decision."""
-    shown, pairs = read_logged_items([row], [tokens], codec, reader)
+def read_decision(row: Row, codec: Codec) -> Decision[Any]:
+    """A logged decision, as `decide` first returned it."""
+    tokens = codec.reader.value(json.loads(row.tokens))
+    probabilities = json.loads(row.probabilities)
+    shown, pairs = read_logged_items([row], [tokens], codec)
     features = None if shown.own else dict(shown) if pairs is None else pairs
-    return {"features": features, "offsets": row.offsets and tuple(json.loads(row.offsets))}
+    context = row.context and codec.decode([row.context])
+    offsets = row.offsets and tuple(json.loads(row.offsets))
+    return Decision(tuple(tokens), tuple(probabilities), context, row.id, features, offsets)
 
 
 def read_logged_items(
-    rows: Sequence[Row], slates: list[list[Any]], codec: Codec, reader: Reader
+    rows: Sequence[Row], slates: list[list[Any]], codec: Codec
 ) -> tuple[CandidateSet, Any]:
     """The item in each slot of these slates, and any rows that a user's featurizer made of them.
 
@@ -74,18 +71,10 @@ def read_logged_items(
     values = [value for part, slate in each for value in (part["values"] or [])[: len(slate)]]
     if "featurized" in parts[0]:
         return CandidateSet(tokens), codec.decode(values) if values else None
-    return _items(tokens, {**parts[0], "values": values}, reader), None
+    return _items(tokens, {**parts[0], "values": values}, codec.reader), None
 
 
-def read_logged_offsets(rows: Sequence[Row], slates: list[list[Any]]) -> Floats | None:
-    if all(row.offsets is None for row in rows):
-        return None
-    parts = (json.loads(row.offsets or "[]") for row in rows)
-    each = zip(parts, map(len, slates), strict=True)
-    return np.array([own[slot] if own else 0.0 for own, slots in each for slot in range(slots)])
-
-
-def read_offered(texts: Sequence[str | None], codec: Codec, reader: Reader) -> tuple[Any, Any]:
+def read_offered(texts: Sequence[str | None], codec: Codec) -> tuple[Any, Any]:
     """The `candidates` and `offset` of a `Log`: for each row its own, or None if none has any."""
     tables: dict[str, CandidateSet] = {}  # rows with the same list share it, so it is scored once
     candidates: list[CandidateSet | None] = []
@@ -96,7 +85,7 @@ def read_offered(texts: Sequence[str | None], codec: Codec, reader: Reader) -> t
             part = json.loads(whole)
             rows = part["values"] or ()
             part["values"] = [codec.definition(row) if type(row) is str else row for row in rows]
-            tables[whole] = _items(reader.value(part["tokens"]), part, reader)
+            tables[whole] = _items(codec.reader.value(part["tokens"]), part, codec.reader)
         candidates.append(tables.get(whole))
         offsets.append(json.loads(numbers))
     if not any(offsets):

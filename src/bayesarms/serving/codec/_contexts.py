@@ -17,6 +17,9 @@ from bayesarms.serving.codec._migrations import read_1_1_frame
 from bayesarms.serving.db import Database, Queries, to_json
 from bayesarms.storage import Reader
 
+Definitions = dict[str, str]
+"""Frames' schemas and items' features by their digests, to `keep` before a row names them."""
+
 RESTAMP_AFTER = 3600.0
 """How often, in seconds, a worker marks a definition as in use, so that pruning spares it."""
 
@@ -33,37 +36,37 @@ class Codec(Queries):
 
     def __init__(self, database: Database, name: str, reader: Reader) -> None:
         super().__init__(database, name)
-        self._reader = reader
+        self.reader = reader
         self._stamped: dict[str, float] = {}
         self.definition = lru_cache(4096)(self._fetch)
 
-    def encode(self, X: Any, expected: Columns | None) -> tuple[list[str], tuple[str, str] | None]:
-        """A text for each row and, for a frame, the schema to `keep` before they are logged.
+    def encode(self, X: Any, expected: Columns | None, definitions: Definitions) -> list[str]:
+        """A text for each row. A frame's schema is added to the definitions.
 
         A frame's columns are put in the order expected, so that all rows of a log line up.
         """
         if not count_rows(X):
-            return [], None
+            return []
         if not library_of(X):
-            return write_rows(X), None
+            return write_rows(X)
         schema, rows = write_frame(match_columns(X, expected)[0])
-        digest = digest_of(body := to_json(schema))
+        digest = define(to_json(schema), definitions)
         if digest not in self._stamped:
             try:
-                read_frame(schema, rows[:1], self._reader)
+                read_frame(schema, rows[:1], self.reader)
             except Exception as error:  # Arrow, pandas and polars each raise many kinds
                 raise TypeError(f"X cannot be logged and read back: {error}") from error
-        return [f"{digest}:{row}" for row in rows], (digest, body)
+        return [f"{digest}:{row}" for row in rows]
 
-    def keep(self, definitions: dict[str, str], now: float) -> None:
+    def keep(self, definitions: Definitions, now: float) -> None:
         """Store these definitions by their digests, unless this worker has lately done so."""
         rows = [
-            {"bandit": self.name, "digest": digest, "now": now, "body": body}
+            {"digest": digest, "now": now, "body": body}
             for digest, body in sorted(definitions.items())
             if not 0 <= now - self._stamped.get(digest, -np.inf) < RESTAMP_AFTER
         ]
         if rows:
-            self.database.run(lambda db: db.write_many(_KEEP, rows), atomic=True)
+            self.write_many(_KEEP, rows)
             if len(self._stamped) > 200_000:
                 self._stamped = {}
             self._stamped.update((str(row["digest"]), now) for row in rows)
@@ -89,7 +92,7 @@ class Codec(Queries):
             return read_rows(texts)
         digests, rows = zip(*(text.split(":") for text in texts), strict=True)
         schema = self.definition(digests[0])
-        return (read_frame if "dtypes" in schema else read_1_1_frame)(schema, rows, self._reader)
+        return (read_frame if "dtypes" in schema else read_1_1_frame)(schema, rows, self.reader)
 
     def _fetch(self, digest: str) -> Any:
         query = "SELECT body FROM bayesarms_definitions WHERE bandit = :bandit AND digest = :digest"
@@ -98,16 +101,20 @@ class Codec(Queries):
         return json.loads(rows[0].body)
 
 
-def digest_of(body: str) -> str:
-    return hashlib.sha256(body.encode()).hexdigest()[:16]
+def define(body: str, definitions: Definitions) -> str:
+    """Adds this text to the definitions, and returns the digest that names it."""
+    definitions[digest := hashlib.sha256(body.encode()).hexdigest()[:16]] = body
+    return digest
 
 
 def group_alike(*columns: Sequence[str | None]) -> list[list[int]]:
     """The positions of the rows that came in the same kinds of table, with the same types."""
     groups: dict[tuple[str, ...], list[int]] = {}
-    forms = (
-        [form[0] if text and (form := _FORM.match(text)) else "" for text in c] for c in columns
-    )
+    forms = (map(_form, column) for column in columns)
     for position, key in enumerate(zip(*forms, strict=True)):
         groups.setdefault(key, []).append(position)
     return list(groups.values())
+
+
+def _form(text: str | None) -> str:
+    return form[0] if text and (form := _FORM.match(text)) else ""

@@ -8,10 +8,10 @@ which records the latest number that it holds. Then they are deleted.
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from bayesarms.serving.db._connection import THIS_BANDIT, Connection, Row
-from bayesarms.serving.db._database import Queries
+from bayesarms.serving.db._connection import THIS_BANDIT, Row
+from bayesarms.serving.db._database import Queries, atomic
 from bayesarms.serving.db._decisions import BATCH, DECISIONS, KEEP_LEARNED, id_at
-from bayesarms.serving.db._journal import LOCK_BANDIT
+from bayesarms.serving.db._journal import BANDIT, LOCK_BANDIT, SET_BANDIT
 from bayesarms.serving.db._ledger import settle_costs
 from bayesarms.serving.db._rows import LOGGED, Logged, as_learned
 
@@ -31,13 +31,9 @@ class Archive(Queries):
 
     def not_in_checkpoint(self, folded: int, marked: int | None = None) -> Iterator[list[Logged]]:
         """The decisions that a checkpoint lacks, as they were learned: all, or those `marked`."""
-        lacks = "folded > 0 AND folded > :folded"
-        lacks = (
-            f"(folded IS NULL OR {lacks})" if marked is None else f"{lacks} AND folded <= :marked"
-        )
-        where = (
-            f"learned_at IS NOT NULL AND (excluded IS NULL OR learned_as IS NOT NULL) AND {lacks}"
-        )
+        which = "OR folded IS NULL" if marked is None else "AND folded <= :marked"
+        counted = "learned_at IS NOT NULL AND (excluded IS NULL OR learned_as IS NOT NULL)"
+        where = f"{counted} AND (folded > 0 AND folded > :folded {which})"
         for rows in self._pages(f"{LOGGED}, learned_as", where, "", folded=folded, marked=marked):
             yield list(map(as_learned, rows))
 
@@ -69,64 +65,51 @@ class Archive(Queries):
         for rows in self._pages("id", _BETWEEN, id_at(since), **times):
             yield [row.id for row in rows]
 
+    @atomic
     def exclude(self, ids: list[str], now: float) -> int:
         """Mark decisions as excluded, and as due if their outcomes must be unlearned."""
+        self.read(LOCK_BANDIT)  # first, as in every change of many decisions
+        statement = (
+            f"UPDATE bayesarms_decisions SET excluded = 1, {KEEP_LEARNED}, error = NULL, "
+            f"learn_at = CASE WHEN learned_at IS NOT NULL THEN :now ELSE learn_at END {_THESE}"
+        )
+        return self.write(f"{statement} AND excluded IS NULL AND folded IS NULL", ids=ids, now=now)
 
-        def work(db: Connection) -> int:
-            db.read(LOCK_BANDIT, bandit=self.name)  # first, as in every change of many decisions
-            return db.write(
-                f"UPDATE bayesarms_decisions SET excluded = 1, {KEEP_LEARNED}, error = NULL, "
-                f"learn_at = CASE WHEN learned_at IS NOT NULL THEN :now ELSE learn_at END {_THESE} "
-                "AND excluded IS NULL AND folded IS NULL",
-                bandit=self.name,
-                ids=ids,
-                now=now,
-            )
-
-        return self.database.run(work, atomic=True)
-
+    @atomic
     def mark(self, ids: list[str], now: float, fold: bool, pruning: bool) -> int:
         """Mark those of these decisions that are settled, and count them.
 
         Without `fold`, their evidence is not to enter the checkpoint.
         """
-
-        def work(db: Connection) -> int:
-            values: dict[str, Any] = {"bandit": self.name, "ids": ids, "now": now}
-            bandit = "UPDATE bayesarms_bandits SET {} WHERE name = :bandit".format
-            db.write(bandit("marked = marked + 1"), **values)
-            settled = f"{DECISIONS} AND id IN ids AND coalesce(folded, 0) = 0 AND {_SETTLED}"
-            ((latest,),) = db.read(f"SELECT max(decided_at) {settled}", **values)
-            if latest is None:
-                return 0
-            if pruning:
-                later = "CASE WHEN pruned_until > :time THEN pruned_until ELSE :time END"
-                db.write(bandit(f"pruned_until = {later}"), time=latest, **values)
-            count = db.write(
-                "UPDATE bayesarms_decisions SET learn_at = NULL, learned_as = NULL, "
-                f"excluded = {'CASE WHEN folded = 0 THEN 1 ELSE excluded END' if fold else 1}, "
-                "folded = (SELECT marked FROM bayesarms_bandits WHERE name = :bandit) "
-                f"{_THESE} AND coalesce(folded, 0) = 0 AND {_SETTLED}",
-                **values,
-            )
-            unpaid = f"SELECT id {DECISIONS} AND id IN ids AND folded > 0 AND reserved IS NOT NULL"
-            if rows := db.read(unpaid, **values):
-                settle_costs(db, bandit=self.name, ids=[row.id for row in rows])
-            return count
-
-        return self.database.run(work, atomic=True)
+        self.write(SET_BANDIT("marked = marked + 1"))
+        settled = f"{_THESE} AND coalesce(folded, 0) = 0 AND {_SETTLED}"
+        query = f"SELECT max(decided_at) FROM bayesarms_decisions {settled}"
+        if (latest := self.read(query, ids=ids, now=now)[0][0]) is None:
+            return 0
+        if pruning:
+            self.write(SET_BANDIT("pruned_until = :at") + " AND pruned_until < :at", at=latest)
+        statement = (
+            "UPDATE bayesarms_decisions SET learn_at = NULL, learned_as = NULL, "
+            f"excluded = {'CASE WHEN folded = 0 THEN 1 ELSE excluded END' if fold else 1}, "
+            f"folded = (SELECT marked {BANDIT}) {settled}"
+        )
+        count = self.write(statement, ids=ids, now=now)
+        unpaid = f"SELECT id {DECISIONS} AND id IN ids AND folded > 0 AND reserved IS NOT NULL"
+        if rows := self.read(unpaid, ids=ids):
+            settle_costs(self, [row.id for row in rows])
+        return count
 
     def delete(self, folded: int) -> None:
         """Delete the decisions that are marked up to this number, in short transactions."""
         page = f"SELECT id {DECISIONS} AND folded > 0 AND folded <= :folded LIMIT {BATCH}"
 
-        def work(db: Connection) -> int:
-            ids = [row.id for row in db.read(page, bandit=self.name, folded=folded)]
+        def work() -> int:
+            ids = [row.id for row in self.read(page, folded=folded)]
             for table in ("decisions", "events", "metrics") if ids else ():
-                db.write(f"DELETE FROM bayesarms_{table} {_THESE}", bandit=self.name, ids=ids)
+                self.write(f"DELETE FROM bayesarms_{table} {_THESE}", ids=ids)
             return len(ids)
 
-        while self.database.run(work, atomic=True):
+        while self.database.transaction(work):
             pass
 
     def _pages(self, columns: str, where: str, after: str, **values: Any) -> Iterator[list[Row]]:

@@ -7,11 +7,11 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import sqlalchemy as sa
 
@@ -19,21 +19,13 @@ from bayesarms.core import require
 from bayesarms.serving.db._connection import DEADLINE, Connection, Row, Statement
 
 T = TypeVar("T")
+P = ParamSpec("P")
 
 QUEUED_AT: ContextVar[float | None] = ContextVar("QUEUED_AT", default=None)
 """When this call began to wait for a thread. In an outage, that counts toward its timeout."""
 
 _TRANSACTION: ContextVar[Connection | None] = ContextVar("_TRANSACTION", default=None)
-
-
-@contextmanager
-def joined(db: Connection) -> Iterator[None]:
-    """Make all of this thread's work part of the transaction on this connection."""
-    token = _TRANSACTION.set(db)
-    try:
-        yield
-    finally:
-        _TRANSACTION.reset(token)
+"""The connection on which this thread has begun a transaction, if it has."""
 
 
 class OutageError(ConnectionError):
@@ -69,13 +61,15 @@ class Database:
     def run(self, work: Callable[[Connection], T], atomic: bool = False) -> T:
         """Do some work, all or none of it if `atomic`. It must be safe to repeat.
 
+        Work that is run from within atomic work becomes part of its transaction.
+
         Raises:
             OutageError: If the database is away, read-only or silent for `timeout` seconds.
         """
-        if self.closed:
-            raise ValueError("This DurableAgent is closed")
         if (outer := _TRANSACTION.get()) is not None:
             return work(outer)
+        if self.closed:
+            raise ValueError("This DurableAgent is closed")
         began = (self.failing and QUEUED_AT.get()) or time.monotonic()
         deadline, turns = began + self.timeout, self._turns
         try:
@@ -99,7 +93,7 @@ class Database:
 
     def transaction(self, work: Callable[[], T]) -> T:
         """Do several pieces of work, all or none of them."""
-        return self.run(lambda db: joined(db)(work)(), atomic=True)
+        return self.run(lambda db: work(), atomic=True)
 
     def close(self) -> None:
         """Close the idle connections. The others close when their work is done."""
@@ -120,6 +114,7 @@ class Database:
     def _attempt(self, work: Callable[[Connection], T], atomic: bool, deadline: float) -> T:
         DEADLINE.set(deadline)
         db = self._connection()
+        token = _TRANSACTION.set(db if atomic else None)
         try:
             if atomic:
                 db.write(self._begin)
@@ -131,6 +126,8 @@ class Database:
         except BaseException:
             db.raw.close()  # which rolls back without waiting
             raise
+        finally:
+            _TRANSACTION.reset(token)
         db.timeout = self.timeout
         self._idle.append(db)
         if self.closed:
@@ -178,6 +175,19 @@ class Queries:
 
     def write(self, sql: str, **values: Any) -> int:
         return self.database.run(lambda db: db.write(sql, bandit=self.name, **values))
+
+    def write_many(self, sql: str, rows: list[dict[str, Any]]) -> int:
+        values = [{"bandit": self.name, **row} for row in rows]
+        return self.database.run(lambda db: db.write_many(sql, values), atomic=True)
+
+
+def atomic(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], T]:
+    """Runs a method of `Queries` as one transaction. It must be safe to repeat."""
+
+    def call(self: Queries, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self.database.transaction(lambda: method(self, *args, **kwargs))
+
+    return call
 
 
 def _read_url(url: str | sa.URL) -> sa.URL:

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from bayesarms.serving.db._connection import THIS_BANDIT, Connection, Row, select
-from bayesarms.serving.db._database import Database, OutageError, Queries, joined
+from bayesarms.serving.db._database import Database, OutageError, Queries, atomic
 from bayesarms.serving.db._sums import HOUR
 
 BATCH = 5_000
@@ -23,12 +23,14 @@ KEEP_LEARNED = (
     "coalesce(CAST(reached AS TEXT), '') END)"
 )
 _ONE = f"WHERE {THIS_BANDIT} AND id = :id"
+_SET = f"UPDATE bayesarms_decisions SET {{}} {_ONE}".format
 _OPEN = (
     "folded IS NULL AND (accepts_late = 1 "
     "OR learned_at IS NULL AND (closes_at IS NULL OR closes_at > :now))"
 )
 # With no window, a rewarded decision is due at once by any clock, in the order of deciding.
 _REWARDED = f"{KEEP_LEARNED}, rewarded_at = :now, learn_at = coalesce(closes_at, decided_at - 1e10)"
+_REWARD = _SET(f"reward = :value, {_REWARDED}") + f" AND reward IS NULL AND {_OPEN}"
 _UNIT = f"FROM bayesarms_units WHERE {THIS_BANDIT} AND unit = :unit"
 _ASKED = "context, candidates, offsets"
 _BY_KEY = f"SELECT id, tokens, probabilities, {_ASKED} {DECISIONS} AND key = :key ORDER BY part"
@@ -85,8 +87,7 @@ class Decisions(Queries):
                 return db.read(_BY_UNIT, bandit=self.name, unit=unit)
             db.write_many(insert, rows[1:])
             if pay:
-                with joined(db):
-                    pay()
+                pay()
             inserted = True
             return []
 
@@ -100,15 +101,13 @@ class Decisions(Queries):
     def recover(self) -> None:
         """Undo the appends whose commits got no answer. It raises if the log is away."""
         unconfirmed = self.unconfirmed.copy()
+        unused = f"DELETE {DECISIONS} AND id = :id AND reward IS NULL AND learned_at IS NULL"
 
         def work(db: Connection) -> None:
-            db.write(f"DELETE {DECISIONS} AND id = ''", bandit=self.name)
+            self.write(f"DELETE {DECISIONS} AND id = ''")  # tests that the log can be written
             for rows, unit in unconfirmed.values():
                 # This waits for the commit, if it is still under way.
                 db.write(_insert(tuple(rows[0])), **rows[0])
-                unused = (
-                    f"DELETE {DECISIONS} AND id = :id AND reward IS NULL AND learned_at IS NULL"
-                )
                 if db.write_many(unused, rows) and unit:
                     db.write(f"DELETE {_UNIT} AND id = :id", unit=unit, **rows[0])
 
@@ -124,29 +123,21 @@ class Decisions(Queries):
 
     def move(self, unit: str, moved: str, old: str | None) -> int:
         """Record what a unit is shown instead of its first arms, unless another worker has."""
-        return self.write(
-            f"UPDATE bayesarms_units SET moved = :moved WHERE {THIS_BANDIT} AND unit = :unit "
-            "AND coalesce(moved, '') = :old",
-            unit=unit,
-            moved=moved,
-            old=old or "",
-        )
+        where = f"WHERE {THIS_BANDIT} AND unit = :unit AND coalesce(moved, '') = :old"
+        statement = f"UPDATE bayesarms_units SET moved = :moved {where}"
+        return self.write(statement, unit=unit, moved=moved, old=old or "")
 
     def close(self, id_: str, now: float) -> None:
         """End a decision's window now, and for good."""
-        self.write(
-            "UPDATE bayesarms_decisions SET accepts_late = NULL, closes_at = :now, "
-            f"learn_at = CASE WHEN learn_at > :now THEN :now ELSE learn_at END {_ONE}",
-            id=id_,
-            now=now,
-        )
+        due = "learn_at = CASE WHEN learn_at > :now THEN :now ELSE learn_at END"
+        self.write(_SET(f"accepts_late = NULL, closes_at = :now, {due}"), id=id_, now=now)
 
     def forget(self, unit: str, id_: str) -> None:
         self.write(f"DELETE {_UNIT} AND id = :id", unit=unit, id=id_)
 
-    def latest_context(self) -> str | None:
-        rows = self.read(f"SELECT context {DECISIONS} ORDER BY id DESC LIMIT 1")
-        return rows[0].context if rows else None
+    def latest(self) -> Row | None:
+        query = f"SELECT decided_at, context, candidates {DECISIONS} ORDER BY id DESC LIMIT 1"
+        return next(iter(self.read(query)), None)
 
     def find(self, id_: str) -> Row | None:
         columns = "id, tokens, reward, default_reward, reached, seen, closes_at, charged"
@@ -155,47 +146,32 @@ class Decisions(Queries):
 
     def reward(self, id_: str, value: str, now: float) -> bool:
         """Record a whole outcome, if the decision has none and its window is open."""
-        statement = (
-            f"UPDATE bayesarms_decisions SET reward = :value, {_REWARDED} {_ONE} "
-            f"AND reward IS NULL AND {_OPEN}"
-        )
-        return bool(self.write(statement, id=id_, value=value, now=now))
+        return bool(self.write(_REWARD, id=id_, value=value, now=now))
 
     def events(self, id_: str) -> list[Row]:
         query = f"SELECT event, slot, amount FROM bayesarms_events {_ONE} ORDER BY event"
         return self.read(query, id=id_)
 
+    @atomic
     def add_event(self, id_: str, event: dict[str, Any], known: int, now: float) -> bool:
         """Record an event and the outcome with it, if the decision still has just `known` events.
 
         `event` has the keys event, slot, amount, value (the outcome) and reached.
         """
-        values = {"bandit": self.name, "id": id_, "now": now, **event}
-
-        def work(db: Connection) -> bool:
-            if not db.read(_LOCK_FOR_EVENT, **values):
-                return False
-            if db.read(f"SELECT count(*) FROM bayesarms_events {_ONE}", **values)[0][0] != known:
-                return False
-            db.write(
-                "INSERT INTO bayesarms_events VALUES (:bandit, :id, :event, :slot, :amount, :now)",
-                **values,
-            )
-            db.write(
-                "UPDATE bayesarms_decisions SET reward = :value, reached = :reached, "
-                f"{_REWARDED} {_ONE}",
-                **values,
-            )
-            return True
-
-        return self.database.run(work, atomic=True)
+        values = {"id": id_, "now": now, **event}
+        if not self.read(_LOCK_FOR_EVENT, **values):
+            return False
+        if self.read(f"SELECT count(*) FROM bayesarms_events {_ONE}", id=id_)[0][0] != known:
+            return False
+        insert = "INSERT INTO bayesarms_events VALUES (:bandit, :id, :event, :slot, :amount, :now)"
+        self.write(insert, **values)
+        self.write(_SET(f"reward = :value, reached = :reached, {_REWARDED}"), **values)
+        return True
 
     def mark_seen(self, id_: str, slots: int, now: float) -> bool:
-        statement = (
-            f"UPDATE bayesarms_decisions SET seen = :slots, {KEEP_LEARNED}, learn_at = "
-            f"CASE WHEN learned_at IS NULL THEN learn_at ELSE closes_at END {_ONE} "
-            f"AND (seen IS NULL OR seen < :slots) AND {_OPEN}"
-        )
+        due = "learn_at = CASE WHEN learned_at IS NULL THEN learn_at ELSE closes_at END"
+        statement = _SET(f"seen = :slots, {KEEP_LEARNED}, {due}")
+        statement += f" AND (seen IS NULL OR seen < :slots) AND {_OPEN}"
         return bool(self.write(statement, id=id_, slots=slots, now=now))
 
     def add_metric(self, id_: str, now: float, **event: Any) -> tuple[bool, float | None]:
@@ -203,17 +179,13 @@ class Decisions(Queries):
 
         Returns whether it was new, and the amount that stands, which is None if it came too late.
         """
-        added = self.write(
+        insert = (
             "INSERT INTO bayesarms_metrics SELECT bandit, id, :metric, :event, :amount "
-            f"{DECISIONS} AND id = :id AND (closes_at IS NULL OR {_OPEN}) ON CONFLICT DO NOTHING",
-            id=id_,
-            now=now,
-            **event,
+            f"{DECISIONS} AND id = :id AND (closes_at IS NULL OR {_OPEN}) ON CONFLICT DO NOTHING"
         )
-        query = (
-            f"SELECT amount FROM bayesarms_metrics {_ONE} AND metric = :metric AND event = :event"
-        )
-        rows = self.read(query, id=id_, **event)
+        added = self.write(insert, id=id_, now=now, **event)
+        where = f"{_ONE} AND metric = :metric AND event = :event"
+        rows = self.read(f"SELECT amount FROM bayesarms_metrics {where}", id=id_, **event)
         return bool(added), rows[0].amount if rows else None
 
     def count_refusal(self, now: float) -> None:

@@ -13,8 +13,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from bayesarms.serving.db._connection import THIS_BANDIT, Connection, Row, select
-from bayesarms.serving.db._database import Queries
+from bayesarms.serving.db._connection import THIS_BANDIT, Row, select
+from bayesarms.serving.db._database import Queries, atomic
 from bayesarms.serving.db._decisions import BATCH, DECISIONS
 from bayesarms.serving.db._ledger import settle_costs
 from bayesarms.serving.db._rows import LOGGED, Logged, as_learned, to_json
@@ -34,6 +34,7 @@ BATCH_BYTES = 16 * 2**20
 """A batch ends once its contexts are this large."""
 
 BANDIT = "FROM bayesarms_bandits WHERE name = :bandit"
+SET_BANDIT = "UPDATE bayesarms_bandits SET {} WHERE name = :bandit".format
 CHANGES = f"FROM bayesarms_changes WHERE {THIS_BANDIT}"
 PENDING = f"{CHANGES} AND version = bayesarms_bandits.version + 1"
 LOCK_BANDIT = select(
@@ -55,6 +56,7 @@ _LOCK_DUE = select(
 _ADD_CHANGE = (
     "INSERT INTO bayesarms_changes VALUES (:bandit, :version, :count, :oldest, :since, :body)"
 )
+_SET_CHANGE = f"UPDATE bayesarms_changes SET {{}} WHERE {THIS_BANDIT} AND version = :version".format
 _HISTORY = f"FROM bayesarms_history WHERE {THIS_BANDIT}"
 _NOTE = (
     "INSERT INTO bayesarms_history "
@@ -78,20 +80,19 @@ class Journal(Queries):
             raise ValueError(f"The bandit {self.name!r} is no longer in {self.database.label}")
         return head
 
+    @atomic
     def replace(self, column: str, value: Any, old: Any, notes: Sequence[Note] = ()) -> bool:
         """Set a column of the bandit's row, unless another worker has changed it from `old`."""
-        where = f"WHERE name = :bandit AND {column} {'IS NULL' if old is None else '= :old'}"
-        statement = f"UPDATE bayesarms_bandits SET {column} = :value {where}"
+        unchanged = f" AND {column} {'IS NULL' if old is None else '= :old'}"
+        if changed := self.write(SET_BANDIT(f"{column} = :new") + unchanged, new=value, old=old):
+            self.note(*notes)
+        return bool(changed)
 
-        def work(db: Connection) -> bool:
-            if changed := db.write(statement, bandit=self.name, value=value, old=old):
-                self._note(db, notes)
-            return bool(changed)
-
-        return self.database.run(work, atomic=bool(notes))
-
+    @atomic
     def note(self, *notes: Note) -> None:
-        self.database.run(lambda db: self._note(db, notes), atomic=True)
+        for time, kind, sentence in notes:
+            self.read(LOCK_BANDIT)
+            self.write(_NOTE, time=time, kind=kind, sentence=sentence)
 
     def history(self) -> list[Row]:
         return self.read(f"SELECT time, kind, sentence {_HISTORY} ORDER BY number")
@@ -102,46 +103,39 @@ class Journal(Queries):
 
     def edits(self, after: int, until: int) -> list[dict[str, Any]]:
         """The changes of the arms between these versions. They outlast snapshots."""
-        query = (
-            f"SELECT body {CHANGES} AND version > :after AND version <= :until AND decisions = 0"
-        )
-        rows = self.read(f"{query} ORDER BY version", after=after, until=until)
+        query = f"SELECT body {CHANGES} AND version > :after AND version <= :until"
+        rows = self.read(f"{query} AND decisions = 0 ORDER BY version", after=after, until=until)
         return [json.loads(row.body) for row in rows]
 
+    @atomic
     def seal(self, now: float, wait: bool) -> int | None:
         """Move a batch of due decisions into a pending change, and count them.
 
         It gives None if a change is pending or, without `wait`, if another worker is at it.
         """
-        lock = LOCK_BANDIT if wait else _TRY_LOCK_BANDIT
-
-        def work(db: Connection) -> int | None:
-            if not (locked := db.read(lock, bandit=self.name)):
-                return None
-            values = {"bandit": self.name, "now": now, "version": locked[0].version + 1}
-            if db.read(f"SELECT version {CHANGES} AND version = :version", **values):
-                return None
-            batch = BATCH
-            if locked[0].columns:
-                sizes = accumulate(row[0] for row in db.read(_SIZES, batch=BATCH, **values))
-                batch = max(sum(size <= BATCH_BYTES for size in sizes), 1)
-            if rows := db.read(_LOCK_DUE, batch=batch, **values):
-                learn = [row[: len(Logged._fields)] for row in rows if not row.excluded]
-                unlearn = [as_learned(row) for row in rows if row.learned_as]
-                values["body"] = to_json({"learn": [learn], "unlearn": unlearn, "time": now})
-                oldest, since = min(row.decided_at for row in rows), rows[0].since
-                db.write(_ADD_CHANGE, count=len(rows), oldest=oldest, since=since, **values)
-                db.write(
-                    "UPDATE bayesarms_decisions SET learned_at = :now, learn_at = NULL, "
-                    f"learned_as = NULL, error = NULL WHERE {THIS_BANDIT} AND id IN ids",
-                    ids=[row.id for row in rows],
-                    **values,
-                )
-            if unpaid := [row.id for row in rows if row.reserved is not None]:
-                settle_costs(db, ids=unpaid, **values)
-            return len(rows)
-
-        return self.database.run(work, atomic=True)
+        if not (locked := self.read(LOCK_BANDIT if wait else _TRY_LOCK_BANDIT)):
+            return None
+        version, batch = locked[0].version + 1, BATCH
+        if self.read(f"SELECT version {CHANGES} AND version = :version", version=version):
+            return None
+        if locked[0].columns:
+            sizes = accumulate(row[0] for row in self.read(_SIZES, batch=BATCH, now=now))
+            batch = max(sum(size <= BATCH_BYTES for size in sizes), 1)
+        if not (rows := self.read(_LOCK_DUE, batch=batch, now=now)):
+            return 0
+        learn = [row[: len(Logged._fields)] for row in rows if not row.excluded]
+        unlearn = [as_learned(row) for row in rows if row.learned_as]
+        body = to_json({"learn": [learn], "unlearn": unlearn, "time": now})
+        times = {"oldest": min(row.decided_at for row in rows), "since": rows[0].since}
+        self.write(_ADD_CHANGE, version=version, count=len(rows), body=body, **times)
+        statement = (
+            "UPDATE bayesarms_decisions SET learned_at = :now, learn_at = NULL, "
+            f"learned_as = NULL, error = NULL WHERE {THIS_BANDIT} AND id IN ids"
+        )
+        self.write(statement, ids=[row.id for row in rows], now=now)
+        if unpaid := [row.id for row in rows if row.reserved is not None]:
+            settle_costs(self, unpaid)
+        return len(rows)
 
     def confirm(
         self,
@@ -156,47 +150,37 @@ class Journal(Queries):
 
         The decisions that could not be learned go back, with their reasons, to be tried later.
         """
-        body, values = to_json(change), {"bandit": self.name, "version": version}
-        learned = [Logged(*row) for part in change["learn"] for row in part]
+        body, learned = to_json(change), [Logged(*row) for part in change["learn"] for row in part]
         sums = sum_changes(learned, [Logged(*row) for row in change.get("unlearn", ())])
 
-        def work(db: Connection) -> bool:
-            if not self._advance(db, version, body):
+        def work() -> bool:
+            if not self._advance(version, body):
                 return False
             if body != sealed:
-                where = f"WHERE {THIS_BANDIT} AND version = :version"
-                db.write(f"UPDATE bayesarms_changes SET body = :body {where}", body=body, **values)
-            retry = {"bandit": self.name, "retry_at": now + RETRY_AFTER}
-            db.write_many(
+                self.write(_SET_CHANGE("body = :body"), body=body, version=version)
+            self.write_many(
                 "UPDATE bayesarms_decisions SET learned_at = NULL, learned_as = NULL, "
-                f"learn_at = :retry_at, error = :error WHERE {THIS_BANDIT} AND id = :id",
-                [{"id": id_, "error": error, **retry} for id_, error in failures.items()],
+                f"learn_at = :retry, error = :why WHERE {THIS_BANDIT} AND id = :id",
+                [{"id": k, "why": why, "retry": now + RETRY_AFTER} for k, why in failures.items()],
             )
-            add_sums(db, self.name, sums)
-            self._note(db, notes)
+            add_sums(self, sums)
+            self.note(*notes)
             return True
 
-        return self.database.run(work, atomic=True) or self.change(version) == body
+        return self.database.transaction(work) or self.change(version) == body
 
+    @atomic
     def edit(self, known: int, epoch: int, body: str, note: Note) -> bool:
         """Change the arms, ahead of any pending change, unless they changed after `known`."""
-
-        def work(db: Connection) -> bool:
-            (row,) = db.read(LOCK_BANDIT, bandit=self.name)
-            values = {"bandit": self.name, "version": row.version + 1, "body": body}
-            if row.edited > known or row.epoch != epoch:  # perhaps by a first attempt at this
-                same = f"SELECT 1 {CHANGES} AND version > :known AND body = :body"
-                return bool(db.read(same, known=known, **values))
-            where = f"WHERE {THIS_BANDIT} AND version = :version"
-            db.write(f"UPDATE bayesarms_changes SET version = version + 1 {where}", **values)
-            db.write(_ADD_CHANGE, count=0, oldest=None, since=None, **values)
-            db.write(
-                "UPDATE bayesarms_bandits SET edited = :version WHERE name = :bandit", **values
-            )
-            self._note(db, [note])
-            return self._advance(db, row.version + 1, body)
-
-        return self.database.run(work, atomic=True)
+        (row,) = self.read(LOCK_BANDIT)
+        if row.edited > known or row.epoch != epoch:  # perhaps by a first attempt at this
+            same = f"SELECT 1 {CHANGES} AND version > :known AND body = :body"
+            return bool(self.read(same, known=known, body=body))
+        self.write(_SET_CHANGE("version = version + 1"), version=(version := row.version + 1))
+        self.write(_ADD_CHANGE, version=version, count=0, oldest=None, since=None, body=body)
+        self.write(SET_BANDIT("edited = :version"), version=version)
+        self.note(note)
+        return self._advance(version, body)
 
     def erase(self, before: float) -> bool:
         """Delete the copies of decisions from before then, and say whether any are still needed."""
@@ -215,16 +199,7 @@ class Journal(Queries):
             now=now,
         )[0]
 
-    def _note(self, db: Connection, notes: Sequence[Note]) -> None:
-        for time, kind, sentence in notes:
-            db.read(LOCK_BANDIT, bandit=self.name)
-            db.write(_NOTE, bandit=self.name, time=time, kind=kind, sentence=sentence)
-
-    def _advance(self, db: Connection, version: int, body: str) -> bool:
-        statement = (
-            "UPDATE bayesarms_bandits SET version = :version, "
-            f"replay_cost = replay_cost + :cost + size / {MOST_CHANGES} "
-            "WHERE name = :bandit AND version = :version - 1"
-        )
-        cost = CHANGE_COST + len(body)
-        return bool(db.write(statement, bandit=self.name, version=version, cost=cost))
+    def _advance(self, version: int, body: str) -> bool:
+        cost = f"replay_cost = replay_cost + :cost + size / {MOST_CHANGES}"
+        statement = SET_BANDIT(f"version = :version, {cost}") + " AND version = :version - 1"
+        return bool(self.write(statement, version=version, cost=CHANGE_COST + len(body)))

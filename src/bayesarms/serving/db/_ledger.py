@@ -4,9 +4,9 @@ A decision's known cost is spent when it is logged. The rest of its expected cos
 until it is reported or the decision settles. From then on, its `charged` is part of what is spent.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from bayesarms.serving.db._connection import THIS_BANDIT, Connection, Row, select
+from bayesarms.serving.db._connection import THIS_BANDIT, Row, select
 from bayesarms.serving.db._database import Queries
 
 _UPDATE = "UPDATE bayesarms_budgets SET {} WHERE bandit = :bandit".format
@@ -40,13 +40,8 @@ class Ledger(Queries):
     """The account as this worker last saw it."""
 
     def open(self, spent: float, decisions: float, now: float) -> None:
-        self.write(
-            "INSERT INTO bayesarms_budgets VALUES (:bandit, :spent, 0, :decisions, 0, :now) "
-            "ON CONFLICT DO NOTHING",
-            spent=spent,
-            decisions=decisions,
-            now=now,
-        )
+        insert = "INSERT INTO bayesarms_budgets VALUES (:bandit, :spent, 0, :decisions, 0, :now)"
+        self.write(f"{insert} ON CONFLICT DO NOTHING", spent=spent, decisions=decisions, now=now)
 
     def fetch(self) -> Row:
         (self.latest,) = self.read("SELECT * FROM bayesarms_budgets WHERE bandit = :bandit")
@@ -79,11 +74,11 @@ class Ledger(Queries):
         self.write(_UPDATE(_SPEND), spent=amount - before, reserved=-(locked.reserved or 0.0))
 
 
-def settle_costs(db: Connection, **values: Any) -> None:
-    """Spend what the decisions with these `ids` are taken to cost, if nothing was reported."""
+def settle_costs(bandit: Queries, ids: list[str]) -> None:
+    """Spend what these decisions are taken to cost, where nothing was reported."""
     these = f"WHERE {THIS_BANDIT} AND id IN ids AND reserved IS NOT NULL"
     query = f"SELECT sum(charged), sum(reserved) FROM bayesarms_decisions {these}"
-    ((spent, reserved),) = db.read(query, **values)
+    ((spent, reserved),) = bandit.read(query, ids=ids)
     if reserved is not None:
-        db.write(f"UPDATE bayesarms_decisions SET reserved = NULL {these}", **values)
-        db.write(_UPDATE(_SPEND), bandit=values["bandit"], spent=spent, reserved=-reserved)
+        bandit.write(f"UPDATE bayesarms_decisions SET reserved = NULL {these}", ids=ids)
+        bandit.write(_UPDATE(_SPEND), spent=spent, reserved=-reserved)

@@ -5,6 +5,7 @@ import json
 import sqlalchemy as sa
 
 from bayesarms.serving.db._connection import Connection
+from bayesarms.serving.db._database import Database, Queries
 from bayesarms.serving.db._decisions import BATCH
 from bayesarms.serving.db._rows import LOGGED, Logged
 from bayesarms.serving.db._sums import add_sums, sum_changes
@@ -127,7 +128,7 @@ CREATE TABLE bayesarms_history (
 """
 
 
-def migrate(db: Connection, found: int) -> None:
+def migrate(database: Database, db: Connection, found: int) -> None:
     """Bring the tables from this version of the schema, or 0 for none, to the latest."""
     if found == 0:
         _run(db, f"{_SCHEMA_1};{_SCHEMA_2}")
@@ -137,31 +138,26 @@ def migrate(db: Connection, found: int) -> None:
         _move_agents(db)
         db.write("DROP TABLE bayesarms_bandits_1")
     _run(db, _SCHEMA_3)
-    for bandit in db.read("SELECT name AS bandit, version, saved FROM bayesarms_bandits"):
-        _index_log(db, **bandit._asdict())
+    for name, version, saved in db.read("SELECT name, version, saved FROM bayesarms_bandits"):
+        _index_log(Queries(database, name), version, saved)
 
 
-def _index_log(db: Connection, bandit: str, version: int, saved: int) -> None:
+def _index_log(bandit: Queries, version: int, saved: int) -> None:
     """Make the sums, and mark which decisions the snapshot lacks, as it becomes the checkpoint."""
     ours, pending, after = "WHERE bandit = :bandit", set[str](), ""
     for number in range(saved + 1, version + 2):
         query = f"SELECT body FROM bayesarms_changes {ours} AND version = :number"
-        for (body,) in db.read(query, bandit=bandit, number=number):
+        for (body,) in bandit.read(query, number=number):
             ids = [row[0] for part in json.loads(body).get("learn", ()) for row in part]
             unmark = f"UPDATE bayesarms_decisions SET folded = NULL {ours} AND id = :id"
-            db.write_many(unmark, [{"bandit": bandit, "id": id_} for id_ in ids])
+            bandit.write_many(unmark, [{"id": id_} for id_ in ids])
             pending = set(ids if number > version else ())
     page = f"{ours} AND id > :after AND learned_at IS NOT NULL ORDER BY id LIMIT {BATCH}"
-    page = f"SELECT {LOGGED} FROM bayesarms_decisions {page}"
-    while rows := db.read(page, bandit=bandit, after=after):
-        add_sums(db, bandit, sum_changes([Logged(*r) for r in rows if r.id not in pending]))
+    while rows := bandit.read(f"SELECT {LOGGED} FROM bayesarms_decisions {page}", after=after):
+        add_sums(bandit, sum_changes([Logged(*r) for r in rows if r.id not in pending]))
         after = rows[-1].id
-    latest = f"SELECT max(decided_at) FROM bayesarms_decisions {ours} AND folded = 0"
-    db.write(
-        f"UPDATE bayesarms_bandits SET pruned_until = coalesce(({latest}), -1) "
-        "WHERE name = :bandit",
-        bandit=bandit,
-    )
+    latest = f"SELECT coalesce(max(decided_at), -1) FROM bayesarms_decisions {ours} AND folded = 0"
+    bandit.write(f"UPDATE bayesarms_bandits SET pruned_until = ({latest}) WHERE name = :bandit")
 
 
 def _move_agents(db: Connection) -> None:

@@ -64,10 +64,8 @@ def read_seen_slots(rows: Sequence[Row], reader: Reader | None) -> tuple[list[An
         joined = f"[{','.join(texts)}]"  # most have no tagged value, and need no second pass
         return reader.value(json.loads(joined)) if reader and "{" in joined else json.loads(joined)
 
-    tokens, probabilities = (
-        column([r.tokens for r in rows]),
-        column([r.probabilities for r in rows]),
-    )
+    tokens = column([row.tokens for row in rows])
+    probabilities = column([row.probabilities for row in rows])
     outcomes = column([row.reward or "null" for row in rows])
     defaults = column([row.default_reward or "null" for row in rows])
     for at, (row, default) in enumerate(zip(rows, defaults, strict=True)):
@@ -76,9 +74,8 @@ def read_seen_slots(rows: Sequence[Row], reader: Reader | None) -> tuple[list[An
         elif row.reached is not None:  # slots with no event have the default
             outcomes[at] = [default if y is None else y for y in outcomes[at]]
         if row.seen is not None:  # a slot with an outcome was seen, as were those before it
-            heard = [
-                slot + 1 for slot, y in enumerate(outcomes[at]) if y not in (default or 0, None)
-            ]
+            blank = default or 0, None
+            reported = [slot + 1 for slot, y in enumerate(outcomes[at]) if y not in blank]
             for slates in (tokens, probabilities, outcomes):
-                del slates[at][max(row.seen, row.reached or 0, *heard) :]
+                del slates[at][max(row.seen, row.reached or 0, *reported) :]
     return tokens, probabilities, outcomes

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from bayesarms.serving.db._connection import Connection
-from bayesarms.serving.db._database import Database, joined
+from bayesarms.serving.db._database import Database
 from bayesarms.serving.db._migrations import migrate
 
 VERSION = 3
@@ -27,11 +27,10 @@ def prepare(database: Database, check: Callable[[], object]) -> None:
             db.timeout = MIGRATION_SECONDS
             for limit in ("statement_timeout", "idle_in_transaction_session_timeout"):
                 db.write(f"SET LOCAL {limit} = {1000 * MIGRATION_SECONDS}")
-        migrate(db, found)
+        migrate(database, db, found)
         db.write(f"UPDATE bayesarms_schema SET version = {VERSION}")
         if found:
-            with joined(db):
-                check()
+            check()
 
     if (found := database.run(version)) != VERSION:
         if database.read_only:

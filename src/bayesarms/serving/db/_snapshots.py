@@ -10,9 +10,16 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from bayesarms.serving.db._connection import THIS_BANDIT, Connection, Row
+from bayesarms.serving.db._connection import THIS_BANDIT, Row
 from bayesarms.serving.db._database import Queries
-from bayesarms.serving.db._journal import BANDIT, CHANGE_COST, CHANGES, LOCK_BANDIT, PENDING
+from bayesarms.serving.db._journal import (
+    BANDIT,
+    CHANGE_COST,
+    CHANGES,
+    LOCK_BANDIT,
+    PENDING,
+    SET_BANDIT,
+)
 from bayesarms.serving.db._rows import to_json
 
 PIECE = 4 * 2**20
@@ -47,6 +54,8 @@ class Snapshots(Queries):
         pieces: list[Any] = []
         while not pieces or sum(map(len, pieces[1:])) < size:
             if not (found := self.read(query, id=id_, part=len(pieces))):
+                if self.read(f"SELECT 1 {BANDIT} AND :id IN (snapshot, checkpoint)", id=id_):
+                    raise ValueError(f"Rows of the stored bandit {self.name!r} are missing")
                 return None
             unpacked, content = found[0]
             pieces.append(content if unpacked is None else pa.decompress(content, unpacked, "lz4"))
@@ -62,8 +71,7 @@ class Snapshots(Queries):
 
     def claim(self, head: Row) -> bool:
         """Take on the writing of a large snapshot, so that other workers do not write one too."""
-        where = "WHERE name = :bandit AND replay_cost >= :cost"
-        statement = f"UPDATE bayesarms_bandits SET replay_cost = 0 {where}"
+        statement = SET_BANDIT("replay_cost = 0") + " AND replay_cost >= :cost"
         return bool(self.write(statement, cost=head.replay_cost))
 
     def save(self, saved: SavedAgent, version: int, epoch: int, how: str, old: str = "") -> bool:
@@ -76,17 +84,15 @@ class Snapshots(Queries):
         order = f"{values['epoch']:08x}{version:016x}"
         return self._save(saved, order, _REPLACE + _WHEN[how], old=old, **values)
 
-    def save_checkpoint(self, saved: SavedAgent, head: Row, version: int, folded: int) -> bool:
+    def save_checkpoint(self, saved: SavedAgent, head: Row, folded: int) -> bool:
         """Replace the checkpoint, unless it has changed since this head."""
         statement = (
             "UPDATE bayesarms_bandits SET checkpoint = :id, checkpoint_size = :size, folded = "
             ":folded, checkpoint_version = :version WHERE name = :bandit AND checkpoint = :old"
         )
         number = int(head.checkpoint.split("-")[1]) + 1 if "-" in head.checkpoint else 1
-        order = f"checkpoint-{number:012d}-"
-        return self._save(
-            saved, order, statement, old=head.checkpoint, version=version, folded=folded
-        )
+        values = {"old": head.checkpoint, "version": head.version, "folded": folded}
+        return self._save(saved, f"checkpoint-{number:012d}-", statement, **values)
 
     def _save(self, saved: SavedAgent, order: str, adopt: str, **values: Any) -> bool:
         """Write the pieces, each in a short transaction. The last one also runs `adopt`.
@@ -97,17 +103,16 @@ class Snapshots(Queries):
         values |= {"id": id_, "size": len(content)}
         header = {"part": 0, "unpacked": None, "content": to_json(saved.header).encode()}
 
-        def finish(db: Connection) -> bool:
-            own = {"bandit": self.name, **values}
-            before = db.read(LOCK_BANDIT, **own)
-            if not (db.write(adopt, **own) or id_ in (before[0] if before else ())):
+        def finish() -> bool:
+            before = self.read(LOCK_BANDIT)
+            if not (self.write(adopt, **values) or id_ in (before[0] if before else ())):
                 return False
-            db.write_many(_ADD_PIECE, [piece | own, header | own])
+            self.write_many(_ADD_PIECE, [piece | values, header | values])
             # Workers that are a little behind should not have to load a large agent anew.
             last = before[0].saved if before and len(content) > CHANGE_COST else 2**62
             needless = f"(decisions > 0 OR version <= (SELECT checkpoint_version {BANDIT}))"
             covered = f"version <= :last AND version <= (SELECT saved {BANDIT})"
-            db.write(f"DELETE {CHANGES} AND {covered} AND {needless}", last=last, **own)
+            self.write(f"DELETE {CHANGES} AND {covered} AND {needless}", last=last)
             return True
 
         for part, start in enumerate(range(0, len(content), PIECE), 1):
@@ -116,15 +121,15 @@ class Snapshots(Queries):
             piece = {"part": part, "unpacked": len(raw), "content": packed}
             if start + PIECE < len(content):
                 self.write(_ADD_PIECE, **piece, **values)
-        adopted = self.database.run(finish, atomic=True)
-        self.sweep(None if adopted else id_)
+        adopted = self.database.transaction(finish)
+        self._sweep("" if adopted else id_)
         return adopted
 
-    def sweep(self, failed: str | None = None) -> None:
+    def _sweep(self, failed: str) -> None:
         """Delete the pieces of agents that have been superseded, or of one that was not adopted."""
         snapshot, checkpoint = (f"(SELECT {name} {BANDIT})" for name in ("snapshot", "checkpoint"))
         old = f"snapshot < {snapshot} OR snapshot > 'checkpoint' AND snapshot < {checkpoint}"
         some = f"{_PIECES} AND snapshot <> {checkpoint} AND (snapshot = :id OR {old}) LIMIT 8"
         statement = f"DELETE {_PIECES} AND (snapshot, part) IN (SELECT snapshot, part {some})"
-        while self.write(statement, id=failed or "") == 8:
+        while self.write(statement, id=failed) == 8:
             pass

@@ -27,11 +27,11 @@ _NOT_A_FILE = (
 
 def configure(engine: sa.Engine, timeout: float, mode: str) -> str:
     """Set up the engine's connections, and return the statement that begins a transaction."""
-    (name,), given = engine.dialect.create_connect_args(engine.url)
-    path, _, query = (
-        name.removeprefix("file:").partition("?") if given.get("uri") else (name, "", "")
-    )
-    path = unquote(urlsplit(path).path) if given.get("uri") else path
+    (path,), given = engine.dialect.create_connect_args(engine.url)
+    query = ""
+    if given.get("uri"):
+        parts = urlsplit(path)
+        path, query = unquote(parts.path), parts.query
     if path in ("", ":memory:") or "mode=memory" in query:
         raise ValueError(_NOT_A_FILE)
     if mode != "rwc" and not os.path.exists(path):

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from bayesarms.serving.db._connection import THIS_BANDIT, Connection, Row
+from bayesarms.serving.db._connection import THIS_BANDIT, Row
+from bayesarms.serving.db._database import Queries
 from bayesarms.serving.db._rows import Logged, read_seen_slots, to_json
 
 HOUR = 3600
@@ -44,23 +45,19 @@ def sum_changes(added: Sequence[Logged], removed: Sequence[Logged] = ()) -> list
     return [dict(zip(_KEY + _SUMS, (*key, *sums), strict=True)) for key, sums in cells.items()]
 
 
-def add_sums(db: Connection, bandit: str, changes: list[dict[str, Any]]) -> None:
-    db.write_many(_ADD, [{"bandit": bandit, "digest": _digest(c["arm"]), **c} for c in changes])
-    db.write(
-        "UPDATE bayesarms_bandits SET decisions = decisions + :count WHERE name = :bandit",
-        bandit=bandit,
-        count=round(sum(change["trials"] for change in changes)),
-    )
+def add_sums(bandit: Queries, changes: list[dict[str, Any]]) -> None:
+    bandit.write_many(_ADD, [{"digest": _digest(change["arm"]), **change} for change in changes])
+    total = "UPDATE bayesarms_bandits SET decisions = decisions + :count WHERE name = :bandit"
+    bandit.write(total, count=round(sum(change["trials"] for change in changes)))
 
 
-def read_sums(db: Connection, bandit: str, since: float, hours: int) -> list[Row]:
+def read_sums(bandit: Queries, since: float, hours: int) -> list[Row]:
     """The sums for spans of so many hours, from the hour that holds `since`."""
     sums = ", ".join(f"sum({name}) AS {name}" for name in _SUMS)
-    return db.read(
-        f"SELECT hour / {hours:d} * {hours * HOUR:d} AS start, arm, stratum, band, {sums} "
+    return bandit.read(
+        f"SELECT arm, hour / {hours:d} * {hours * HOUR:d} AS start, stratum, band, {sums} "
         f"FROM bayesarms_sums WHERE {THIS_BANDIT} AND hour >= :hour AND trials > 0 AND arm <> '' "
-        "GROUP BY 1, 2, 3, 4 ORDER BY 1",
-        bandit=bandit,
+        "GROUP BY 2, 1, 3, 4 ORDER BY 2",
         hour=int(since // HOUR),
     )
 

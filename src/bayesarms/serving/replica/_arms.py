@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from bayesarms.agents import Agent, ContextualAgent, as_arm, engine_of, with_model
+from bayesarms.agents import as_arm, engine_of
 from bayesarms.core import Arm, Request
 from bayesarms.learners import stackable_of
 from bayesarms.models import SeparateModel
 from bayesarms.policies import ThompsonSampling
 from bayesarms.serving.db import plain_tokens
+from bayesarms.serving.replica._checks import check_size
 from bayesarms.serving.replica._replica import Replica
 from bayesarms.serving.replica._template import own_learner
-from bayesarms.storage import MissingCodeError, dump, is_builtin, parameters
+from bayesarms.storage import MissingCodeError, dump_model, is_builtin, parameters
 
 HOW_TO_DECLARE = "declare the arm in the agent, and start once with migrate=True"
 
@@ -45,11 +46,11 @@ def addition(replica: Replica, arm: Any, features: Any, example: Any) -> dict[st
     return change
 
 
-def alike(stored: Any, given: Any, priors: bool = True) -> bool:
+def alike(stored: Any, given: Any) -> bool:
     """A user's learner keeps its settings among its evidence, so only its class is compared."""
     if type(stored) is not type(given):
         return False
-    if not priors or not is_builtin(given):
+    if not is_builtin(given):
         return True
     return all(
         name == "random_state" or value is None or np.array_equal(getattr(stored, name), value)
@@ -82,10 +83,9 @@ def _own_learner(replica: Replica, arm: Arm[Any], features: Any, example: Any) -
     template.check([stackable_of(arm)])
     if revived:
         return {}
-    replica.check_size(stackable_of(arm))
+    check_size(replica, stackable_of(arm))
     alone = SeparateModel([Arm(token, arm.reward_function, deepcopy(arm.learner))])
-    kind: Any = ContextualAgent if template.contextual else Agent
-    content = dump(with_model(kind, alone, template.contextual, ThompsonSampling()), choices=False)
+    content = dump_model(alone, template.contextual)
     trial, contexts = engine_of(template.restore(content)), None
     if example is not None or not template.contextual:
         with suppress(Exception):  # the example may be one that the transformer now refuses

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from bayesarms.core import Feedback, NoContexts
 from bayesarms.core.types import Floats
 from bayesarms.inputs import as_array
 from bayesarms.serving.db import Archive, read_seen_slots
@@ -21,7 +22,7 @@ _AGES = np.union1d(np.arange(33) / 32, 2 ** -np.arange(5.5, 12, 0.5))
 
 
 class OpenDecisions:
-    """The open decisions as they were last counted: an entry for each slot of those alike."""
+    """Counts of the open decisions, by cohort, slot, arm and outcome so far."""
 
     def __init__(self, archive: Archive) -> None:
         self._archive, self._counted_at, self.size = archive, -math.inf, 0
@@ -42,8 +43,14 @@ class OpenDecisions:
         counts = counts * np.clip((last - now) / np.maximum(last - first, 1e-9), 0, 1)
         if half_life := replica.template.half_life:
             counts = counts * 0.5 ** (np.maximum(now - times, 0) / half_life)
-        where = self._tokens, slots.astype(np.intp), seen > 0, cohorts - window
-        replica.expect(*where, self._outcomes, counts)
+        with replica.engine.lock:
+            offered, rows = replica.model.candidates, np.arange(len(counts))
+            arms = offered.find(self._tokens, "arm", strict=False)
+            feedback = Feedback(offered, arms, NoContexts(len(rows)), self._outcomes, counts, rows)
+            feedback.slots, feedback.seen = slots.astype(np.intp), seen > 0
+            feedback.periods, counted = cohorts - window, rows[(arms >= 0) & (counts > 0)]
+            replica.engine.expect(feedback.take(counted) if len(counted) else None)
+            replica.decider.pools.clear()
 
     def _count(self, replica: Replica, now: float, window: float) -> None:
         edges, rows = _edges(now, window, replica.settings.period).tolist(), []

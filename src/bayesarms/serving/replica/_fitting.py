@@ -27,7 +27,7 @@ def fit_code(
 ) -> tuple[Replica, bool]:
     """A copy of the agent that the code fits, and whether it had to be migrated for that.
 
-    With None for `migrate`, the code is only there to be borrowed, and may differ where it is not.
+    With None for `migrate`, the code only supplies functions, so its arms and priors may differ.
     """
 
     def misfit(reasons: list[str], advice: str) -> ValueError:
@@ -68,9 +68,8 @@ def _other_width(model: Model, example: Callable[[], Any]) -> list[str]:
 def _clashes(replica: Replica, new: Model) -> Iterator[str]:
     """Differences that would change what the stored evidence means."""
     for role, stored, given in _learners(replica, new):
-        if stored.stack_key() != given.stack_key() or not alike(
-            own_learner(stored), own_learner(given), False
-        ):
+        same_class = type(own_learner(stored)) is type(own_learner(given))
+        if not same_class or stored.stack_key() != given.stack_key():
             yield f"{role} is {stored!r}, not {given!r}"
     yield from replica.model.differences(new)
 
@@ -122,10 +121,6 @@ def _learners(replica: Replica, code: Model) -> Iterator[tuple[str, Stackable, S
 
 def _new_features(replica: Replica, code: Model) -> Iterator[tuple[Any, Floats]]:
     for token in filter(replica.knows, code.arms):
-        row, stored = code.features_of(token), replica.model.features_of(token)
-        if (
-            row is not None
-            and stored is not None
-            and not np.array_equal(stored, row[: len(stored)])
-        ):
+        row, old = code.features_of(token), replica.model.features_of(token)
+        if row is not None and old is not None and not np.array_equal(old, row[: len(old)]):
             yield token, row

@@ -3,9 +3,13 @@
 import json
 import math
 import time
+from base64 import b64decode
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from bayesarms.core import Arm
 from bayesarms.serving._threads import logger
 from bayesarms.serving.codec import Codec, group_alike
 from bayesarms.serving.db import (
@@ -19,12 +23,15 @@ from bayesarms.serving.db import (
     Snapshots,
     read_seen_slots,
 )
+from bayesarms.serving.replica._checks import read_back
+from bayesarms.serving.replica._columns import adopt_columns
+from bayesarms.serving.replica._feedback import read_feedback
 from bayesarms.serving.replica._replica import Replica
 from bayesarms.serving.replica._template import Template
 from bayesarms.storage import MissingCodeError
 
 BELIEVED_AFTER = 4 * MOST_CHANGES
-"""After so many changes with no snapshot, there can be no better worker to write one."""
+"""After so many changes with no snapshot, even a worker that doubts its own copy writes one."""
 
 Part = Sequence[Logged]
 
@@ -49,7 +56,7 @@ class Learning:
                 replica.needs_relearning |= ahead and not self._jumped(head, now)
                 if self._replay(replica, head, now):
                     return replica
-            before, head = head, self.journal.head()
+            before, head = head, self.journal.head()  # a newer snapshot may have replaced them
             if head.snapshot == before.snapshot:
                 raise ValueError(f"Rows of the stored bandit {self.journal.name!r} are missing")
 
@@ -108,8 +115,7 @@ class Learning:
         if head.size > PIECE // 16 and not self.snapshots.claim(head):
             return
         try:
-            snapshot = replica.snapshot()
-            Replica(self.template, snapshot, replica.version, replica.epoch)  # it can be read back
+            read_back(self.template, snapshot := replica.snapshot())
         except Exception as error:  # a user's learner may raise anything
             logger.error("No snapshot was written, so starting will grow slower: %s", error)
             return
@@ -125,7 +131,7 @@ class Learning:
 
     def _replay(self, replica: Replica, head: Row, now: float) -> bool:
         """Apply the confirmed changes that it lacks, or say that they are no longer stored."""
-        replica.adopt(head)
+        adopt_columns(replica, head)
         for version in range(replica.version + 1, head.version + 1):
             if (body := self.journal.change(version)) is None:
                 return False
@@ -135,16 +141,24 @@ class Learning:
             else:
                 failures = self.edit(replica, change)
             if failures:
-                logger.error(
-                    "This worker cannot repeat change %d in full: %s", version, failures[0]
-                )
+                logger.error("This worker cannot repeat change %d fully: %s", version, failures[0])
                 replica.incomplete_from = replica.incomplete_from or version
             replica.version, replica.dirty = version, False
         return True
 
-    def edit(self, replica: Replica, change: dict[str, object]) -> list[str]:
+    def edit(self, replica: Replica, change: dict[str, Any]) -> list[str]:
+        """Retire an arm, or add one that `addition` has described. Returns any failure."""
+        template, learner, features = self.template, None, None
         try:
-            replica.edit(change)
+            token = template.reader.value(change.get("add", change.get("retire")))
+            if "agent" in change:
+                learner = template.restore(b64decode(change["agent"])).arms[0].learner
+            if "features" in change:
+                features = np.frombuffer(b64decode(change["features"]), "<f8")
+            if "retire" in change:
+                replica.retire(token)
+            else:
+                replica.add(Arm(token, template.reward_function(token), learner), features)
         except MissingCodeError:
             replica.dirty = False  # nothing has changed, and this worker stays where it is
             raise
@@ -157,7 +171,7 @@ class Learning:
     ) -> tuple[list[Part], dict[str, str], bool]:
         """Unlearn and learn a change's decisions. It returns what `learn` does.
 
-        Corrections that cannot be made exactly are left until the agent is next relearned.
+        Corrections that cannot be made exactly wait until the agent is next relearned.
         """
         # A logistic learner's update depends on how far it has decayed, so all copies must agree.
         with replica.engine.lock:
@@ -167,21 +181,27 @@ class Learning:
             return self.learn(replica, stored, now, patience)
         new = {row.id: row for part in stored for row in part if row.id in old}
         # A late reward that equals the default changes nothing.
-        left = {id_ for id_ in new if _outcome(new[id_]) == _outcome(old[id_])}
-        wrong = [row for row in old.values() if row.id not in left]
-        if wrong and (
-            replica.needs_relearning
-            or self.template.contextual
-            or not replica.unlearn(wrong, self.codec, now)
-        ):
-            replica.needs_relearning, left = True, set(new)
+        skipped = {id_ for id_ in new if _outcome(new[id_]) == _outcome(old[id_])}
+        wrong = [row for row in old.values() if row.id not in skipped]
+        if wrong and not self._unlearn(replica, wrong, now):
+            replica.needs_relearning, skipped = True, set(new)
+        # A reward that replaces a silent 0 is learned apart, with the time at which it came.
         silent = {row.id for row in wrong if row.reward is None and row.default_reward == "0.0"}
-        late, apart = [new[id_] for id_ in sorted(new.keys() & silent - left)], silent | left
+        late, apart = [new[id_] for id_ in sorted(new.keys() & silent - skipped)], silent | skipped
         stored = [[row for row in part if row.id not in apart] for part in stored]
         learned, failures, half_done = self.learn(replica, stored, now, patience)
         more = self.learn(replica, [late], now, patience, arrived=change["time"])
-        learned += [*more[0], [new[id_] for id_ in sorted(left)]]
+        learned += [*more[0], [new[id_] for id_ in sorted(skipped)]]
         return learned, failures | more[1], half_done or more[2]
+
+    def _unlearn(self, replica: Replica, rows: Part, now: float) -> bool:
+        """Take these outcomes back, if that can be done exactly."""
+        if replica.needs_relearning or self.template.contextual:
+            return False
+        with replica.including(rows):
+            replica.decider.pools.clear()
+            feedback = read_feedback(replica, rows, None, self.codec, now)
+            return not len(feedback.arms) or replica.engine.unlearn(feedback)
 
     def learn(
         self,
@@ -192,7 +212,7 @@ class Learning:
         arrived: float | None = None,
     ) -> tuple[list[Part], dict[str, str], bool]:
         """The parts that were learned, why the other decisions were not, and whether a failure
-        may have left a user's learner half changed.
+        may have skipped a user's learner half changed.
 
         A user's code may raise on some rows. Halving finds those, so that they hold up no others.
         """
@@ -207,9 +227,10 @@ class Learning:
             try:
                 X = part[0].context and self.codec.decode([row.context or "" for row in part])
                 with replica.including(part):
-                    feedback = replica.feedback(part, X, self.codec, now)
+                    feedback = read_feedback(replica, part, X, self.codec, now)
                     feedback.arrived = arrived and min(arrived, now)
-                    replica.learn(feedback)
+                    replica.decider.pools.clear()
+                    replica.engine.learn(feedback)
                 learned.append(part)
             except OutageError:
                 raise

@@ -4,12 +4,14 @@ That is how outcomes are taken back from learners that cannot simply subtract th
 """
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from bayesarms.serving._threads import logger
 from bayesarms.serving.db import Archive, Logged, Row
+from bayesarms.serving.replica._checks import checked
+from bayesarms.serving.replica._columns import adopt_columns
 from bayesarms.serving.replica._learning import Learning
-from bayesarms.serving.replica._replica import Replica, checked
+from bayesarms.serving.replica._replica import Replica
 
 REST = 10
 """After relearning, workers wait this many times as long before they do it again unasked."""
@@ -40,7 +42,9 @@ class Relearning:
                 return False
             if replica.aged_at > now:
                 replica.age(now)
-            self._teach(replica, self._archive.not_in_checkpoint(head.folded), now, renew)
+            for rows in self._archive.not_in_checkpoint(head.folded):
+                self._teach(replica, rows, now)
+                renew()
             saved, old = checked(self._learning.template, replica.snapshot()), head.checkpoint
             return self._learning.snapshots.save(saved, head.version, head.epoch, "relearned", old)
         finally:
@@ -57,7 +61,8 @@ class Relearning:
         if drop_rows or next(marked(head.folded, head.marked), None):
             if not (replica := self._checkpoint(head)):
                 return False
-            self._teach(replica, marked(head.folded, head.marked), now, lambda: None)
+            for rows in marked(head.folded, head.marked):
+                self._teach(replica, rows, now)
             for learner in replica.holding_rows():
                 learner.fix_encoding()
             if not self._save(replica, head, head.marked):
@@ -76,31 +81,18 @@ class Relearning:
         """The checkpoint with today's arms, or None if it has just been replaced."""
         learning = self._learning
         if not (saved := learning.snapshots.load(head.checkpoint, head.checkpoint_size)):
-            if self._journal.head().checkpoint == head.checkpoint:
-                raise ValueError(f"Rows of the stored bandit {self._journal.name!r} are missing")
             return None
         replica = Replica(learning.template, saved, head.version, head.epoch)
-        replica.adopt(head)
+        adopt_columns(replica, head)
         for change in self._journal.edits(head.checkpoint_version, head.version):
             learning.edit(replica, change)
         return replica
 
-    def _teach(
-        self,
-        replica: Replica,
-        batches: Iterable[list[Logged]],
-        now: float,
-        after: Callable[[], object],
-    ) -> None:
-        for rows in batches:
-            if failures := self._learning.learn(replica, [rows], now)[1]:
-                logger.error(
-                    "%d decisions can no longer be learned. %s: %s",
-                    len(failures),
-                    *min(failures.items()),
-                )
-            after()
+    def _teach(self, replica: Replica, rows: list[Logged], now: float) -> None:
+        if failures := self._learning.learn(replica, [rows], now)[1]:
+            message = "%d decisions can no longer be learned. %s: %s"
+            logger.error(message, len(failures), *min(failures.items()))
 
     def _save(self, replica: Replica, head: Row, folded: int) -> bool:
         saved = checked(self._learning.template, replica.snapshot())
-        return self._learning.snapshots.save_checkpoint(saved, head, head.version, folded)
+        return self._learning.snapshots.save_checkpoint(saved, head, folded)

@@ -48,9 +48,8 @@ class Settings(NamedTuple):
 
 def plain_budget(budget: Budget | None) -> Any:
     """As JSON data. Its end is given a time zone, so that all machines agree on it."""
-    return budget and Writer().value(
-        vars(budget) | {"until": budget.until and budget.until.astimezone(UTC)}
-    )
+    until = budget and budget.until and budget.until.astimezone(UTC)
+    return budget and Writer().value(vars(budget) | {"until": until})
 
 
 class Template:
@@ -61,9 +60,9 @@ class Template:
     def __init__(self, agent: BaseAgent[Any]) -> None:
         self.agent, self._code = twin_of(agent), engine_of(twin_of(agent))
         self.model, self.contextual = self._code.model, self._code.contextual
-        self.order, self._left_out = list(self.model.arms), set(engine_of(agent).left_out)
+        self.order, self.left_out = list(self.model.arms), set(engine_of(agent).left_out)
         self.reader = Reader(tokens=self.model.labels())
-        # Then it is the first candidates, not the code, that say what describes an item.
+        # If the code has no table of items, the first request's candidates set their columns.
         self.no_table = all(self.model.features_of(token) is None for token in self.model.labels())
 
     def merged(self, stored: str, given: dict[str, Any]) -> dict[str, Any]:
@@ -78,7 +77,7 @@ class Template:
             "has_reward_functions": self.model.candidates.has_reward_function is not None,
         }
         given = given | ({"budget": plain_budget(code.account.budget)} if code.account else {})
-        follows = self._left_out | ({"even_share"} if len(self._left_out) == 2 else set())
+        follows = self.left_out | ({"even_share"} if len(self.left_out) == 2 else set())
         return own | dict(json.loads(stored)) | {k: own[k] for k in own.keys() - follows} | given
 
     def follow(self, text: str) -> None:
@@ -98,9 +97,8 @@ class Template:
         self.budget = settings.read_budget(names)
         if self.budget and self.shipped:  # there is no choice to pace, but a total still holds
             total = 1e300 if self.budget.total is None else self.budget.total
-            self.budget = replace(
-                self.budget, average=None, total=total, decisions=None, until=None
-            )
+            unpaced: dict[str, Any] = {"average": None, "decisions": None, "until": None}
+            self.budget = replace(self.budget, total=total, **unpaced)
         self.settings, self.half_life = settings, settings.half_life
         self.clock_tolerance = math.inf if self.half_life is None else self.half_life / 100
         self.default, self.text = self.check(self.model.learners()[:1]), text
@@ -111,7 +109,7 @@ class Template:
         return SavedAgent(header, dump(self.agent, choices=False))
 
     def check(self, learners: Iterable[Stackable]) -> str | None:
-        """The default reward as text, unless some of these learners could not take it, or age."""
+        """Refuse learners that cannot decay or take the default reward, and return that as text."""
         default, text = self.settings.default_reward if self.settings.reward_window else None, None
         if self.agent.positions and default not in (0, None):
             raise ValueError(

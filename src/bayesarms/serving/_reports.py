@@ -1,0 +1,274 @@
+"""The calls of `DurableAgent` that say how a bandit stands."""
+
+import json
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, Literal
+
+import numpy as np
+
+from bayesarms.agents import Summary
+from bayesarms.core import Arm, checks
+from bayesarms.core.types import Table, Token
+from bayesarms.experiments import Comparison, compare
+from bayesarms.inputs import as_array, as_frame
+from bayesarms.serving._arguments import read_seconds, read_time
+from bayesarms.serving._bandit import utc
+from bayesarms.serving._connected import Connected
+from bayesarms.serving._log import Log, read_log
+from bayesarms.serving._status import Status, read_status
+from bayesarms.serving.db import HOUR, OutageError, read_sums
+
+Metric = str | tuple[str, str]
+"""The name of a metric, or of two for their ratio."""
+
+RUN = 200
+"""The split moves with every sync, but hardly within so many consecutive decisions."""
+
+
+@dataclass(frozen=True)
+class Event:
+    """An entry in a bandit's history.
+
+    Attributes:
+        time: When it happened, in UTC.
+        kind: `"created"`, `"arm"`, `"setting"`, `"ship"`, `"exclude"`, or `"change"` for a change
+            that the agent found in its outcomes.
+        text: What happened, in a sentence.
+
+    Examples:
+        >>> from datetime import UTC
+        >>> print(Event(datetime(2030, 1, 2, tzinfo=UTC), "arm", "Paused arm 'C'."))
+        2030-01-02 00:00:00  Paused arm 'C'.
+    """
+
+    time: datetime
+    kind: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.time:%Y-%m-%d %H:%M:%S}  {self.text}"
+
+
+class Reports(Connected[Token]):
+    def status(self) -> Status:
+        """How the bandit and this worker are doing. It learns nothing and takes no lock.
+
+        Returns:
+            Its problems, its arms, its backlog, and other counts.
+
+        Raises:
+            ConnectionError: If the database is away, unless `on_outage` is `"serve"`.
+        """
+        outages, version = self._outages, self._worker.replica.version if self._loaded else None
+        try:
+            return read_status(self._bandit, outages.unlogged, not outages.ongoing, version)
+        except OutageError as error:
+            if not self._serves:
+                raise
+            return Status(None, None, None, outages.unlogged, False, None, (f"{error}",))
+
+    def history(self) -> list[Event]:
+        """What has happened to the bandit.
+
+        Returns:
+            Its arms, settings, ships, exclusions and the changes that it found, oldest first.
+        """
+        rows = self._bandit.journal.history()
+        return [Event(utc(row.time), row.kind, row.sentence) for row in rows]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The stored settings by their names, with the policy as text."""
+        stored = self._bandit.settings()
+        return self._bandit.readable(stored) | {"has_reward_functions": stored.has_reward_functions}
+
+    @property
+    def arms(self) -> tuple[Arm[Token], ...]:
+        """The arms being served, in the order that masks use. Their learners are for reading."""
+        try:
+            replica = self._worker.replica if self._outages.away else self._worker.current()
+        except OutageError:
+            if not self._serves:
+                raise
+            replica = self._worker.replica
+        return replica.agent.arms
+
+    def summary(self, X: Table | None = None, *, level: float = 0.95) -> Summary[Token]:
+        """Who is winning, after a sync.
+
+        Args:
+            X: For a contextual agent, one row.
+            level: The probability that each interval holds.
+
+        Returns:
+            The summary of the arms being served.
+        """
+        rows = self._rows(X, None)
+        self.sync()
+        with (engine := self._worker.replica.engine).lock:
+            return engine.summarise(rows, level)
+
+    def snapshot(self) -> Any:
+        """Copy all that is known after a sync, to save, evaluate or simulate.
+
+        Returns:
+            An ordinary agent of the template's class, without the retired arms.
+        """
+        self.sync()
+        replica = self._worker.learning.load(now := self._bandit.now())
+        self._worker.update(replica, now)
+        return replica.agent
+
+    def log(self, *, since: datetime | None = None, slot: int | None = 0) -> Log:
+        """The decisions that have been learned, after a sync.
+
+        Args:
+            since: Leave out those made earlier.
+            slot: Of slates, which slot to give, where it was seen. None gives a row for each.
+
+        Returns:
+            Their arms, rewards, probabilities and contexts, oldest first.
+
+        Raises:
+            TypeError: If `since` is not a datetime.
+        """
+        start = read_time("since", since, 0)
+        slot = None if slot is None else checks.integer("slot", slot, least=0)
+        self._sync_if_possible()
+        return read_log(self._bandit, start, slot)
+
+    def totals(
+        self, *, since: datetime | None = None, every: timedelta = timedelta(hours=1)
+    ) -> dict[str, Any]:
+        """The first slot's learned outcomes by arm and time. It reads no decision, so it is quick.
+
+        Pruned decisions count. Excluded ones do not, nor do those among `candidates`.
+
+        Args:
+            since: Start from the hour that holds this time.
+            every: The length of a row's period, in whole hours.
+
+        Returns:
+            The columns arm, period, stratum, trials, reward, squares and probability, which unpack
+            into `bayesarms.experiments.compare`. An arm may have several rows in a period.
+        """
+        hours, rest = divmod(read_seconds("every", every), HOUR)
+        if rest:
+            raise ValueError(f"every must be a whole number of hours, got {every}")
+        rows = read_sums(self._bandit.journal, read_time("since", since, 0), int(hours))
+        texts, numbers = [row.arm for row in rows], np.array([row[1:] for row in rows])
+        tokens = {text: self._bandit.reader.value(json.loads(text)) for text in set(texts)}
+        start, stratum, band, trials, total, squares, inverse = numbers.reshape(-1, 7).T
+        binary = np.array_equal(total, squares) and (total % 1 == 0).all()
+        return {
+            "arm": [tokens[text] for text in texts],
+            "period": start.astype("datetime64[s]"),
+            "stratum": stratum.astype(np.int64),
+            "trials": trials,
+            "reward": total,
+            "squares": None if binary else squares.clip(total**2 / trials),
+            "probability": (trials / inverse).clip(max=1) if band.any() else None,
+        }
+
+    def compare(
+        self,
+        *,
+        control: Token,
+        since: datetime | None = None,
+        metric: str | None = None,
+        per: str | None = None,
+        guardrails: Iterable[Metric] | Mapping[str, Metric] | None = None,
+        segment: Hashable | None = None,
+        covariate: Hashable | list[Hashable] | None = None,
+        probability: bool = False,
+        goal: Literal["higher", "lower"] = "higher",
+        cap: float | None = None,
+        peek: bool = True,
+        level: float = 0.95,
+    ) -> Comparison:
+        """Each arm's lift over a control, and a verdict, as from `bayesarms.experiments.compare`.
+
+        It reads the log, and of a slate the first slot. Arms are compared only among decisions
+        that were close in time and could get the same arms, so the split may move at any time.
+
+        Args:
+            control: The token of the arm to beat.
+            since: Leave out the decisions made earlier.
+            metric: The name of the metric to judge, if not the reward.
+            per: The name of a metric to divide it by.
+            guardrails: The names of metrics that a winner must not raise. A pair is a ratio.
+            segment: A column of X, each of whose values gets its own verdict.
+            covariate: Columns of X that predict the outcome, to narrow the intervals.
+            probability: Weight by the logged probabilities, which also gives `served`. That is
+                always done for a contextual agent.
+            goal: Whether a "higher" or a "lower" outcome is better.
+            cap: An outcome above this counts as this.
+            peek: False if this is the only look, at an end fixed in advance.
+            level: The probability that all of a metric's intervals hold.
+
+        Returns:
+            The comparison of all the arms in the log, including paused ones.
+
+        Raises:
+            ValueError: If the control has no learned decisions, a name is unknown, or the arms
+                have reward functions and no `metric` is named.
+        """
+        log, settings = self.log(since=since), self._bandit.settings()
+        if settings.has_reward_functions and metric is None:
+            raise ValueError(
+                "The log holds outcomes, which these arms' reward functions value differently. Log "
+                "what each was worth with add_reward(..., metric=), and compare that metric"
+            )
+        if not log.id:
+            raise ValueError("There is nothing to compare yet: no decision's window has closed")
+        if not isinstance(guardrails, Mapping):
+            names = _listed(guardrails or ())
+            guardrails = {"/".join(g) if isinstance(g, tuple) else g: g for g in names}
+        covariates = [] if covariate is None else [_column(log.X, c) for c in _listed(covariate)]
+        length = settings.period or 24 * HOUR
+        starts = (log.time // length * length).astype("datetime64[s]")
+        # A contextual agent's probabilities allow for any split, so its log needs no runs.
+        runs = (np.arange(len(starts)) - starts.searchsorted(starts)) // RUN * (log.X is None)
+        return compare(
+            arm=log.arm,
+            reward=_metric(log, metric or "reward"),
+            control=control,
+            period=starts,
+            goal=goal,
+            per=None if per is None else _metric(log, per),
+            covariate=np.column_stack(covariates) if covariates else None,
+            cap=cap,
+            probability=log.probability if probability or log.X is not None else None,
+            segment=None if segment is None else _column(log.X, segment),
+            stratum=(runs << 32) + log.stratum,
+            guardrails={label: _metric(log, name) for label, name in guardrails.items()},
+            peek=peek,
+            level=level,
+        )
+
+
+def _metric(log: Log, name: Any) -> Any:
+    """A metric's column, or for a pair of names a pair of columns."""
+    if isinstance(name, tuple):
+        return tuple(_metric(log, each) for each in name)
+    metrics = {"reward": log.reward, **log.metrics}
+    if not isinstance(name, str) or name not in metrics:
+        raise ValueError(f"No metric {name!r:.80} has been logged. There are {list(metrics)}")
+    return metrics[name]
+
+
+def _listed(names: Any) -> list[Any]:
+    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+
+
+def _column(X: Any, name: Any) -> Any:
+    """A frame's column by its name, or an array's by its position."""
+    if X is None:
+        raise ValueError(f"This agent takes no context, so it has no column {name!r}")
+    frame = as_frame(X)
+    names = list(range(as_array(X).shape[1]) if frame is None else frame.columns)
+    if name not in names:
+        raise ValueError(f"X has no column {name!r}. It has {names[:20]}")
+    return as_array(X)[:, name] if frame is None else as_array(frame.get_column(name).to_native())
