@@ -1,12 +1,13 @@
 """The agent that takes no context."""
 
 from collections.abc import Iterable
-from typing import Any, overload
+from typing import Any, Unpack, overload
 
 from bayesarms.agents._arms import read_arms
 from bayesarms.agents._base import BaseAgent
 from bayesarms.agents._decision import Decision
 from bayesarms.agents._engine import ONE_ROW
+from bayesarms.agents._settings import Options
 from bayesarms.agents._summary import Summary
 from bayesarms.agents._updates import (
     LATEST,
@@ -68,11 +69,7 @@ class Agent(BaseAgent[Token]):
         arms: Iterable[Arm[Token]],
         policy: Policy | None = None,
         random_seed: Seed = None,
-        *,
-        min_probability: Floor | None = None,
-        positions: SlotChances | None = None,
-        adapt: bool = True,
-        budget: Budget | None = None,
+        **options: Unpack[Options],
     ) -> None: ...
 
     @overload
@@ -81,11 +78,7 @@ class Agent(BaseAgent[Token]):
         arms: Iterable[Token],
         policy: Policy | None = None,
         random_seed: Seed = None,
-        *,
-        min_probability: Floor | None = None,
-        positions: SlotChances | None = None,
-        adapt: bool = True,
-        budget: Budget | None = None,
+        **options: Unpack[Options],
     ) -> None: ...
 
     def __init__(

@@ -1,12 +1,13 @@
 """The agents that take a row of context for each choice."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, cast, overload
+from typing import Any, Unpack, cast, overload
 
 from bayesarms.agents._arms import read_arms
 from bayesarms.agents._base import BaseAgent
 from bayesarms.agents._decision import Decision
 from bayesarms.agents._explanation import Explanation, explain
+from bayesarms.agents._settings import Options
 from bayesarms.agents._summary import Summary
 from bayesarms.agents._updates import Unnamed, learn_counts, learn_outcomes
 from bayesarms.agents.budget import Budget
@@ -312,10 +313,7 @@ class ContextualAgent(WithContexts[Token]):
         random_seed: Seed = None,
         *,
         transformer: Transformer | None = None,
-        min_probability: Floor | None = None,
-        positions: SlotChances | None = None,
-        adapt: bool = True,
-        budget: Budget | None = None,
+        **options: Unpack[Options],
     ) -> None: ...
 
     @overload
@@ -326,10 +324,7 @@ class ContextualAgent(WithContexts[Token]):
         random_seed: Seed = None,
         *,
         transformer: Transformer | None = None,
-        min_probability: Floor | None = None,
-        positions: SlotChances | None = None,
-        adapt: bool = True,
-        budget: Budget | None = None,
+        **options: Unpack[Options],
     ) -> None: ...
 
     def __init__(
@@ -414,11 +409,7 @@ class SharedModelAgent(WithContexts[Token]):
         arm_featurizer: Callable[[Any, list[Token]], Any] | None = None,
         learner: Learner | None = None,
         random_seed: Seed = None,
-        *,
-        min_probability: Floor | None = None,
-        positions: SlotChances | None = None,
-        adapt: bool = True,
-        budget: Budget | None = None,
+        **options: Unpack[Options],
     ) -> None: ...
 
     @overload
@@ -429,11 +420,7 @@ class SharedModelAgent(WithContexts[Token]):
         arm_featurizer: Callable[[Any, list[Any]], Any] | None = None,
         learner: Learner | None = None,
         random_seed: Seed = None,
-        *,
-        min_probability: Floor | None = None,
-        positions: SlotChances | None = None,
-        adapt: bool = True,
-        budget: Budget | None = None,
+        **options: Unpack[Options],
     ) -> None: ...
 
     def __init__(
