@@ -112,9 +112,15 @@ def test_fit_prior_fits_the_rate():
     assert agent.arm("new").learner.rate_ == pytest.approx(0.03, abs=0.002)
 
 
-@pytest.mark.parametrize("value", [0, 49.9])
-def test_a_summary_warns_of_a_normal_arm_whose_outcomes_were_all_equal(value):
+def test_with_no_prior_given_a_normal_arm_with_only_zeros_stays_in_play():
     agent = make_agent("plain", "AB", learner=NormalInverseGammaRegressor)
+    agent.update([50, 0, 0], [20, 980, 40], arm=[*"AAB"])
+    assert 0.1 < agent.summary().p_best[1] < 0.4  # at A's rate, 40 zeros have a chance of 45%
+
+
+@pytest.mark.parametrize(("value", "a"), [(0, 0.1), (49.9, 0.1), (49.9, None)])
+def test_a_summary_warns_of_a_normal_arm_whose_outcomes_were_all_equal(value, a):
+    agent = make_agent("plain", "AB", learner=lambda: NormalInverseGammaRegressor(a=a))
     agent.update([50, 0, value], [20, 980, 40], arm=[*"AAB"])
     with pytest.warns(UserWarning, match=r"\['B'\] were equal.*ZeroInflated") as caught:
         agent.summary()

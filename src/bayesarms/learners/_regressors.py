@@ -408,5 +408,7 @@ def sure_of_equal_outcomes(learners: Sequence[Stackable]) -> list[int]:
         equal = np.isclose(squares, arrays["weight"] * average**2, rtol=1e-12, atol=0)
         # The data must outweigh the noise's prior two to one, and be at least three rows.
         sure = arrays["weight"] >= np.maximum(4 * shapes[positions], 3)
+        if evidence.shared is not None:  # then an arm with only zeros has the noise of them all
+            sure &= average != 0
         found += indices[positions][equal & sure].tolist()
     return sorted(found)

@@ -148,7 +148,10 @@ class FullCovariance(Gaussian):
         if self.prior.noise is None:
             return None
         self._refresh()
-        return self.a[arms], self.b[arms]
+        a, b = self.a[arms], self.b[arms]
+        if self.units:  # zeros alone say nothing of how large an arm's other outcomes will be
+            b = np.where(b <= 1.001 * self.units.noise, a * self.units.noise, b)
+        return a, b
 
     def weights(self, arm: int, columns: Ints | slice) -> Floats:
         self._refresh()
