@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,17 @@ from numpy.typing import NDArray
 from bayesarms.core.types import LARGEST, Bools, Floats, Ints
 from bayesarms.features._embeddings import MOST_KEPT, fill_gaps, find_blocks, fit_reduction
 from bayesarms.inputs import cells
-from bayesarms.inputs.cells import DATE, EMBEDDING, GAP, LABEL, MISSING, NUMBER, TAGS, Cells
+from bayesarms.inputs.cells import (
+    DATE,
+    EMBEDDING,
+    FIRST_LABEL,
+    GAP,
+    LABEL,
+    MISSING,
+    NUMBER,
+    TAGS,
+    Cells,
+)
 
 KNOTS = 65
 """How many quantiles describe a column of numbers."""
@@ -40,13 +51,14 @@ class Categories(NamedTuple):
     rows: Ints
     columns: Ints
     labels: Floats
+    keys: NDArray[np.uint64]
+
+    @classmethod
+    def of(cls, rows: Ints, columns: Ints, labels: Floats) -> "Categories":
+        return cls(rows, columns, labels, keys_of(columns, labels))
 
     def where(self, kept: Bools) -> "Categories":
-        return Categories(self.rows[kept], self.columns[kept], self.labels[kept])
-
-    @property
-    def keys(self) -> NDArray[np.uint64]:
-        return keys_of(self.columns, self.labels)
+        return Categories(self.rows[kept], self.columns[kept], self.labels[kept], self.keys[kept])
 
 
 class ColumnFeatures(NamedTuple):
@@ -124,7 +136,7 @@ class ColumnEncoding:
 
     @cached_property
     def curve_columns(self) -> Ints:
-        return np.repeat(self.ordered[self._curved], len(self._frequencies))
+        return self.ordered[self._waves[0]]
 
     @cached_property
     def buckets(self) -> int:
@@ -159,23 +171,47 @@ class ColumnEncoding:
         read[[key for key in self.reductions if key >= 0]] = True
         return np.flatnonzero(read), low[read], high[read]
 
-    def __call__(self, table: Cells) -> ColumnFeatures:
+    def are_usual(self, table: Cells) -> bool:
+        """Whether every cell is a category, or a number within `limits`, as its column expects."""
+        (low, high), codes = self._usual, table.codes
+        return not (table.details or np.count_nonzero((codes < low) | (codes > high)))
+
+    def __call__(self, table: Cells, usual: bool = False) -> ColumnFeatures:
+        """If the cells are known to be `usual`, it need not look for the other kinds."""
+        rows, (mean, deviation) = len(table), self._moments
         values = table.values.take(self.ordered, axis=1)
-        mean, deviation = self._moments
-        values = np.where(cells.kinds_of(values) == self.kinds[self.ordered], values, mean)
+        if usual:
+            row, at = np.divmod(np.arange(rows * len(self._labelled)), len(self._labelled))
+            found = Categories.of(row, columns := self._labelled[at], table.codes[row, columns])
+        else:
+            values = np.where(cells.kinds_of(values) == self.kinds[self.ordered], values, mean)
+            found = self._categories(table)
         # A column that was constant has no scale. It still shows which way it has moved.
         scaled = np.sign(offsets := values - mean)
         np.divide(offsets, deviation, out=scaled, where=deviation > 0)
         position = self._interpolate(values)
-        waves = np.cos(position.take(self._curved, 1)[:, :, None] * (np.pi * self._frequencies))
-        levels, rare = indicators(self._categories(table), self._level_keys, len(table))
+        curved, angles, heights = self._waves
+        curves = np.cos(position.take(curved, 1) * angles) * heights
+        levels, rare = indicators(found, self._levels, rows)
         embeddings = {key: self._centred(table, key) for key in self.reductions}
-        components = [rows @ self.reductions[key][:, 1:] for key, rows in embeddings.items()]
+        components = [each @ self.reductions[key][:, 1:] for key, each in embeddings.items()]
         linear = np.concatenate([scaled, self._cycles(table), levels, *components], axis=1)
         place = np.minimum(np.maximum(linear, -FARTHEST, out=linear), FARTHEST, out=linear).copy()
         place[:, : len(mean)] = position * self._stretch
-        curves = (waves / self._frequencies).reshape(len(table), -1)
-        return ColumnFeatures(linear, curves, self._hash(rare, len(table)), place, embeddings, rare)
+        return ColumnFeatures(linear, curves, self._hash(rare, rows), place, embeddings, rare)
+
+    @cached_property
+    def _usual(self) -> tuple[Floats, Floats]:
+        """The least and the greatest usual code of each column. Some tables have none."""
+        _, low, high = self.limits
+        if self.reductions or len(self.numerals) or (self.kinds == GAP).any():
+            return np.array(np.inf), np.array(np.inf)
+        labelled = self.categorical
+        return np.where(labelled, FIRST_LABEL, low), np.where(labelled, MISSING, high)
+
+    @cached_property
+    def _labelled(self) -> Ints:
+        return np.flatnonzero(self.categorical)
 
     def _interpolate(self, values: Floats) -> Floats:
         """Where each number lies among its column's knots, from 0 to 1."""
@@ -234,7 +270,7 @@ class ColumnEncoding:
         # Only release 1.1 gave a column the kind GAP. It read any value there as a category.
         labels = np.where(kinds[at] == GAP, codes[rows, at], cells.as_labels(labels))
         parts = [tags_of(table, column) for column in table.details if self.categorical[column]]
-        return join_categories([Categories(rows, read[at], labels), *parts])
+        return join_categories([Categories.of(rows, read[at], labels), *parts])
 
     def _cycles(self, table: Cells) -> Floats:
         if not len(self._dates):
@@ -248,12 +284,11 @@ class ColumnEncoding:
         """Two buckets for each category, so that few collide in both."""
         if not len(rare.rows):
             return np.zeros((rows, self.buckets))
+        size = 2 * self.buckets  # with a sign
         bits = np.array([first := cells.scramble(rare.keys), cells.scramble(first)])
-        signed = (bits >> np.uint64(48)).astype(int) % (
-            2 * self.buckets
-        ) + 2 * self.buckets * rare.rows
-        counts = np.bincount(signed.ravel(), minlength=2 * self.buckets * rows).reshape(rows, -1)
-        return np.asarray((counts[:, 1::2] - counts[:, ::2]) * 0.5**0.5)
+        signed = (bits >> 48).view(np.int64) % size + size * rare.rows
+        counts = np.bincount(signed.ravel(), minlength=size * rows)
+        return np.asarray((counts[1::2] - counts[::2]) * 0.5**0.5).reshape(rows, -1)
 
     @cached_property
     def _read(self) -> tuple[Ints, Floats, Bools]:
@@ -266,8 +301,8 @@ class ColumnEncoding:
         return np.flatnonzero(read), self.kinds[read], self.categorical[read]
 
     @cached_property
-    def _level_keys(self) -> NDArray[np.uint64]:
-        return keys_of(self.level_columns, self.level_cells)
+    def _levels(self) -> dict[int, int]:
+        return numbered(self.level_columns, self.level_cells)
 
     @cached_property
     def _dates(self) -> Ints:
@@ -291,12 +326,12 @@ class ColumnEncoding:
         return np.array([1 / (positions.std() or 1) for positions in self._knot_positions])
 
     @cached_property
-    def _curved(self) -> Ints:
-        return np.flatnonzero([len(knots) > 2 for knots, _ in self._positions])
-
-    @cached_property
-    def _frequencies(self) -> Floats:
-        return np.arange(1.0, 1 + min(MOST_CURVES, CURVES_IN_ALL // max(len(self._curved), 1)))
+    def _waves(self) -> tuple[Ints, Floats, Floats]:
+        """For each curve: its column among the ordered ones, its frequency and its height."""
+        curved = np.flatnonzero([len(knots) > 2 for knots, _ in self._positions])
+        count = min(MOST_CURVES, CURVES_IN_ALL // max(len(curved), 1))
+        halves = np.tile(np.arange(1.0, 1 + count), len(curved))
+        return curved.repeat(count), np.pi * halves, 1 / halves
 
 
 def positions_of(knots: Floats, counts: NDArray[Any]) -> Floats:
@@ -324,16 +359,17 @@ def keys_of(columns: NDArray[Any], labels: Floats) -> NDArray[np.uint64]:
     return labels.view(np.uint64) + columns.astype(np.int64).view(np.uint64) * cells.MIX
 
 
-def indicators(found: Categories, keys: NDArray[np.uint64], rows: int) -> tuple[Floats, Categories]:
-    """For each row, 1 for each of these keys that it has; and the categories that have no key."""
-    result = np.zeros((rows, len(keys)))
-    if not (len(keys) and len(found.rows)):
-        return result, found
-    order, given = keys.argsort(), found.keys
-    index = order[keys.searchsorted(given, sorter=order) % len(keys)]
-    known = keys[index] == given
-    result[found.rows[known], index[known]] = 1
-    return result, found.where(~known)
+def numbered(columns: Floats, labels: Floats) -> dict[int, int]:
+    """From the key of each pair to its position, counting from 1."""
+    return {key: i for i, key in enumerate(keys_of(columns, labels).tolist(), 1)}
+
+
+def indicators(found: Categories, numbers: dict[int, int], rows: int) -> tuple[Floats, Categories]:
+    """For each row, 1 for each `numbered` key that it has; and the categories that have none."""
+    result = np.zeros((rows, 1 + len(numbers)))
+    index = np.fromiter(map(numbers.get, found.keys.tolist(), repeat(0)), np.intp)
+    result[found.rows, index] = 1
+    return result[:, 1:], found.where(index == 0)
 
 
 def join_categories(parts: list[Categories]) -> Categories:
@@ -343,7 +379,7 @@ def join_categories(parts: list[Categories]) -> Categories:
 def tags_of(table: Cells, column: int) -> Categories:
     listed = cells.kinds_of(table.codes[:, column, None]) == TAGS
     rows, places = np.nonzero(listed & (table.details[column] != MISSING))
-    return Categories(rows, np.full(len(rows), column), table.details[column][rows, places])
+    return Categories.of(rows, np.full(len(rows), column), table.details[column][rows, places])
 
 
 def embedding_lengths(table: Cells, column: int) -> Ints:

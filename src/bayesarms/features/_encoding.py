@@ -84,7 +84,7 @@ class Encoding:
             in_kernel.astype(float),
             landmarks,
             length,
-            _components(_matern(distances / length)),
+            _components(_matern(distances, length)),
             *_product_axes(parts.linear - linear_mean, of_item & interactions),
             linear_mean,
             mean=np.zeros(1),
@@ -152,16 +152,20 @@ class Encoding:
 
     def __call__(self, table: Cells) -> tuple[Floats, Novelties]:
         """The features of these rows, and what they have that the first rows lacked."""
-        parts = self.columns(table)
-        novel = find_novelties(self.columns, table, parts.rare, self.growth)
-        features = self._assemble(parts)
-        features -= self.mean
-        features *= self.scale
-        if self.growth.names:
+        usual = self.columns.are_usual(table) and not self._labels_numbers
+        parts = self.columns(table, usual)
+        if usual:
+            novel = Novelties(parts.rare, np.ones(len(parts.rare.rows)), {})
+        else:
+            novel = find_novelties(self.columns, table, parts.rare, self.growth)
+        fitted, features = self._assemble(parts), np.zeros((len(table), len(self.groups)))
+        fitted -= self.mean
+        np.multiply(fitted, self.scale, out=features[:, : len(self.scale)])
+        if not self.growth.numbers.keys().isdisjoint(novel.found.keys.tolist()):
             axes = (parts.linear - self.linear_mean) @ self._scaled_axes
             factors = np.concatenate([features[:, :1], axes, self.growth(table, novel)], axis=1)
-            added = factors.take(self._added[0], axis=1) * factors.take(self._added[1], axis=1)
-            features = np.concatenate([features, added], axis=1)
+            first, second = (factors.take(self._added[i], axis=1) for i in (0, 1))
+            features[:, len(self.scale) :] = first * second
         return features, novel
 
     def in_terms_of(self, old: "Encoding") -> Matrix:
@@ -176,7 +180,7 @@ class Encoding:
         if self.constant:
             return ones
         distances = _distances(parts.place * self.in_kernel, self.landmarks, self._squares)
-        blocks = [ones, parts.hashed, _matern(distances / self.length) @ self.components]
+        blocks = [ones, parts.hashed, _matern(distances, self.length) @ self.components]
         if self.item_axes.size:
             centred = parts.linear - self.linear_mean
             products = (centred @ self.context_axes)[:, :, None] * (centred @ self.item_axes)[
@@ -186,6 +190,11 @@ class Encoding:
         pairs = ([directions(parts.embeddings[key]) for key in pair] for pair in self._alike)
         cosines = [np.vecdot(*pair)[:, None] for pair in pairs]
         return np.concatenate([*blocks, parts.linear, parts.curves, *cosines], axis=1)
+
+    @cached_property
+    def _labels_numbers(self) -> bool:
+        """Whether a column of numbers has gained categories, which its numbers may then spell."""
+        return not self.columns.categorical[self.growth.labelled.astype(np.intp)].all()
 
     @cached_property
     def _squares(self) -> Floats:
@@ -245,9 +254,12 @@ def _distances(a: Floats, b: Floats, squares_of_b: Floats | None = None) -> Floa
     return np.asarray(np.sqrt(np.maximum(squares, 0, out=squares), out=squares))
 
 
-def _matern(distances: Floats) -> Floats:
-    scaled = 3**0.5 * distances
-    return np.asarray((1 + scaled) * np.exp(-scaled))
+def _matern(distances: Floats, length: Floats) -> Floats:
+    """The distances are overwritten."""
+    distances *= -(3**0.5) / length.item()
+    kernel = np.exp(distances)
+    kernel *= np.subtract(1, distances, out=distances)
+    return kernel
 
 
 def _components(kernel: Floats) -> Floats:

@@ -5,11 +5,13 @@ the length of a new embedding; or `RANGE`, for the numbers beyond the column's f
 rows had few such values or none, so they count as 0, and their sums stay valid.
 """
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bayesarms.core.types import Floats, Ints
 from bayesarms.features._columns import (
@@ -18,6 +20,7 @@ from bayesarms.features._columns import (
     indicators,
     join_categories,
     keys_of,
+    numbered,
     positions_of,
     tags_of,
     without_tiny,
@@ -34,7 +37,7 @@ WINDOW, OFTEN = 2_000, 5
 MOST_ADDED, CURVES, AXES = 256, 6, 64
 """The budget of added features, in which a category counts as 4; and a range's and embedding's."""
 
-COUNTERS, BINS = 4_096, 64
+COUNTERS, BINS = 8_192, 64
 
 Addition = tuple[float, float]
 
@@ -58,7 +61,7 @@ def find_novelties(
     parts, weights = [rare], [np.ones(len(rare.rows))]
 
     def add(rows: Ints, where: Ints, code: Floats | float, stray: float) -> None:
-        parts.append(Categories(rows, where, code + np.zeros(len(rows))))
+        parts.append(Categories.of(rows, where, code + np.zeros(len(rows))))
         weights.append(np.where(blank[where], 1, stray))
 
     if (beyond := (values < FIRST_LABEL) & ((values < low) | (values > high))).any():
@@ -76,7 +79,7 @@ def find_novelties(
         add(rows, read[at], codes[rows, at], 1 / 20)
     for column in table.details:
         if not columns.categorical[column]:
-            add(*tags_of(table, column), 1 / 20)
+            add(*tags_of(table, column)[:3], 1 / 20)
     embeddings = {}
     for key, rows, numbers in columns.unknown_embeddings(table):
         embeddings[float(key), float(numbers.shape[1])] = rows, numbers
@@ -106,9 +109,13 @@ class Growth:
         """Where each addition's features start, and where the last ones end."""
         return np.append(0, _widths(self.additions[:, 1]).cumsum())
 
+    @cached_property
+    def numbers(self) -> dict[int, int]:
+        return numbered(*self.additions.T)
+
     def __call__(self, table: Cells, novel: Novelties) -> Floats:
         features = np.zeros((len(table), self.starts[-1]))
-        flags = indicators(novel.found, keys_of(*self.additions.T), len(table))[0]
+        flags = indicators(novel.found, self.numbers, len(table))[0]
         features[:, self.starts[:-1]] = flags
         for i in np.flatnonzero((self.additions[:, 1] < FIRST_LABEL) & flags.any(axis=0)):
             (column, code), own = self.names[i], slice(self.starts[i], self.starts[i + 1])
@@ -158,7 +165,7 @@ class Sightings:
     """Counts of novel values, from which the additions follow. They hold no value itself."""
 
     recent: Floats = field(default_factory=lambda: np.zeros(1))
-    """Fading counts, by the hash of a column and a code."""
+    """Fading counts. A column and a code hash to two, and the lesser is their count."""
     histograms: dict[int, Floats] = field(default_factory=dict)
     """For each column with a `RANGE`: the middles of some bins, and their counts."""
 
@@ -166,16 +173,16 @@ class Sightings:
         self, table: Cells, novel: Novelties, weight: Floats, growth: Growth
     ) -> tuple["Sightings", Growth]:
         """Count these rows. It returns `growth` itself, unless that must change."""
-        found, total = novel.found, weight.sum() / WINDOW
-        counters, amounts = (
-            cells.buckets_of(found.keys, COUNTERS),
-            weight[found.rows] * novel.weight / max(total, 1),
-        )
-        recent = self.recent * np.exp(-total) + np.bincount(counters, amounts, COUNTERS)
-        often = recent[counters] >= OFTEN - 0.5 + 4 * recent.sum() / len(recent)
-        if not (growth.ranges or often.any()):
+        found, total = novel.found, float(np.add.reduce(weight)) / WINDOW
+        counters, amounts = _counters(found.keys), weight[found.rows] * novel.weight / max(total, 1)
+        recent = self.recent * math.exp(-total) if len(self.recent) > 1 else np.zeros(COUNTERS)
+        for each in counters:
+            np.add.at(recent, each, amounts)
+        counts = np.minimum(recent[counters[0]], recent[counters[1]]) + 0.5
+        if not (growth.ranges or np.count_nonzero(counts >= OFTEN)):
             return Sightings(recent), growth
-        additions = _most_frequent(growth, np.column_stack(found.where(often)[1:]), recent)
+        often = counts >= OFTEN + 4 * recent.mean()  # some of a count comes from other values
+        additions = _most_frequent(growth, np.column_stack(found.where(often)[1:3]), recent)
         histograms = {}
         for column in additions[additions[:, 1] == RANGE, 0].astype(int).tolist():
             rows = found.rows[(found.columns == column) & (found.labels == RANGE)]
@@ -214,11 +221,15 @@ def _most_frequent(growth: Growth, candidates: Floats, recent: Floats) -> Floats
     if not (new := sorted({*map(tuple, candidates.tolist())} - {*growth.names})):
         return growth.additions
     every, old = np.vstack([growth.additions, new]), len(growth.additions)
-    scores = recent[cells.buckets_of(keys_of(*every.T), COUNTERS)]
+    scores = recent.take(_counters(keys_of(*every.T))).min(axis=0)
     scores[:old] = 2 * scores[:old] + OFTEN
     order = np.argsort(-scores, kind="stable")
     kept = np.sort(order[_widths(every[order, 1]).clip(4).cumsum() <= MOST_ADDED])
     return every[kept] if kept[-1] >= old else growth.additions
+
+
+def _counters(keys: NDArray[np.uint64]) -> tuple[Ints, Ints]:
+    return np.divmod(cells.buckets_of(keys, COUNTERS**2), COUNTERS)
 
 
 def _widths(codes: Floats) -> Ints:

@@ -6,8 +6,9 @@ from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, count
 from numbers import Integral, Real
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -35,10 +36,12 @@ Reading = tuple[float, Any]
 
 def read_table(X: Any, expected: Columns | None) -> Contexts:
     """Match X to the columns seen before. Records become rows, and values stay as they are."""
-    records = type(X) is list and {*map(type, X)} == {dict}
-    if expected and records and {*map(tuple, X)} == {expected.names}:  # no names to match
-        values = np.fromiter(chain.from_iterable(map(dict.values, X)), object)
-        return Contexts(values.reshape(len(X), -1), None, len(X), expected)
+    names = (expected and expected.names) or ()
+    if names[1:] and type(X) is list and {*map(type, X)} == {dict}:
+        with suppress(KeyError):  # the long way says which names differ
+            values = np.fromiter(chain.from_iterable(map(itemgetter(*names), X)), object)
+            if len(values) == sum(map(len, X)):
+                return Contexts(values.reshape(len(X), -1), None, len(X), expected)
     X, columns = match_columns(X, expected, as_lists=True)
     if isinstance(X, list | tuple) or (hasattr(X, "__array__") and not hasattr(X, "shape")):
         X = as_table(X)
@@ -95,11 +98,14 @@ def read_cells(X: Any, names: Any = None, name: str = "X") -> Cells:
 
 def _read_request(X: Any) -> Cells | None:
     """A quick way for one row, or for a few of plain text, since it makes no columns."""
-    values = X.ravel().tolist()
-    if not (texts := {*map(type, values)} == {str}) and len(X) > 1:
+    codes, found = X.ravel().tolist(), {}
+    if len(X) > 1 and {*map(type, codes)} != {str}:
         return None
-    codes, details = zip(*map(_read_text if texts else _read_cell, values), strict=True)
-    found = {i: np.array([each]) for i, each in enumerate(details) if len(each)}
+    for i, value in enumerate(codes):
+        if not (type(value) is float and -EXACT < value < EXACT):
+            codes[i], details = _read_text(value) if type(value) is str else _read_cell(value)
+            if len(details):
+                found[i] = np.array([details])
     return None if found and len(X) > 1 else Cells(np.array(codes).reshape(X.shape), found)
 
 
@@ -116,6 +122,10 @@ def _read_column(values: list[Any], read: Callable[[Any], Reading]) -> tuple[Any
     kinds = {*map(type, values)}
     if read is _read_cell and kinds <= _PLAIN and (codes := _plain(values)) is not None:
         return codes, None
+    if kinds == {str} and 2 * len(distinct := dict.fromkeys(values)) < len(values):
+        index = np.fromiter(map(dict(zip(distinct, count())).get, values), np.intp)
+        codes, found = _read_column([*distinct], read)
+        return np.take(codes, index), None if found is None else found[index]
     if read is _read_cell and kinds == {str}:
         read = _read_text
     codes, details = zip(*map(read, values), strict=True)

@@ -22,12 +22,13 @@ NUMBER, DATE, LABEL, GAP, TAGS, EMBEDDING = range(6)
 MISSING = 2.0**400
 """The cell of a gap."""
 
-MIX = np.uint64(0x9E3779B97F4A7C15)
+MIX = np.array(0x9E3779B97F4A7C15, np.uint64)
 """An odd multiplier that spreads bits upward."""
 
 FIRST_LABEL = 2.0**300
 """Only numbers and dates have codes below this."""
 
+_HALF = np.array(32, np.uint64)
 _DATES = 2.0**200
 _STARTS = np.array([_DATES, FIRST_LABEL, MISSING, 2.0**500, 2.0**600])
 _MARK = 2.0**700  # in a packed row, a multiple of this starts the details of a column
@@ -91,9 +92,8 @@ class Cells:
         return Cells(self.codes[:, start:], details)
 
     def __getitem__(self, rows: Selection | Bools) -> "Cells":
-        return Cells(
-            self.codes[rows], {column: each[rows] for column, each in self.details.items()}
-        )
+        details = self.details and {column: each[rows] for column, each in self.details.items()}
+        return Cells(self.codes[rows], details)
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -107,10 +107,14 @@ class Cells:
         """How many numbers a row takes."""
         return self.width + sum(each.shape[1] for each in self.details.values())
 
-    @cached_property
+    @property
     def values(self) -> Floats:
         """The codes, with a number or a date in place of each label that spells one."""
-        values = self.codes.copy() if self.details else self.codes
+        return self._spelled if self.details else self.codes
+
+    @cached_property
+    def _spelled(self) -> Floats:
+        values = self.codes.copy()
         for column, details in self.details.items():
             spelled = (self.codes[:, column] < MISSING) & (details[:, 0] < FIRST_LABEL)
             values[spelled, column] = details[spelled, 0]
@@ -166,12 +170,12 @@ def as_labels(codes: Floats) -> Floats:
 
 def scramble(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """One round of a hash. The top bits of the result depend on all of these."""
-    return (bits ^ bits >> np.uint64(32)) * MIX
+    return (bits ^ bits >> _HALF) * MIX
 
 
 def buckets_of(keys: NDArray[np.uint64], count: int) -> Ints:
     """A number below `count` for each key, by its hash."""
-    return (scramble(scramble(keys)) >> np.uint64(32)).astype(np.intp) % count
+    return (scramble(scramble(keys)) >> _HALF).view(np.int64) % count
 
 
 def seconds_of(cells: Floats) -> Floats:

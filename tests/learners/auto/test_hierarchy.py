@@ -24,7 +24,10 @@ def sums(features, arms, y, weight, own, count=ARMS):
     width = features.shape[1]
     cross = np.zeros((count, own, width + 1))
     rest = np.zeros((count if own == width else 1, width + 1 - own, width + 1 - own))
-    hierarchy.add_rows(cross, rest, arms, np.column_stack([features, y]) * weight[:, None] ** 0.5)
+    rows = np.column_stack([features, y]) * weight[:, None] ** 0.5
+    hierarchy.add_totals(cross[:, 0], rest, arms, rows, 0 * y)
+    if own > 1:
+        hierarchy.add_products(cross, arms, rows)
     return cross, rest
 
 
@@ -112,7 +115,7 @@ def test_centring_keeps_the_differences_between_arms_and_what_is_reported():
     root = np.dstack([np.random.default_rng(0).normal(size=(2, 3, 3)), np.ones((2, 3))])
     marginals = hierarchy.JointNormal(np.zeros((3, 2)), np.zeros((3, 2)), root.copy())
     whole, weight = marginals.deviation(), np.array([1.0, 2, 5])
-    marginals.centre(weight, 0.25)
+    marginals.centre(weight / 8, 0.25)
     assert_allclose(np.diff(marginals.root, axis=1), np.diff(root, axis=1), atol=1e-12)
     assert_allclose(np.linalg.norm(weight @ marginals.root / 8, axis=1), 0.5)
     assert_allclose(marginals.reported().deviation(), whole)

@@ -47,6 +47,12 @@ FEWEST_OUTCOMES = 10
 REFIT_SPACING = 100
 """Added features bring on a refit of the prior at most once in this many rows."""
 
+CHECK_SPACING = 8
+"""It looks for a noisy arm, or for an added feature that has grown, once in this many rows."""
+
+MOST_WAITING = 1_000
+"""How many encoded rows may wait to be added to `cross` together."""
+
 MOST_BYTES = 4 * 2**30
 
 
@@ -89,9 +95,12 @@ class GrowingEvidence(Posterior):
 
     _latest: tuple[Encoding, Cells, tuple[Floats, Novelties]] | None = None  # see `_encode`
 
+    _waiting: tuple[tuple[Ints, Floats], ...]
+    """Arms and weighted rows that only the first row of `cross` has had. See `flush`."""
+
     def __init__(self, learners: int, columns: Columns | None) -> None:
         self.learners, self.names = learners, columns.names if columns else None
-        self.evidence = {}
+        self.evidence, self._waiting, self._waiting_rows = {}, (), 0
         self._solved: hierarchy.Hierarchy | None = None
         self._overwritten: list[tuple[Ints, Floats]] = []
         self._merged = False  # whether evidence has come since it was last reviewed
@@ -103,6 +112,7 @@ class GrowingEvidence(Posterior):
     def decay(self, factor: float) -> None:
         if not self.evidence:
             return
+        self.flush()
         for name in self.evidence.keys() - {"number", "fit"}:
             self.evidence[name] *= factor
         self.evidence["fit"][:, :, 1] *= factor
@@ -110,12 +120,13 @@ class GrowingEvidence(Posterior):
         held = Cells.stack(state.held)
         held.codes[:, [WEIGHT, SQUARES]] *= factor
         kept = held[held.codes[:, WEIGHT] > 0]
-        self.state = replace(state, held=(kept,), added_weight=factor * state.added_weight)
+        self.state = state.but(held=(kept,), added_weight=factor * state.added_weight)
 
     def merge(self, arms: Ints, evidence: dict[str, Floats]) -> None:
         """Held rows are encoded anew. Sums add if their encodings differ only in their growth."""
         theirs = SharedState.from_arrays(evidence)
         if self.evidence:
+            self.flush()
             self._reconcile(theirs)
         else:
             self._restart(theirs.emptied())
@@ -157,9 +168,26 @@ class GrowingEvidence(Posterior):
             self._solved = hierarchy.Hierarchy(cross, rest, prior, self.state.kept)
         return self._solved
 
+    def flush(self) -> None:
+        """Add the waiting rows to a copy of `cross`, so that no checkpoint needs to copy it."""
+        if self._waiting:
+            cross = self.evidence["cross"].copy()
+            arms, rows = map(np.concatenate, zip(*self._waiting, strict=True))
+            hierarchy.add_products(_flat(cross), arms, rows)
+            vars(self).update(
+                evidence=self.evidence | {"cross": cross}, _waiting=(), _waiting_rows=0
+            )
+
     def sums(self) -> tuple[Floats, Floats]:
         """Views of the evidence with one axis of arms."""
+        self.flush()
         return _flat(self.evidence["cross"]), _flat(self.evidence["rest"])
+
+    def totals(self) -> tuple[Floats, Floats]:
+        """The first row of each arm's `cross`, which needs no flush, and `rest`."""
+        cross, rest = self.evidence["cross"], self.evidence["rest"]
+        at = np.s_[0, :] if self.learners == 1 else np.s_[:, 0]
+        return cross[at][:, 0], rest[at]
 
     def _start(self, first: Cells, sharing: Sharing) -> None:
         """Begin with the encoding of one row."""
@@ -176,12 +204,13 @@ class GrowingEvidence(Posterior):
         """The latest result is kept, since the rows of a pull usually come back in an update."""
         encoding, (then, before, result) = self.state.encoding, self._latest or (None, table, None)
         same = then is encoding and before.details.keys() == table.details.keys()
-        if not (result and same and np.array_equal(before.codes, table.codes)):
+        if not (result and same and before.codes.tobytes() == table.codes.tobytes()):
             self._latest = encoding, table, (result := encoding(table))
         return result
 
     def _learn(self, rows: Cells) -> None:
-        self._make_room_for(int(rows.codes[:, ARM].max(initial=0)) + 1)
+        if self.state.sharing.shared:
+            self._make_room_for(int(rows.codes[:, ARM].max(initial=0)) + 1)
         if not self.state.basis:
             self.state = self.state.holding(rows)
         self._add(rows)
@@ -220,16 +249,22 @@ class GrowingEvidence(Posterior):
                 self._grow(*state.sightings.see(table, novel, weight, state.encoding.growth))
             if self.state.encoding is not state.encoding:
                 features = self._encode(table)[0]
-            (cross, rest), joined = self.sums(), np.concatenate([features, y[:, None]], axis=1)
-            hierarchy.add_rows(cross, rest, arms, joined * weight[:, None] ** 0.5)
-            np.add.at(rest[:, -1, -1], arms % len(rest), numbers[:, SQUARES])
+            joined = np.concatenate([features, y[:, None]], axis=1)
+            joined *= np.sqrt(weight[:, None])
+            hierarchy.add_totals(*self.totals(), arms, joined, numbers[:, SQUARES])
+            if self.evidence["cross"].shape[2] > 1:
+                self._waiting += ((arms, joined),)
+                self._waiting_rows += len(arms)
+            if self._waiting_rows >= MOST_WAITING:
+                self.flush()
             if self._solved:
-                for row in zip(arms, features.take(self._solved.kept, 1), y, weight, strict=True):
+                kept = features.take(self._solved.kept, 1)
+                for row in zip(arms.tolist(), kept, y.tolist(), weight.tolist(), strict=True):
                     self._solved.learn(*row)
 
     def _grow(self, sightings: Sightings, growth: Growth) -> None:
         """Carry the sums over to this growth of the encoding, unless there is no room for it."""
-        self.state = state = replace(self.state, sightings=sightings)
+        self.state = state = self.state.but(sightings=sightings)
         if growth is state.encoding.growth:
             return
         encoding, (cross, rest) = replace(state.encoding, growth=growth), self.sums()
@@ -241,36 +276,36 @@ class GrowingEvidence(Posterior):
             }
             self.state, self._solved = state.encoded_by(encoding), None
 
-    def _review(self) -> None:
-        """Encode the held rows anew, and refit the prior, if it is time to."""
-        state, (cross, rest), self._merged = self.state, self.sums(), False
-        total = cross[:, 0, 0].sum()
+    def _review(self, latest: float = CHECK_SPACING) -> None:
+        """Encode the held rows anew, and refit the prior, if the `latest` weight makes it time."""
+        state, (first, rest), self._merged = self.state, self.totals(), False
+        sums = first[:, 0], first[:, -1], rest[:, -1, -1], self.evidence["fit"][..., 1]
+        total, outcomes, squares, fitted = (float(np.add.reduce(each, None)) for each in sums)
         if total < 1e-100:
             return
-        level, square = cross[:, 0, -1].sum() / total, rest[:, -1, -1].sum() / total
+        level, square = outcomes / total, squares / total
         unit = square - level**2 if square - level**2 > 1e-12 * square else 0.0
-        due = total >= REFIT_FACTOR * self.evidence["fit"][:, :, 1].sum() or unit > 2 * state.unit
-        due = due or self._has_noisy_arm() or self._has_grown(total)
+        due = total >= REFIT_FACTOR * fitted or unit > 2 * state.unit
+        if not due and (total - fitted + 0.5) % CHECK_SPACING < latest:
+            due = self._has_noisy_arm() or (total >= fitted + REFIT_SPACING and self._has_grown())
         if (held := sum(map(len, state.held))) and (due or held >= state.next_review):
             due = self._encode_held(state) or due
         if due:
             # After long decay, one new row would make it seem that outcomes hardly vary.
             self._refit(level, unit and unit + max(state.unit - unit, 0) / (1 + total))
 
-    def _has_grown(self, total: float) -> bool:
+    def _has_grown(self) -> bool:
         """Whether the rows of some added feature have grown enough to refit its variance."""
         before = self.state.added_weight
-        if not len(before) or total < self.evidence["fit"][:, :, 1].sum() + REFIT_SPACING:
-            return False
-        now = added_weight(*self.sums(), self.state.encoding)
+        now = added_weight(self.totals()[0], self.state.encoding)[: len(before)]
         return bool((now >= REFIT_FACTOR * before + FEWEST_OUTCOMES).any())
 
     def _has_noisy_arm(self) -> bool:
         """Whether an arm's data has grown, and varies far more than the last refit allowed for."""
-        (cross, rest), (noise, before) = self.sums(), _flat(self.evidence["fit"]).T
-        if len(rest) < len(cross):  # the arms have one noise
+        (first, rest), (noise, before) = self.totals(), _flat(self.evidence["fit"]).T
+        if len(rest) < len(first):  # the arms have one noise
             return False
-        weight, total = cross[:, 0, 0], cross[:, 0, -1]
+        weight, total = first[:, 0], first[:, -1]
         allowed = 2 * self.state.unit * np.maximum(noise, 1) * weight**2
         noisy = weight * rest[:, -1, -1] - total**2 > allowed
         return bool(
@@ -282,16 +317,17 @@ class GrowingEvidence(Posterior):
         held, contexts, weight = combine(state.rows)
         review = int(REFIT_FACTOR * len(held)) + 1
         review = min(review, ENOUGH_CONTEXTS) if len(held) < ENOUGH_CONTEXTS else review
-        self.state = replace(state, held=(held,), next_review=review, encoded=len(contexts))
+        self.state = state.but(held=(held,), next_review=review, encoded=len(contexts))
         if changed := len(contexts) != state.encoded:
             self._restart(self.state.encoded_by(_fit_encoding(contexts, weight, state.sharing)))
-            self._add(held)
+            # If none were combined, the order that they came in lets `_encode` reuse the result.
+            self._add(held if len(held) < len(state.rows) else state.rows)
         if len(contexts) >= ENOUGH_CONTEXTS or len(held) >= MOST_HELD:
             self.state = self.state.fixed()
         return changed
 
     def _refit(self, level: float, unit: float) -> None:
-        self.state = replace(self.state, level=level, unit=unit)
+        self.state = self.state.but(level=level, unit=unit)
         (cross, rest), shape = self.sums(), self.evidence["fit"].shape
         start = self._relevance()._replace(arm_weight=cross[:, 0, 0])
         fit = refit(cross, rest, self.state.encoding, start, self.state.reach) if unit else start
@@ -302,11 +338,10 @@ class GrowingEvidence(Posterior):
             if unit
             else ALL
         )
-        self.state = replace(
-            self.state,
+        self.state = self.state.but(
             variances=fit.variances,
             omitted=np.delete(np.arange(1.0 * len(encoding.groups)), kept),
-            added_weight=added_weight(cross, rest, self.state.encoding),
+            added_weight=added_weight(cross[:, 0], self.state.encoding),
             noise=fit.noise,
             spread=fit.spread,
             determined=fit.determined,
@@ -325,8 +360,8 @@ class GrowingEvidence(Posterior):
         mine = self.state
         if mine.sharing != theirs.sharing or mine.held[0].width != theirs.held[0].width:
             raise ValueError("The two AutoLearners have learned in different kinds of model")
-        self.state = replace(
-            mine, binary=mine.binary and theirs.binary, reach=max(mine.reach, theirs.reach)
+        self.state = mine.but(
+            binary=mine.binary and theirs.binary, reach=max(mine.reach, theirs.reach)
         )
         if not theirs.basis:
             return
@@ -340,7 +375,7 @@ class GrowingEvidence(Posterior):
                 "and then make the workers with its fresh()"
             )
         else:
-            self._restart(replace(theirs, binary=self.state.binary))
+            self._restart(theirs.but(binary=self.state.binary))
             self._add(mine.rows)
 
     def _restart(self, state: SharedState, arm_count: int = 1) -> None:
@@ -351,10 +386,12 @@ class GrowingEvidence(Posterior):
         empty = {name: np.zeros((self.learners, *shape)) for name, shape in shapes.items()}
         self.evidence = self.evidence | empty
         self.evidence["number"] += np.arange(self.learners)  # held rows refer to it
-        self.state, self._solved = state, None
+        self.state, self._solved, self._waiting, self._waiting_rows = state, None, (), 0
 
     def _make_room_for(self, arm_count: int) -> None:
-        if arm_count > (old := self.evidence)["fit"].shape[1]:
+        if arm_count > self.evidence["fit"].shape[1]:
+            self.flush()
+            old = self.evidence
             self._restart(self.state, arm_count)
             for name in ("cross", "rest", "fit"):
                 self.evidence[name][:, : old[name].shape[1]] = old[name]
@@ -366,7 +403,9 @@ class GrowingEvidence(Posterior):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy must not carry the latest rows."""
-        return vars(self) | {"_latest": None, "_overwritten": []}
+        self.flush()
+        kept = {name: each for name, each in vars(self).items() if not name.startswith("_latest")}
+        return kept | {"_overwritten": []}
 
 
 def slices(rows: int, size: int) -> Iterator[slice]:

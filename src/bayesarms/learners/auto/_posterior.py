@@ -25,11 +25,16 @@ from bayesarms.learners.auto.hierarchy import JointNormal
 LONG_LOG = CELLS // 2
 """A log of more rows than this is read in blocks of this size, or less if they are wide."""
 
+_IMMUTABLE = {float, int, bool, str, type(None)}
+
 
 class Adaptive(GrowingEvidence):
     """Reads rows, and predicts from the regression and the effects of ids."""
 
     independent, takes_offsets = False, True
+
+    _latest_read: tuple[Any, ...] = (None,) * 3  # see `_read_table`
+    _latest_means: tuple[Any, ...] = (None,) * 3  # a pull's one row, the solution, and the means
 
     def at(self, X: Any, arms: Selection) -> JointNormal:
         rows = self._read(X)
@@ -42,16 +47,21 @@ class Adaptive(GrowingEvidence):
         solved, parts = self.solve(), []
         for block, features in self._blocks(rows, count):
             mean, apart, root = solved.joint(features, arms, rows.sharing.identity)
-            effects, variance = self._id_effects(replace(rows, cells=block), every=True)
+            effects, variance = self._id_effects(rows, block)
             parts.append((mean + effects, np.sqrt(apart + variance), root))
         mean, apart, root = map(np.concatenate, zip(*parts, strict=True)) if parts[1:] else parts[0]
+        if arms is ALL and len(mean) == 1:
+            self._latest_means = rows, solved, mean
         marginals = self._marginals(mean.T, apart.T, root, solved.noise[arms])
         if solved.own > 1 and count > 1:
-            weight = 1 + self.sums()[0][arms, 0, 0]
-            marginals.centre(weight, 2 * solved.noise.mean() / weight.sum())
+            total = float(np.add.reduce(weight := 1 + self.totals()[0][arms, 0]))
+            marginals.centre(weight / total, 2 * solved.mean_noise / total)
         return marginals
 
     def expected(self, arm: int, X: Any) -> float:
+        rows, solved, mean = self._latest_means
+        if rows is self._read(X) and solved is self._solved:
+            return float(self.state.origin + mean.item(arm))
         return self.means(np.array([arm]), X).item()
 
     def means(self, arms: Ints, X: Any) -> Floats:
@@ -78,24 +88,25 @@ class Adaptive(GrowingEvidence):
         return self._marginals((kept @ mean).T, np.sqrt(apart).T, root, solved.noise[[arm]])
 
     def update(self, arms: Ints, X: Any, y: Floats, weight: Floats) -> None:
-        given = self._read(X)
+        given, self._latest_means = self._read(X), Adaptive._latest_means
 
         def rows_at(at: slice) -> Cells:
-            outcomes = y[at] - self._id_effects(part := given[at])[0]
-            columns = arms[at], part.numbers, weight[at], outcomes, 0 * outcomes
-            return Cells(np.column_stack(columns)).beside(part.cells).beside(part.items.after(1))
+            outcomes = y[at] - self._id_effects(part := given if at is ALL else given[at])[0]
+            columns = arms[at], part.numbers, weight[at], outcomes, np.zeros(len(outcomes))
+            rows = Cells(np.array(columns).T).beside(part.cells)
+            return rows.beside(part.items.after(1)) if part.sharing.items else rows
 
         if not self.evidence:
             self._start(rows_at(slice(1)), given.sharing)
-        if self.state.binary and not ((y == 0) | (y == 1)).all():
-            self.state = replace(self.state, binary=False)
-        if (reach := np.abs(y - self.state.origin).max()) > self.state.reach:
-            self.state = replace(self.state, reach=float(reach))
+        if self.state.binary and np.count_nonzero(y * (y - 1)):
+            self.state = self.state.but(binary=False)
+        if (reach := np.maximum.reduce(np.abs(y - self.state.origin))) > self.state.reach:
+            self.state = self.state.but(reach=float(reach))
         if len(y) > (step := LONG_LOG // (1 + given.size // 256)):
             self._learn_log(rows_at, len(y), step)
         else:
             self._learn(rows_at(ALL))
-        self._review()
+        self._review(float(weight.sum()))
         if given.sharing.shared and (self.state.basis or not given.sharing.identity):
             self._learn_ids(arms, given, y, weight)
 
@@ -103,7 +114,9 @@ class Adaptive(GrowingEvidence):
         self._checkpoint_attributes(undo)
         for name, array in self.evidence.items():
             if name == "cross" and isinstance(X, ArmRows):
-                undo.keep(array[0], np.unique(X.numbers[X.numbers < array.shape[1]]))
+                undo.keep(array[0, :, 0], X.numbers[X.numbers < array.shape[1]])
+            elif name == "cross" and X is not None:  # the other rows change only in a copy
+                undo.keep(array[:, :, 0], arms)
             elif name == "id_sums" and isinstance(X, ArmRows):  # too large to copy whole
                 self._overwritten = []
                 undo.call(_restore, array[0], self._overwritten)
@@ -112,8 +125,7 @@ class Adaptive(GrowingEvidence):
 
     def _read(self, X: Any) -> ArmRows:
         if not isinstance(X, ArmRows):
-            table = read_cells(X, self.names)
-            X = ArmRows(table, np.zeros(len(table), int), table.after(table.width), Sharing())
+            X = self._read_table(X)
         if not self.evidence:
             if X.cells.width > 1 and not X.sharing.items:
                 arms = max(self.learners, X.numbers.max() + 1)
@@ -127,8 +139,22 @@ class Adaptive(GrowingEvidence):
             raise ValueError(f"X has {X.cells.width} features, but {width} are expected")
         return cast(ArmRows, X)
 
+    def _read_table(self, X: Any) -> ArmRows:
+        """The latest result is kept, if it is from the very same objects and they cannot change."""
+        objects = type(X) is np.ndarray and X.dtype == object and X.size <= CELLS
+        if objects and (addresses := (X.shape, X.tobytes())) == self._latest_read[0]:
+            return cast(ArmRows, self._latest_read[1])
+        table = read_cells(X, self.names)
+        rows = ArmRows(table, np.zeros(len(table), int), table.after(table.width), Sharing())
+        if objects and {*map(type, values := X.ravel().tolist())} <= _IMMUTABLE:
+            self._latest_read = addresses, rows, values  # held, so that no others get the addresses
+        return rows
+
     def _blocks(self, rows: ArmRows, arms: int) -> Iterator[tuple[Cells, Floats]]:
         """Blocks of the contexts, and their features, of shape (arms or 1, rows, features)."""
+        if len(rows.cells) == 1 and not rows.sharing.items:
+            yield rows.cells, self._encode(rows.cells)[0][None]
+            return
         items, size = rows.items.after(1), rows.size
         step = max(
             1, 4 * CELLS // (arms * (len(self.state.encoding.groups) + size * (items.width > 0)))
@@ -151,8 +177,13 @@ class Adaptive(GrowingEvidence):
         solved, features = self.solve(), self._encode(rows.cells.beside(rows.items.after(1)))[0]
         return self.state.origin + solved.means(features.take(solved.kept, 1), arms + rows.numbers)
 
-    def _id_effects(self, rows: ArmRows, every: bool = False) -> tuple[Any, Any]:
-        return self._ids().predict(rows, every) if "id_sums" in self.evidence else (0.0, 0.0)
+    def _id_effects(self, rows: ArmRows, contexts: Cells | None = None) -> tuple[Any, Any]:
+        """On each row with its item, or on each of these `contexts` with every item."""
+        if "id_sums" not in self.evidence:
+            return 0.0, 0.0
+        if contexts is None:
+            return self._ids().predict(rows, every=False)
+        return self._ids().predict(replace(rows, cells=contexts), every=True)
 
     def _ids(self) -> IdEffects:
         noise = self.state.noise * self._relevance().unit
@@ -168,7 +199,7 @@ class Adaptive(GrowingEvidence):
     def _marginals(self, mean: Floats, apart: Floats, root: Floats, noise: Floats) -> JointNormal:
         marginals = JointNormal(mean + self.state.origin, apart, root)
         marginals.knows_unit = bool(
-            self.state.unit and self.sums()[0][:, 0, 0].sum() >= FEWEST_OUTCOMES
+            self.state.unit and np.add.reduce(self.totals()[0][:, 0]) >= FEWEST_OUTCOMES
         )
         marginals.click_noise = noise[:, None] if self.state.binary else None
         return marginals

@@ -108,7 +108,7 @@ def refit(
     long_tail = reach**2 > LONG_TAIL * fit.unit
     margins = np.where(np.isin(families, _LINEAR) & long_tail, WIDE_MARGIN, MARGIN)
     # An added feature is judged by the rows that have had it.
-    rows, added = added_weight(cross, rest, encoding).repeat(3), families == Family.ADDED
+    rows, added = added_weight(cross[:, 0], encoding).repeat(3), families == Family.ADDED
     of_arm = rows * each / total
     factor = np.where(np.diff(encoding.growth.starts) > 1, RANGE_GUESS, OWN_GUESS).repeat(3)
     late = _guess(GENEROUS_GUESS, of_arm if own > 1 else rows), _guess(factor, of_arm)
@@ -212,9 +212,9 @@ def _by_group(
     return total.sum(axis=0), count[0] + np.minimum(count[1], total[1] / old)
 
 
-def added_weight(cross: Floats, rest: Floats, encoding: Encoding) -> Floats:
-    """How many rows each of the encoding's additions has applied to."""
-    return np.asarray(cross[:, 0, encoding.flags].sum(axis=0))
+def added_weight(sums: Floats, encoding: Encoding) -> Floats:
+    """How many rows each of the encoding's additions has applied to, given each arm's sums."""
+    return np.asarray(sums[:, encoding.flags].sum(axis=0))
 
 
 def _untried(cross: Floats, rest: Floats, encoding: Encoding) -> Floats:

@@ -1,7 +1,7 @@
 """The state that the `AutoLearner`s of one agent share: encoding, prior and held rows."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from hashlib import blake2b
 from typing import Any
@@ -89,20 +89,28 @@ class SharedState:
         """The features that are solved for."""
         return np.delete(np.arange(len(self.encoding.groups)), self.omitted.astype(np.intp))
 
+    def but(self, **changes: Any) -> "SharedState":
+        """As `dataclasses.replace`, which is too slow to call for every row."""
+        state = object.__new__(SharedState)
+        vars(state).update(vars(self), **changes)
+        for cached in ("arrays", "rows"):
+            vars(state).pop(cached, None)
+        return state
+
     def holding(self, rows: Cells) -> "SharedState":
         """With these rows held too. Pieces of like size are joined, so they stay few."""
         held = list(self.held)
         while held and len(held[-1]) <= len(rows):
             rows = Cells.stack([held.pop(), rows])
-        return replace(self, held=(*held, rows))
+        return self.but(held=(*held, rows))
 
     def emptied(self) -> "SharedState":
-        return replace(self, held=(Cells(np.empty((0, self.held[0].width))),))
+        return self.but(held=(Cells(np.empty((0, self.held[0].width))),))
 
     def fixed(self) -> "SharedState":
         content = b"".join(array.tobytes() for array in to_arrays(self.encoding).values())
         digest = blake2b(content, digest_size=6).digest()
-        return replace(self.emptied(), basis=1.0 + int.from_bytes(digest))
+        return self.emptied().but(basis=1.0 + int.from_bytes(digest))
 
     def encoded_by(self, encoding: Encoding) -> "SharedState":
         """With another encoding. The groups and additions that remain keep what was fitted."""
@@ -111,8 +119,7 @@ class SharedState:
         weights = dict(zip(self.encoding.growth.names, self.added_weight, strict=True))
         added = np.array([weights.get(name, 0.0) for name in encoding.growth.names])
         omitted = self.omitted if encoding.scale is self.encoding.scale else np.empty(0)
-        return replace(
-            self,
+        return self.but(
             encoding=encoding,
             variances=np.transpose(variances),
             added_weight=added,

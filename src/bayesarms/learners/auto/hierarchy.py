@@ -65,6 +65,7 @@ class Hierarchy:
         (cross, rest), prior = cut(cross, rest, kept), prior.cut(kept)
         own, size = cross.shape[1:]
         self.own, self.noise, self.precision = own, prior.noise, 1 / prior.own
+        self.mean_noise = float(prior.noise.mean())
         noise, precision = prior.noise[:, None, None], self.precision
         self.solved = solved = cross / noise
         others = solved[:, :, own:].copy()
@@ -110,9 +111,9 @@ class Hierarchy:
         own = self.own
         fitted = features[:, :, :own] @ self.solved[arms]
         variance = np.maximum(np.vecdot(fitted[:, :, :own], features[:, :, :own]), 0)
-        loadings = fitted[:, :, :-1]
-        loadings[:, :, :own] *= self.precision[arms, None]
-        loadings[:, :, own:] = features[:, :, own:] - loadings[:, :, own:]
+        loadings = fitted[:, :, :own] * self.precision[arms, None]
+        if own < features.shape[2]:
+            loadings = np.dstack([loadings, features[:, :, own:] - fitted[:, :, own:-1]])
         return fitted[:, :, -1] + loadings @ self.mean, variance, loadings
 
     def joint(
@@ -127,11 +128,11 @@ class Hierarchy:
         root = narrow_root(loadings.swapaxes(0, 1), self.covariance)
         shared, own = (features**2 @ self.omitted).T
         # Errors are common to the arms if they come from the same weights on the same features.
-        apart, common = (
-            (own + variance.T, 0 * mean.T) if distinct else (own + 0 * mean.T, variance.T)
-        )
+        apart, common = (own + variance.T, 0.0) if distinct else (own + 0 * mean.T, variance.T)
         apart, common = (apart + shared, common) if len(features) > 1 else (apart, common + shared)
-        return mean.T, apart, np.concatenate([root, np.sqrt(common)[:, :, None]], axis=2)
+        whole = np.empty((*root.shape[:2], root.shape[2] + 1))
+        whole[:, :, :-1], whole[:, :, -1] = root, np.sqrt(common)
+        return mean.T, apart, whole
 
     def means(self, features: Floats, arms: Ints) -> Floats:
         """The mean of row i of the features, of shape (rows, features), for the arm arms[i]."""
@@ -179,14 +180,14 @@ class JointNormal(Marginals):
     def __init__(self, location: Floats, apart: Floats, root: Floats) -> None:
         self.location, self.apart, self.root = location, apart, root
 
-    def centre(self, weight: Floats, variance: float) -> None:
-        """Replace the error of the arms' weighted mean by one with this variance.
+    def centre(self, shares: Floats, variance: float) -> None:
+        """Replace the error of the arms' mean, weighted by `shares`, by one with this variance.
 
         Their differences stay as they are. An error that all arms share changes no choice, but it
         makes them look equally uncertain to a policy, which then explores too little.
         """
         self._whole_root = self.root
-        self.root = self.root - (weight / weight.sum() @ self.root)[:, None]
+        self.root = self.root - (shares @ self.root)[:, None]
         self.root[:, :, -1] += variance**0.5  # the last column is common to the arms
 
     def reported(self) -> Marginals:
@@ -232,29 +233,38 @@ def narrow_root(loadings: Floats, covariance: Floats) -> Floats:
     `loadings` has shape (rows, arms, features).
     """
     arms, width = loadings.shape[1:]
-    flat = loadings.reshape(-1, width)
+    flat, shape = loadings.swapaxes(0, 1).reshape(-1, width), (arms, -1, width)  # as in memory
     if 2 * arms >= width:
         product: Floats = dtrmm(1.0, _root(covariance.copy()).T, flat.T).T
-        return product.reshape(loadings.shape)
-    return _root((flat @ covariance).reshape(loadings.shape) @ loadings.swapaxes(1, 2))
+        return product.reshape(shape).swapaxes(0, 1)
+    return _root((flat @ covariance).reshape(shape).swapaxes(0, 1) @ loadings.swapaxes(1, 2))
 
 
-def add_rows(cross: Floats, rest: Floats, arms: Ints, rows: Floats) -> None:
-    """Add zz' to each arm's evidence, for its rows z of sqrt(weight) * [features, outcome]."""
-    own = cross.shape[1]
+def add_totals(first: Floats, rest: Floats, arms: Ints, rows: Floats, squares: Floats) -> None:
+    """Add zz' to `rest` and the `first` row of `cross`, for rows z of sqrt(weight) * [features, y].
+
+    `squares` has the sum of squares of each row's outcomes about y.
+    """
+    corner = rows[:, -rest.shape[1] :]
     if len(rows) == 1:
-        _add_outer(cross[arms[0]], rows[0, :own], rows[0])
-        _add_outer(rest[arms[0] % len(rest)], rows[0, own:], rows[0, own:])
+        first[arms.item()] += rows.item(0) * rows[0]
+        _add_outer(rest[arms.item() % len(rest)], corner[0], corner[0])
+        rest[arms.item() % len(rest), -1, -1] += squares.item()
         return
-    if own == 1 and len(rows) < 8 * len(cross):  # too few rows an arm to be worth a loop
-        np.add.at(cross[:, 0], arms, rows[:, :1] * rows)
-    else:
-        for arm, its in group_rows(arms):
-            cross[arm] += rows[its, :own].T @ rows[its]
+    by_arm = sparse.csc_array((rows[:, 0], arms, np.arange(len(arms) + 1)), (len(first), len(arms)))
+    first += by_arm @ rows
     if len(rest) == 1:
-        rest[0] += rows[:, own:].T @ rows[:, own:]
+        rest[0] += corner.T @ corner
     else:  # arms have weights of their own on every feature, so only the outcome is left
-        np.add.at(rest[:, 0, 0], arms, rows[:, -1] ** 2)
+        squares = squares + rows[:, -1] ** 2
+    rest[:, -1, -1] += np.bincount(arms % len(rest), squares, len(rest))
+
+
+def add_products(cross: Floats, arms: Ints, rows: Floats) -> None:
+    """Add the part of zz' that `add_totals` leaves, which is most of the work."""
+    for arm, its in group_rows(arms):
+        block = rows[its]
+        cross[arm, 1:] += (block.T @ block)[1:-1]
 
 
 def cut(cross: Floats, rest: Floats, kept: Ints) -> tuple[Floats, Floats]:
@@ -312,7 +322,12 @@ def _invert(matrices: Floats) -> None:
 
 def _root(covariances: Floats) -> Floats:
     """Lower triangular roots, even where rounding has left none. The input is changed."""
-    _diagonal(covariances)[:] *= JITTER
+    size = covariances.shape[-1]
+    covariances.reshape(-1, size * size)[:, :: size + 1] *= JITTER
+    if covariances.size == size * size:  # NumPy's checks take longer than one small matrix does
+        root, failed = dpotrf(covariances.reshape(size, size), lower=True)
+        if not failed:
+            return np.asarray(root.reshape(covariances.shape))
     try:
         return np.asarray(np.linalg.cholesky(covariances))
     except np.linalg.LinAlgError:
