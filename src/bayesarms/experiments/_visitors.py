@@ -128,7 +128,8 @@ class Reader:
         if self.units is not None:
             values = [np.bincount(self.units, own)[self.first] for own in values]
         table = np.array(values)
-        table[0] = table[0].clip(max=cap if name == "reward" else None)
+        if cap is not None and name == "reward":
+            table[0] = table[0].clip(max=cap)
         binary = len(table) == 1 and bool(((table == 0) | (table == 1)).all())
         return Outcomes(table, np.broadcast_to(1.0, table.shape[1]), None, binary, table.min() < 0)
 
