@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import sklearn
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -34,6 +35,11 @@ NOT_TO_CLASSES = dict.fromkeys(
 )
 NOT_TO_GLMS = {"check_regressors_train": "it scores against real targets, which no link can fit"}
 NOT_TO_CLICKS = {"check_regressors_no_decision_function": "it has predict_proba on purpose"}
+BROKEN_FOR_TWO_CLASSES = {
+    f"check_sample_weight_equivalence_on_{kind}_data": "1.6 gives the two fits different labels"
+    for kind in ("dense", "sparse")
+    if sklearn.__version__.startswith("1.6.")
+}
 
 
 class Binarised:
@@ -66,7 +72,7 @@ class GLM(Binarised, BayesianGLM): ...
 @pytest.mark.parametrize(
     ("learner", "excused"),
     [
-        (Beta(), NOT_TO_COUNTERS),
+        (Beta(), NOT_TO_COUNTERS | BROKEN_FOR_TWO_CLASSES),
         (GammaPoisson(), NOT_TO_COUNTERS),
         (Dirichlet({0: 1.0, 1: 1.0}), NOT_TO_COUNTERS | NOT_TO_CLASSES),
         (NormalRegressor(), {}),
@@ -74,7 +80,7 @@ class GLM(Binarised, BayesianGLM): ...
         (NormalInverseGammaRegressor(fit_intercept=True), {}),
         (ZeroInflated(), NOT_TO_COUNTERS),
         (AutoLearner(), {}),
-        (GLM(), NOT_TO_GLMS | NOT_TO_CLICKS),
+        (GLM(), NOT_TO_GLMS | NOT_TO_CLICKS | BROKEN_FOR_TWO_CLASSES),
         (GLM(link="log"), NOT_TO_GLMS),
     ],
 )
