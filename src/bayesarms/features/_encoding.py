@@ -92,7 +92,8 @@ class Encoding:
         )
         features, family = raw._assemble(parts), raw.families[raw.groups]
         mean = features.mean(axis=0) * (family != Family.CONSTANT)
-        squares = np.bincount(family, ((features - mean) ** 2).mean(axis=0))
+        features -= mean
+        squares = np.bincount(family, np.einsum("ij,ij->j", features, features)) / len(features)
         return replace(raw, mean=mean, scale=np.where(squares > 1e-9, squares, 1)[family] ** -0.5)
 
     @property

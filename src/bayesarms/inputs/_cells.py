@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
-from itertools import chain, count
+from itertools import chain
 from numbers import Integral, Real
 from operator import itemgetter
 from typing import Any
@@ -122,10 +122,6 @@ def _read_column(values: list[Any], read: Callable[[Any], Reading]) -> tuple[Any
     kinds = {*map(type, values)}
     if read is _read_cell and kinds <= _PLAIN and (codes := _plain(values)) is not None:
         return codes, None
-    if kinds == {str} and 2 * len(distinct := dict.fromkeys(values)) < len(values):
-        index = np.fromiter(map(dict(zip(distinct, count())).get, values), np.intp)
-        codes, found = _read_column([*distinct], read)
-        return np.take(codes, index), None if found is None else found[index]
     if read is _read_cell and kinds == {str}:
         read = _read_text
     codes, details = zip(*map(read, values), strict=True)

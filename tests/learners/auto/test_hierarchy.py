@@ -54,7 +54,6 @@ def test_solving_and_learning_row_by_row_give_the_exact_posterior(problem, solve
     posterior = hierarchy.Hierarchy(
         *sums(*(part[:solved] for part in data), own), prior, np.arange(FEATURES)
     )
-    posterior.arm_weights(1)  # what it remembers must not outlive the next row
     for features, arm, y, weight in zip(*(part[solved:] for part in data), strict=True):
         posterior.learn(arm, features, y, weight)
     mean, covariance = exact(data, prior, own)
@@ -69,9 +68,6 @@ def test_solving_and_learning_row_by_row_give_the_exact_posterior(problem, solve
     means, variances = posterior.own_weights()
     assert_allclose(means.ravel(), mean[FEATURES:], 1e-6)
     assert_allclose(variances.ravel(), np.diag(covariance)[FEATURES:], 1e-6)
-    second = spelled_out(np.eye(FEATURES), np.ones(FEATURES), own)
-    assert_allclose(posterior.arm_weights(1)[0], second @ mean, 1e-6)
-    assert_allclose(posterior.arm_weights(1)[1], second @ covariance @ second.T, 1e-6)
 
 
 def test_shifting_the_evidence_equals_shifting_the_outcomes(problem):
@@ -80,6 +76,14 @@ def test_shifting_the_evidence_equals_shifting_the_outcomes(problem):
     hierarchy.shift_outcomes(*shifted, 3.0)
     for ours, theirs in zip(shifted, sums(features, arms, y + 3, weight, own), strict=True):
         assert_allclose(ours, theirs)
+
+
+@pytest.mark.parametrize(("rows", "arms"), [(1, 2), (30, 2), (2, 12)])
+def test_a_narrow_root_squares_to_the_covariance(rows, arms):
+    rng = np.random.default_rng(0)
+    loadings, half = rng.normal(size=(rows, arms, 9)), rng.normal(size=(9, 20))
+    root, wide = hierarchy.narrow_root(loadings, half @ half.T), loadings @ half
+    assert_allclose(root @ root.mT, wide @ wide.mT, atol=1e-6)
 
 
 @pytest.mark.parametrize("arms", [2, 6], ids=["few arms", "more arms than features"])

@@ -100,3 +100,12 @@ def test_rare_ids_that_share_a_counter_seldom_get_features():
     for start in range(1000, 9000, 1000):
         agent.update(X[start : start + 1000], np.arange(1000) % 2, arm=[0] * 1000)
     assert len(posterior_of(agent).state.encoding.growth.names) < 10
+
+
+def test_pairs_of_one_arm_have_its_marginals_and_share_their_errors():
+    posterior = posterior_of(taught(records(200)))
+    X = np.array([[*row.values()] for row in records(4, seed=1)], object)[[0, 0, 1, 2, 3, 3]]
+    pairs, alone = posterior.at_pairs(X, 1, 2), posterior.at(X, np.array([1]))
+    assert_allclose(pairs.mean().T.ravel(), alone.mean()[0])
+    assert_allclose(pairs.deviation().T.ravel(), alone.deviation()[0], rtol=1e-6)
+    assert_allclose(pairs.root[0, 0], pairs.root[0, 1], atol=1e-4 * pairs.deviation().max())

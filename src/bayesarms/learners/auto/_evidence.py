@@ -174,9 +174,8 @@ class GrowingEvidence(Posterior):
             cross = self.evidence["cross"].copy()
             arms, rows = map(np.concatenate, zip(*self._waiting, strict=True))
             hierarchy.add_products(_flat(cross), arms, rows)
-            vars(self).update(
-                evidence=self.evidence | {"cross": cross}, _waiting=(), _waiting_rows=0
-            )
+            evidence = self.evidence | {"cross": cross}
+            vars(self).update(evidence=evidence, _waiting=(), _waiting_rows=0)
 
     def sums(self) -> tuple[Floats, Floats]:
         """Views of the evidence with one axis of arms."""
@@ -234,8 +233,11 @@ class GrowingEvidence(Posterior):
                 self._learn(rows)
                 advance(len(rows))
 
-    def _add(self, rows: Cells) -> None:
-        """Add rows to the sums and, if they are few enough for that to be quicker, the solution."""
+    def _add(self, rows: Cells, restarted: bool = False) -> None:
+        """Add rows to the sums and, if they are few enough for that to be quicker, the solution.
+
+        No checkpoint holds sums that were just `restarted`, so their rows need not wait.
+        """
         solved = self._solved
         if solved and len(rows) > 2 + solved.solved.size // 3_000 + len(solved.mean) // 8:
             self._solved = None
@@ -244,15 +246,17 @@ class GrowingEvidence(Posterior):
             numbers, table = block.codes, block.after(FIRST_CELL)
             arms = (numbers[:, LEARNER] + numbers[:, ARM]).astype(np.intp)
             weight, y = numbers[:, WEIGHT], numbers[:, MEAN] - state.origin
-            features, novel = self._encode(table)
             if state.basis:
+                novel = self._encode(table)[1]
                 self._grow(*state.sightings.see(table, novel, weight, state.encoding.growth))
-            if self.state.encoding is not state.encoding:
-                features = self._encode(table)[0]
+            constant = len(self.state.encoding.groups) == 1
+            features = np.ones((len(y), 1)) if constant else self._encode(table)[0]
             joined = np.concatenate([features, y[:, None]], axis=1)
             joined *= np.sqrt(weight[:, None])
             hierarchy.add_totals(*self.totals(), arms, joined, numbers[:, SQUARES])
-            if self.evidence["cross"].shape[2] > 1:
+            if restarted and self.evidence["cross"].shape[2] > 1:
+                hierarchy.add_products(self.sums()[0], arms, joined)
+            elif self.evidence["cross"].shape[2] > 1:
                 self._waiting += ((arms, joined),)
                 self._waiting_rows += len(arms)
             if self._waiting_rows >= MOST_WAITING:
@@ -321,7 +325,7 @@ class GrowingEvidence(Posterior):
         if changed := len(contexts) != state.encoded:
             self._restart(self.state.encoded_by(_fit_encoding(contexts, weight, state.sharing)))
             # If none were combined, the order that they came in lets `_encode` reuse the result.
-            self._add(held if len(held) < len(state.rows) else state.rows)
+            self._add(held if len(held) < len(state.rows) else state.rows, restarted=True)
         if len(contexts) >= ENOUGH_CONTEXTS or len(held) >= MOST_HELD:
             self.state = self.state.fixed()
         return changed
@@ -360,9 +364,8 @@ class GrowingEvidence(Posterior):
         mine = self.state
         if mine.sharing != theirs.sharing or mine.held[0].width != theirs.held[0].width:
             raise ValueError("The two AutoLearners have learned in different kinds of model")
-        self.state = mine.but(
-            binary=mine.binary and theirs.binary, reach=max(mine.reach, theirs.reach)
-        )
+        binary, reach = mine.binary and theirs.binary, max(mine.reach, theirs.reach)
+        self.state = mine.but(binary=binary, reach=reach)
         if not theirs.basis:
             return
         if mine.basis == theirs.basis:
@@ -375,7 +378,7 @@ class GrowingEvidence(Posterior):
                 "and then make the workers with its fresh()"
             )
         else:
-            self._restart(theirs.but(binary=self.state.binary))
+            self._restart(theirs.but(binary=binary))
             self._add(mine.rows)
 
     def _restart(self, state: SharedState, arm_count: int = 1) -> None:

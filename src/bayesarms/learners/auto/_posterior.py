@@ -11,7 +11,6 @@ from bayesarms.core.types import ALL, CELLS, Floats, Ints, Selection
 from bayesarms.features import ArmRows, Sharing
 from bayesarms.inputs import read_cells
 from bayesarms.inputs.cells import Cells
-from bayesarms.learners.auto import hierarchy
 from bayesarms.learners.auto._evidence import (
     FEWEST_OUTCOMES,
     GrowingEvidence,
@@ -20,7 +19,7 @@ from bayesarms.learners.auto._evidence import (
     slices,
 )
 from bayesarms.learners.auto._ids import ID_SHAPES, IdEffects
-from bayesarms.learners.auto.hierarchy import JointNormal
+from bayesarms.learners.auto.hierarchy import JointNormal, narrow_root
 
 LONG_LOG = CELLS // 2
 """A log of more rows than this is read in blocks of this size, or less if they are wide."""
@@ -78,14 +77,14 @@ class Adaptive(GrowingEvidence):
         table = self._read(X).cells
         if not self.evidence:
             return _standard_normals(len(table) // rows, rows)
-        solved, features = (
-            self.solve(),
-            self._encode(table)[0].reshape(rows, len(table) // rows, -1),
-        )
-        mean, covariance = solved.arm_weights(arm)
-        apart, kept = features**2 @ solved.omitted.sum(axis=1), features[:, :, solved.kept]
-        root = hierarchy.narrow_root(kept, covariance)
-        return self._marginals((kept @ mean).T, np.sqrt(apart).T, root, solved.noise[[arm]])
+        solved, features = self.solve(), self._encode(table)[0]
+        kept, shape = features.take(solved.kept, 1), (rows, len(table) // rows, -1)
+        mean, _, loadings = solved.predict(kept[None], slice(arm, arm + 1))
+        own = kept[:, : solved.own].reshape(shape), solved.solved[arm, :, : solved.own]
+        roots = narrow_root(loadings.reshape(shape), solved.covariance), narrow_root(*own)
+        apart = np.sqrt(features**2 @ solved.omitted.sum(axis=1))
+        mean, apart = (each.reshape(rows, -1).T for each in (mean, apart))
+        return self._marginals(mean, apart, np.dstack(roots), solved.noise[[arm]])
 
     def update(self, arms: Ints, X: Any, y: Floats, weight: Floats) -> None:
         given, self._latest_means = self._read(X), Adaptive._latest_means

@@ -55,8 +55,6 @@ class Hierarchy:
         covariance: Their covariance.
     """
 
-    _latest: tuple[int, Floats, Floats] | None = None  # an arm, and its `arm_weights`
-
     def __init__(self, cross: Floats, rest: Floats, prior: Variances, kept: Ints) -> None:
         omitted = np.zeros((2, len(prior.shared)))
         omitted[0], omitted[1, : cross.shape[1]] = prior.shared, prior.own[0]
@@ -89,7 +87,7 @@ class Hierarchy:
 
     def learn(self, arm: int, features: Floats, y: float, weight: float) -> None:
         """Take in one row, at a cost that does not depend on the number of arms."""
-        own, self._latest = self.own, None
+        own = self.own
         fitted = features[:own] @ self.solved[arm]
         gain = fitted[:own]
         variance = self.noise[arm] / weight + gain @ features[:own]
@@ -145,23 +143,14 @@ class Hierarchy:
         first = (self.solved[distinct] @ shared[:, :, None])[index, :, 0]
         return np.asarray(np.vecdot(first, features[:, :own]) + features[:, own:] @ self.mean[own:])
 
-    def arm_weights(self, arm: int) -> tuple[Floats, Floats]:
-        """The mean and the covariance of one arm's weights, shared and own together."""
-        if self._latest is None or self._latest[0] != arm:
-            mean, _, loadings = self.predict(np.eye(len(self.mean))[None], slice(arm, arm + 1))
-            covariance = loadings[0] @ self.covariance @ loadings[0].T
-            covariance[: self.own, : self.own] += self.solved[arm, :, : self.own]
-            self._latest = arm, mean[0], covariance
-        return self._latest[1:]
-
     def own_weights(self) -> tuple[Floats, Floats]:
         """The means and the variances of the arms' own weights, of shape (arms, own)."""
         own = self.own
         slopes = self.solved[:, :, :-1].copy()  # how much they fall as each shared weight rises
         slopes[:, :, :own] *= -self.precision[:, None]
         _diagonal(slopes[:, :, :own])[:] += 1
-        spread = (slopes.reshape(-1, len(self.mean)) @ self.covariance).reshape(slopes.shape)
-        variance = _diagonal(self.solved[:, :, :own]) + np.vecdot(spread, slopes)
+        spread = _times_root(slopes, self.covariance)
+        variance = _diagonal(self.solved[:, :, :own]) + np.vecdot(spread, spread)
         return self.solved[:, :, -1] - slopes @ self.mean, variance
 
 
@@ -232,12 +221,15 @@ def narrow_root(loadings: Floats, covariance: Floats) -> Floats:
 
     `loadings` has shape (rows, arms, features).
     """
-    arms, width = loadings.shape[1:]
-    flat, shape = loadings.swapaxes(0, 1).reshape(-1, width), (arms, -1, width)  # as in memory
+    rows, arms, width = loadings.shape
+    by_arm = loadings.swapaxes(0, 1)  # the order in memory
     if 2 * arms >= width:
-        product: Floats = dtrmm(1.0, _root(covariance.copy()).T, flat.T).T
-        return product.reshape(shape).swapaxes(0, 1)
-    return _root((flat @ covariance).reshape(shape).swapaxes(0, 1) @ loadings.swapaxes(1, 2))
+        return _times_root(by_arm, covariance).swapaxes(0, 1)
+    if rows * arms > 4 * width:  # a triangular product saves more than finding the root costs
+        spread = loadings = _times_root(by_arm, covariance).swapaxes(0, 1)
+    else:
+        spread = (by_arm.reshape(-1, width) @ covariance).reshape(by_arm.shape).swapaxes(0, 1)
+    return _root(spread @ loadings.swapaxes(1, 2))
 
 
 def add_totals(first: Floats, rest: Floats, arms: Ints, rows: Floats, squares: Floats) -> None:
@@ -271,7 +263,8 @@ def cut(cross: Floats, rest: Floats, kept: Ints) -> tuple[Floats, Floats]:
     """The evidence about just these features, of which the first is the constant."""
     own, index = cross.shape[1], np.append(kept, cross.shape[2] - 1)
     others = index[index >= own] - own
-    return cross.take(kept[:own], 1).take(index, 2), rest.take(others, 1).take(others, 2)
+    cells = kept[:own, None] * cross.shape[2] + index
+    return cross.reshape(len(cross), -1).take(cells, 1), rest.take(others, 1).take(others, 2)
 
 
 def change_features(cross: Floats, rest: Floats, matrix: Matrix) -> tuple[Floats, Floats]:
@@ -315,9 +308,14 @@ def _invert(matrices: Floats) -> None:
         np.reciprocal(matrices, out=matrices)
         return
     for matrix in matrices:
-        lower = dpotri(dpotrf(matrix, lower=True)[0], lower=True, overwrite_c=True)[0]
+        lower = dpotri(dpotrf(matrix.T, lower=True)[0], lower=True, overwrite_c=True)[0]
         np.add(lower, lower.T, out=matrix)
         _diagonal(matrix)[:] /= 2
+
+
+def _times_root(loadings: Floats, covariance: Floats) -> Floats:
+    flat = loadings.reshape(-1, len(covariance))
+    return np.asarray(dtrmm(1.0, _root(covariance.copy()).T, flat.T).T.reshape(loadings.shape))
 
 
 def _root(covariances: Floats) -> Floats:
