@@ -24,6 +24,9 @@ from bayesarms.learners.auto.hierarchy import JointNormal, narrow_root
 LONG_LOG = CELLS // 2
 """A log of more rows than this is read in blocks of this size, or less if they are wide."""
 
+FEW_ROWS = 2_000
+"""To undo so few, the ids' sums that they change are kept. For more, all the sums are copied."""
+
 _IMMUTABLE = {float, int, bool, str, type(None)}
 
 
@@ -116,7 +119,7 @@ class Adaptive(GrowingEvidence):
                 undo.keep(array[0, :, 0], X.numbers[X.numbers < array.shape[1]])
             elif name == "cross" and X is not None:  # the other rows change only in a copy
                 undo.keep(array[:, :, 0], arms)
-            elif name == "id_sums" and isinstance(X, ArmRows):  # too large to copy whole
+            elif name == "id_sums" and isinstance(X, ArmRows) and len(X.cells) <= FEW_ROWS:
                 self._overwritten = []
                 undo.call(_restore, array[0], self._overwritten)
             else:
@@ -193,7 +196,8 @@ class Adaptive(GrowingEvidence):
             self.evidence[name] = np.zeros((1, *ID_SHAPES[name]))
         for at in slices(len(y), rows.size):
             errors = y[at] - self._regression(arms[at], rows[at])
-            self._ids().learn(rows[at], errors, weight[at], self._overwritten)
+            changed = self._overwritten if len(y) <= FEW_ROWS else []
+            self._ids().learn(rows[at], errors, weight[at], changed)
 
     def _marginals(self, mean: Floats, apart: Floats, root: Floats, noise: Floats) -> JointNormal:
         marginals = JointNormal(mean + self.state.origin, apart, root)
