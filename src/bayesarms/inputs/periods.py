@@ -53,7 +53,7 @@ def group(name: str, values: Any, rows: Ints) -> tuple[Any, Ints]:
         if array.dtype.kind in "biufM" and array.ndim == 1 and (array == array).all():
             return np.unique(array[rows], return_inverse=True)
         every, seen = read_tokens(name, values), dict[Any, int]()
-        places = np.fromiter((seen.setdefault(every[row], len(seen)) for row in rows), np.intp)
+        places = np.array([seen.setdefault(every[row], len(seen)) for row in rows.tolist()], int)
         labels = np.fromiter(seen, object)
         places[np.fromiter(map(is_missing, labels), bool)[places]] = -1
     if (places < 0).any():

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from datetime import timedelta
 from enum import Enum
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Literal
 
 from sqlalchemy import URL
@@ -302,7 +302,7 @@ class DurableAgent(Reports[Token], Controls[Token]):
             RewardError: If the id is unknown, or the outcome invalid, conflicting or late.
         """
         rewards = self._rewards(decision)
-        return rewards is not None and rewards.paying(partial(rewards.record, y), cost, None, None)
+        return rewards is not None and rewards.record(y, cost)
 
     def add_reward(
         self,
@@ -343,7 +343,7 @@ class DurableAgent(Reports[Token], Controls[Token]):
             if (slot, cap, cost) != (None, None, None):
                 raise ValueError("A metric is for the whole decision, with no slot, cap or cost")
             return rewards.add_metric(y, read_name("metric", metric), event or "")
-        return rewards.paying(partial(rewards.add, y, event, slot, cap), cost, event, slot)
+        return rewards.add(y, event, slot, cap, cost)
 
     def mark_seen(self, decision: str | Decision[Token], slots: int) -> bool:
         """Say that only the first slots of a slate were seen, so that the rest are not learned.

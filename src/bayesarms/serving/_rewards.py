@@ -7,6 +7,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
+from functools import partial
 from typing import Any, Literal
 
 from bayesarms.agents import Budget, by_token
@@ -14,7 +15,7 @@ from bayesarms.core import checks
 from bayesarms.inputs import as_array, in_range, slate_outcomes
 from bayesarms.serving._worker import Worker
 from bayesarms.serving.codec import plain_outcome
-from bayesarms.serving.db import to_json
+from bayesarms.serving.db import Row, to_json
 
 _ID = re.compile(r"[0-9a-f]{32}")
 
@@ -54,103 +55,52 @@ class Rewards:
         self.learners = [replica.learner_of(token) for token in self.tokens]
         self.replica, self.now = replica, self.bandit.now()
 
-    def record(self, y: Any) -> bool:
-        arms = ChainMap[Any, Any](self.replica.model.arms, self.replica.retired)
+    def record(self, y: Any, cost: Any) -> bool:
+        # y may be labelled by the slate's tokens, or by any of the agent's arms.
+        arms: Any = dict.fromkeys(self.tokens), self.replica.model.arms, self.replica.retired
         with _invalid():
-            outcomes = slate_outcomes(y, self.tokens, arms.new_child(dict.fromkeys(self.tokens)))
+            outcomes = slate_outcomes(y, self.tokens, ChainMap(*arms))
             value = to_json(list(map(plain_outcome, self.learners, outcomes)))
-        if self.row.reward is None:
-            if self.log.reward(self.row.id, value, self.now):
-                return True
-            self._read_again()  # another worker may have been quicker
-        if self.row.reward is None:
-            raise self._late()
-        sums = self.row.reward.replace("null", self.row.default_reward or "null")
-        if value not in (self.row.reward, sums):  # a slot with no event has the default
-            raise self._conflict(f"already has the reward {self.row.reward}")
-        return False
+        if cost is None and self.row.charged is None:  # one statement will do
+            return self._record(value)
+        return self._under_lock(partial(self._record, value), cost, None, None)
 
-    def add(self, y: Any, event: str | None, slot: int | None, cap: float | None) -> bool:
+    def add(self, y: Any, event: str | None, slot: int | None, cap: Any, cost: Any) -> bool:
         if self.row.closes_at is None:
             raise ValueError("add_reward needs a reward_window, or no outcome would ever be final")
-        slot, amount, limit = self._read_addition(y, slot, cap)
+        at, amount, limit = self._read_addition(y, slot, cap)
         if event is None and limit is None:
             raise ValueError(
                 "add_reward needs an event, such as the order's id, so that a retry counts once; "
                 "or else a cap"
             )
-        # An addition is refused if the window has closed, or if another came first. In the second
-        # case there are more events on the next try.
-        name, refused_with = event or secrets.token_hex(16), -1
-        while True:
-            events = self.log.events(self.row.id)
-            self._read_again()
-            if self.row.reward is not None and self.row.reached is None:
-                raise self._conflict(f"was given its whole outcome, {self.row.reward}, by reward()")
-            for known in events:
-                if known.event == name:
-                    if (known.slot, known.amount) == (slot, amount):
-                        return False
-                    raise self._conflict(f"has the event {name!r} with another amount or slot")
-            if len(events) == refused_with:
-                raise self._late()
-            outcomes = json.loads(self.row.reward or "null") or [None] * len(self.tokens)
-            amounts = [amount, *(known.amount for known in events if known.slot == slot)]
-            total = float(sum(map(Fraction, map(str, amounts))))  # so 1.1 + 2.2 - 3.3 is 0
-            if limit is not None or amount < 0:  # a refund must not lift an earlier cap
-                total = min(total, max(0 if amount < 0 else limit or 0, outcomes[slot] or 0))
-            if event is None and total == outcomes[slot]:
-                return False
-            with _invalid(f"With {amount:g} added, "):
-                outcomes[slot] = plain_outcome(self.learners[slot], total)
-            added = {"event": name, "slot": slot, "amount": amount, "value": to_json(outcomes)}
-            added["reached"] = max(slot + 1, self.row.reached or 0)
-            if self.log.add_event(self.row.id, added, len(events), self.now):
-                return True
-            refused_with = len(events)
-
-    def paying(self, record: Callable[[], bool], cost: Any, event: str | None, slot: Any) -> bool:
-        """Record an outcome and what it cost, together. A cost counts even if its outcome is late.
-
-        The costs of a whole outcome, with no `slot` and no `event`, are one for each slot.
-        """
-        if cost is None and self.row.charged is None:
-            return record()
-        budget, ledger = self.bandit.settings().read_budget(self.bandit.reader), self.bandit.ledger
-        costs = {} if cost is None else self._read_costs(budget, cost, event, slot)
+        name = event or secrets.token_hex(16)
 
         def work() -> bool:
-            locked, result = ledger.lock(self.row.id), False
-            self._read_again()
-            try:
-                result = record()
-            except RewardError as error:
-                if error.reason != "late":
-                    raise
-                late.append(error)
-            by_slot: list[Any] = [None] * len(self.tokens)
-            for key, amount in costs.items():
-                new, reported = ledger.report(self.row.id, key, amount)
-                if reported[key] != amount:
-                    raise self._conflict(f"already has the cost {reported[key]:g}")
-                result |= new
-            for key, amount in reported.items() if costs else ():
-                at = int(key.partition(":")[0].removeprefix("slot="))
-                by_slot[at] = (by_slot[at] or 0.0) + amount
-            self._read_again()
-            if costs and locked and locked.charged is not None:
-                ledger.incur(self.row.id, locked, sum(filter(None, by_slot)), to_json(by_slot))
-            elif budget and locked and result and not (budget.learns_costs or costs):
-                default = json.loads(self.row.default_reward or "null")
-                outcomes = [default if y is None else y for y in json.loads(self.row.reward)]
-                ledger.incur(self.row.id, locked, outcome_cost(budget, self.tokens, outcomes), None)
-            return result
+            if self.row.reward is not None and self.row.reached is None:
+                raise self._conflict(f"was given its whole outcome, {self.row.reward}, by reward()")
+            events = self.log.events(self.row.id)
+            for known in events:
+                if known.event == name:
+                    if (known.slot, known.amount) == (at, amount):
+                        return False
+                    raise self._conflict(f"has the event {name!r} with another amount or slot")
+            outcomes = json.loads(self.row.reward or "null") or [None] * len(self.tokens)
+            amounts = [amount, *(known.amount for known in events if known.slot == at)]
+            total = float(sum(map(Fraction, map(str, amounts))))  # so 1.1 + 2.2 - 3.3 is 0
+            if limit is not None or amount < 0:  # a refund must not lift an earlier cap
+                total = min(total, max(0 if amount < 0 else limit or 0, outcomes[at] or 0))
+            if event is None and total == outcomes[at]:
+                return False
+            with _invalid(f"With {amount:g} added, "):
+                outcomes[at] = plain_outcome(self.learners[at], total)
+            added = {"event": name, "slot": at, "amount": amount, "value": to_json(outcomes)}
+            added["reached"] = max(at + 1, self.row.reached or 0)
+            if not self.log.add_event(id=self.row.id, now=self.now, **added):
+                raise self._late()
+            return True
 
-        late: list[RewardError] = []
-        result = self.bandit.database.transaction(work)
-        if late:
-            raise late[0]
-        return result
+        return self._under_lock(work, cost, event, slot)
 
     def add_metric(self, y: Any, metric: str, event: str) -> bool:
         amount = _amount(y)
@@ -172,6 +122,63 @@ class Rewards:
             raise self._late()
         return False
 
+    def _record(self, value: str) -> bool:
+        if self.row.reward is None:
+            if self.log.reward(self.row.id, value, self.now):
+                return True
+            self._read_again()  # another worker may have been quicker
+        if self.row.reward is None:
+            raise self._late()
+        sums = self.row.reward.replace("null", self.row.default_reward or "null")
+        if value not in (self.row.reward, sums):  # a slot with no event has the default
+            raise self._conflict(f"already has the reward {self.row.reward}")
+        return False
+
+    def _under_lock(self, record: Callable[[], bool], cost: Any, event: Any, slot: Any) -> bool:
+        """Lock the decision, and record an outcome and its cost in one transaction.
+
+        A late outcome raises only after the commit, since its cost and its refusal still count.
+        """
+        pays = cost is not None or self.row.charged is not None
+        budget = self.bandit.settings().read_budget(self.bandit.reader) if pays else None
+        costs = {} if cost is None else self._read_costs(budget, cost, event, slot)
+
+        def work() -> tuple[bool, RewardError | None]:
+            before, new, late = self._read_again(lock=True), False, None
+            try:
+                new = record()
+            except RewardError as error:
+                if (late := error).reason != "late":
+                    raise
+            if costs:
+                new |= self._report_costs(costs, before)
+            elif budget and new and not budget.learns_costs:
+                default = json.loads(before.default_reward or "null")
+                given = json.loads(self._read_again().reward)
+                outcomes = [default if y is None else y for y in given]
+                self.bandit.ledger.incur(before, outcome_cost(budget, self.tokens, outcomes), None)
+            return new, late
+
+        new, late = self.bandit.database.transaction(work)
+        if late:
+            raise late
+        return new
+
+    def _report_costs(self, costs: dict[str, float], before: Row) -> bool:
+        ledger, any_new = self.bandit.ledger, False
+        for key, amount in costs.items():
+            new, reported = ledger.report(before.id, key, amount)
+            if reported[key] != amount:
+                raise self._conflict(f"already has the cost {reported[key]:g}")
+            any_new |= new
+        by_slot: list[Any] = [None] * len(self.tokens)
+        for key, amount in reported.items():
+            at = int(key.partition(":")[0].removeprefix("slot="))
+            by_slot[at] = (by_slot[at] or 0.0) + amount
+        if before.charged is not None:
+            ledger.incur(before, sum(filter(None, by_slot)), to_json(by_slot))
+        return any_new
+
     def _read_addition(self, y: Any, slot: Any, cap: Any) -> tuple[int, float, float | None]:
         """The slot, the amount, and where the outcome stops."""
         slots, cap = len(self.tokens), checks.optional(checks.positive)("cap", cap)
@@ -188,7 +195,7 @@ class Rewards:
     def _read_costs(
         self, budget: Budget | None, cost: Any, event: str | None, slot: int | None
     ) -> dict[str, float]:
-        """Each cost under the name by which it counts once."""
+        """Each cost under the name by which it counts once. A whole outcome has one a slot."""
         if budget and not budget.learns_costs:
             raise ValueError("cost= needs a Budget that has neither cost nor cost_per_outcome")
         with _invalid("cost is invalid: "):
@@ -197,10 +204,11 @@ class Rewards:
             amounts = in_range("cost", as_array(given).reshape(len(given)), 0).tolist()
         return {f"slot={slot or at:d}:{event or ''}": amount for at, amount in enumerate(amounts)}
 
-    def _read_again(self) -> None:
-        if (row := self.log.find(self.row.id)) is None:
+    def _read_again(self, lock: bool = False) -> Row:
+        if (row := self.log.find(self.row.id, lock)) is None:
             raise RewardError(f"Decision {self.row.id} has been deleted", "unknown")
         self.row = row
+        return row
 
     def _late(self) -> RewardError:
         self.log.count_refusal(self.now)

@@ -45,7 +45,7 @@ class Connection:
 
     def read(self, sql: Statement, **values: Any) -> list[Row]:
         cursor = self._execute(sql, values)
-        row = _row_type(*(column[0] for column in cursor.description))
+        row = _row_type(*[column[0] for column in cursor.description])
         return list(map(row._make, cursor.fetchall()))
 
     def write(self, sql: str, **values: Any) -> int:

@@ -135,8 +135,10 @@ class Database:
         return result
 
     def _connection(self) -> Connection:
-        with suppress(IndexError):
+        try:
             return self._idle.pop()
+        except IndexError:  # `suppress` would cost every statement a microsecond
+            pass
         try:
             return Connection(self._engine, self.timeout, self.read_only)
         except sa.exc.DBAPIError as error:

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from bayesarms.serving.db._connection import THIS_BANDIT, Connection, Row, select
-from bayesarms.serving.db._database import Database, OutageError, Queries, atomic
+from bayesarms.serving.db._database import Database, OutageError, Queries
 from bayesarms.serving.db._sums import HOUR
 
 BATCH = 5_000
@@ -44,9 +44,11 @@ _ASSIGN = (
     "INSERT INTO bayesarms_units VALUES (:bandit, :unit, :id, :tokens, :probabilities, NULL) "
     "ON CONFLICT DO NOTHING"
 )
-_LOCK_FOR_EVENT = select(
-    f"SELECT id {DECISIONS} AND id = :id AND {_OPEN} AND (reward IS NULL OR reached IS NOT NULL)"
-).with_for_update()
+_FIND = (
+    "SELECT id, tokens, reward, default_reward, reached, seen, closes_at, charged, reserved "
+    f"{DECISIONS} AND id = :id AND coalesce(folded, 0) = 0"
+)
+_LOCK = select(_FIND).with_for_update()
 
 
 class Decisions(Queries):
@@ -85,7 +87,8 @@ class Decisions(Queries):
             if unit and not db.write(_ASSIGN, unit=unit, **first):
                 db.write(f"DELETE FROM bayesarms_decisions {_ONE}", **first)
                 return db.read(_BY_UNIT, bandit=self.name, unit=unit)
-            db.write_many(insert, rows[1:])
+            if rows[1:]:
+                db.write_many(insert, rows[1:])
             if pay:
                 pay()
             inserted = True
@@ -139,10 +142,9 @@ class Decisions(Queries):
         query = f"SELECT decided_at, context, candidates {DECISIONS} ORDER BY id DESC LIMIT 1"
         return next(iter(self.read(query)), None)
 
-    def find(self, id_: str) -> Row | None:
-        columns = "id, tokens, reward, default_reward, reached, seen, closes_at, charged"
-        query = f"SELECT {columns} {DECISIONS} AND id = :id AND coalesce(folded, 0) = 0"
-        return next(iter(self.read(query, id=id_)), None)
+    def find(self, id_: str, lock: bool = False) -> Row | None:
+        """A decision, unless it is being erased. A lock lasts until the transaction ends."""
+        return next(iter(self.read(_LOCK if lock else _FIND, id=id_)), None)
 
     def reward(self, id_: str, value: str, now: float) -> bool:
         """Record a whole outcome, if the decision has none and its window is open."""
@@ -152,21 +154,11 @@ class Decisions(Queries):
         query = f"SELECT event, slot, amount FROM bayesarms_events {_ONE} ORDER BY event"
         return self.read(query, id=id_)
 
-    @atomic
-    def add_event(self, id_: str, event: dict[str, Any], known: int, now: float) -> bool:
-        """Record an event and the outcome with it, if the decision still has just `known` events.
-
-        `event` has the keys event, slot, amount, value (the outcome) and reached.
-        """
-        values = {"id": id_, "now": now, **event}
-        if not self.read(_LOCK_FOR_EVENT, **values):
-            return False
-        if self.read(f"SELECT count(*) FROM bayesarms_events {_ONE}", id=id_)[0][0] != known:
-            return False
+    def add_event(self, **values: Any) -> bool:
+        """Record an event, and the locked decision's new outcome, unless its window has closed."""
+        update = _SET(f"reward = :value, reached = :reached, {_REWARDED}") + f" AND {_OPEN}"
         insert = "INSERT INTO bayesarms_events VALUES (:bandit, :id, :event, :slot, :amount, :now)"
-        self.write(insert, **values)
-        self.write(_SET(f"reward = :value, reached = :reached, {_REWARDED}"), **values)
-        return True
+        return bool(self.write(update, **values) and self.write(insert, **values))
 
     def mark_seen(self, id_: str, slots: int, now: float) -> bool:
         due = "learn_at = CASE WHEN learned_at IS NULL THEN learn_at ELSE closes_at END"

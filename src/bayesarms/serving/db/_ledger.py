@@ -6,7 +6,7 @@ until it is reported or the decision settles. From then on, its `charged` is par
 
 from typing import NamedTuple
 
-from bayesarms.serving.db._connection import THIS_BANDIT, Row, select
+from bayesarms.serving.db._connection import THIS_BANDIT, Row
 from bayesarms.serving.db._database import Queries
 
 _UPDATE = "UPDATE bayesarms_budgets SET {} WHERE bandit = :bandit".format
@@ -16,9 +16,6 @@ _SPEND = (
     "CASE WHEN reserved + :reserved > 1e-9 * reserved THEN reserved + :reserved ELSE 0 END"
 )
 _ONE = f"WHERE {THIS_BANDIT} AND id = :id"
-_LOCK = select(
-    f"SELECT reward, charged, reserved FROM bayesarms_decisions {_ONE}"
-).with_for_update()
 
 
 class Charge(NamedTuple):
@@ -54,10 +51,6 @@ class Ledger(Queries):
             raise OutspentError
         self.fetch()
 
-    def lock(self, id_: str) -> Row | None:
-        """A decision's `reward`, `charged` and `reserved`, until the transaction ends."""
-        return next(iter(self.read(_LOCK, id=id_)), None)
-
     def report(self, id_: str, event: str, amount: float) -> tuple[bool, dict[str, float]]:
         """Record a cost unless its event is known. Returns whether it was new, and all of them."""
         insert = "INSERT INTO bayesarms_metrics VALUES (:bandit, :id, 'cost', :event, :amount)"
@@ -66,10 +59,10 @@ class Ledger(Queries):
         query += " AND event LIKE 'slot=%'"  # a user's own metric may have this name too
         return bool(new), dict(self.read(query, id=id_))
 
-    def incur(self, id_: str, locked: Row, amount: float, cost: str | None) -> None:
+    def incur(self, locked: Row, amount: float, cost: str | None) -> None:
         """Replace what a decision was expected or known to cost by this amount."""
-        statement = f"SET charged = :amount, reserved = NULL, cost = :cost {_ONE}"
-        self.write(f"UPDATE bayesarms_decisions {statement}", id=id_, amount=amount, cost=cost)
+        update = "UPDATE bayesarms_decisions SET charged = :amount, reserved = NULL, cost = :cost"
+        self.write(f"{update} {_ONE}", id=locked.id, amount=amount, cost=cost)
         before = locked.charged if locked.reserved is None else 0.0
         self.write(_UPDATE(_SPEND), spent=amount - before, reserved=-(locked.reserved or 0.0))
 
