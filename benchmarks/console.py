@@ -1,6 +1,5 @@
 """How long the dashboard's pages take on a long log."""
 
-import os
 import time
 from pathlib import Path
 
@@ -10,8 +9,8 @@ from bayesarms import ThompsonSampling
 from bayesarms.console import dashboard
 from bayesarms.serving import DurableAgent
 from benchmarks._common import agent_of, mean_error, table
-from benchmarks.operating import LONG_LOG, fill
-from benchmarks.serving import database, execute
+from benchmarks.operating import LONG_LOG, long_logs, write_sums
+from benchmarks.serving import execute
 
 CASES = [(5, 365), (50, 365), (500, 90)]
 
@@ -24,35 +23,17 @@ sums. A page reads at most 360,000 of them, which cover 300 days of 50 arms or 3
 
 
 def run(data: Path | None = None) -> str:
-    rows, servers = [], {"SQLite": None}
-    if server := os.environ.get("BAYESARMS_TEST_POSTGRES"):
-        servers["PostgreSQL"] = server
-    for name, server in servers.items():
-        with database(server) as url:
-            for part in range(10):
-                fill(url, part * LONG_LOG // 10, (part + 1) * LONG_LOG // 10)
-            rows += [[name, *case, *page_times(url, *case)] for case in CASES]
+    rows = [[name, *case, *page_times(url, *case)] for name, url in long_logs() for case in CASES]
     return f"{METHOD}\n{table(['Database', 'Arms', 'Days', 'The list', 'Its page'], rows)}\n"
 
 
 def page_times(url, arms, days):
     """Gives the log to a bandit of this many arms and days, and times its pages."""
-    start, sums = time.time() - days * 86_400, arms * days * 24
+    start = time.time() - days * 86_400
     DurableAgent(agent_of(arms, ThompsonSampling()), url, clock=lambda: start, migrate=True).close()
-    execute(url, "DELETE FROM bayesarms_sums")
     execute(url, "DELETE FROM bayesarms_history")
     execute(url, f"INSERT INTO bayesarms_history VALUES ('default', 1, {start}, 'created', '')")
-    token, trials = f"CAST(i % {arms} AS TEXT)", round(LONG_LOG / sums)
-    wins = f"({trials} + i % 29) / 29"
-    execute(
-        url,
-        f"WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i + 1 < {sums}) "
-        f"INSERT INTO bayesarms_sums SELECT 'default', {start // 3600:.0f} + i / {arms}, {token}, "
-        f"0, 0, {token}, {trials}, {wins}, {wins}, {trials * arms} FROM n",
-    )
-    execute(url, f"UPDATE bayesarms_bandits SET decisions = {LONG_LOG} WHERE name = 'default'")
-    if url.drivername != "sqlite":
-        execute(url, "VACUUM ANALYZE bayesarms_sums, bayesarms_decisions")
+    write_sums(url, arms, start, days * 24)
     client = TestClient(dashboard(url), "http://localhost")
     for path in ("/", "/?bandit=default"):
         times = []

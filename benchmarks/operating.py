@@ -33,8 +33,7 @@ slowest case for `status`. Times are over 7 calls, each on a newly opened read-o
 """
 
 OPEN = """**Open decisions.** CPU time of `decide` and `reward`, on SQLite, with a 14-day window.
-The
-clock moves a minute a call, so every call syncs. Times are over 5 runs of 40 calls.
+The clock moves a minute a call, so every call syncs. Times are over 5 runs of 40 calls.
 More open decisions are recounted less often, and no recount falls in the larger case's runs.
 """
 
@@ -44,15 +43,10 @@ def run(data: Path | None = None) -> str:
     for name, medians in [("2 days", [2, 2, 2])]:
         lost, right = np.array([delay(seed, medians) for seed in range(RUNS)]).T
         delays.append([name, mean_error(lost), f"{right.sum():.0f} of {RUNS}"])
-    reads, servers = [], {"SQLite": None}
-    if server := os.environ.get("BAYESARMS_TEST_POSTGRES"):
-        servers["PostgreSQL"] = server
-    for name, server in servers.items():
-        with database(server) as url:
-            for part in range(10):
-                fill(url, part * LONG_LOG // 10, (part + 1) * LONG_LOG // 10)
-            add_up(url)
-            reads.append([name, *read_times(url)])
+    reads = []
+    for name, url in long_logs():
+        write_sums(url, ARMS, START, HOURS)
+        reads.append([name, *read_times(url)])
     parts = [
         DELAY,
         table(["Median delay", "Conversions lost", "Ends on the best arm"], delays),
@@ -86,6 +80,18 @@ def delay(seed, medians):
         return shown @ (RATES.max() - RATES), live.summary().best == 2
 
 
+def long_logs():
+    """The name and URL of each kind of database in turn, while it holds the long log."""
+    servers = {"SQLite": None}
+    if server := os.environ.get("BAYESARMS_TEST_POSTGRES"):
+        servers["PostgreSQL"] = server
+    for name, server in servers.items():
+        with database(server) as url:
+            for part in range(10):
+                fill(url, part * LONG_LOG // 10, (part + 1) * LONG_LOG // 10)
+            yield name, url
+
+
 def fill(url, first, last):
     sqlite, step = url.drivername == "sqlite", HOURS * 3600 / LONG_LOG
     micros = f"CAST(({START} + i * {step}) * 1000000 AS BIGINT)"
@@ -103,20 +109,21 @@ def fill(url, first, last):
     )
 
 
-def add_up(url):
-    """The sums that learning those decisions would have made, to within rounding."""
-    trials = LONG_LOG // HOURS // ARMS
+def write_sums(url, arms, start, hours):
+    """The sums of a log with even traffic to these arms in every hour, and about 3% rewarded."""
+    sums = arms * hours
+    token, trials = f"CAST(i % {arms} AS TEXT)", round(LONG_LOG / sums)
+    wins = f"({trials} + i % 29) / 29"
+    execute(url, "DELETE FROM bayesarms_sums")
     execute(
         url,
-        f"WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n "
-        f"WHERE i + 1 < {HOURS * ARMS}) "
-        f"INSERT INTO bayesarms_sums SELECT 'default', {START // 3600} + i / {ARMS}, "
-        f"CAST(i % {ARMS} AS TEXT), 0, 0, CAST(i % {ARMS} AS TEXT), {trials}, {trials // 33}, "
-        f"{trials // 33}, {trials * ARMS} FROM n",
+        f"WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i + 1 < {sums}) "
+        f"INSERT INTO bayesarms_sums SELECT 'default', {start // 3600:.0f} + i / {arms}, {token}, "
+        f"0, 0, {token}, {trials}, {wins}, {wins}, {trials * arms} FROM n",
     )
-    execute(url, f"UPDATE bayesarms_bandits SET decisions = {LONG_LOG}")
+    execute(url, f"UPDATE bayesarms_bandits SET decisions = {LONG_LOG} WHERE name = 'default'")
     if url.drivername != "sqlite":
-        execute(url, "VACUUM ANALYZE bayesarms_decisions")
+        execute(url, "VACUUM ANALYZE bayesarms_sums, bayesarms_decisions")
 
 
 def read_times(url):

@@ -77,6 +77,12 @@ def test_a_long_log_of_many_arms_is_read_from_a_later_day(tmp_path, monkeypatch)
     assert "shown from" in text and " 50 visitors" in text
 
 
+def test_many_arms_are_shown_by_their_differences_from_the_control(shop, monkeypatch):
+    assert "The agent's estimate" in words(get(shop, bandit="checkout"))
+    monkeypatch.setattr(_pages, "MOST_SUMMARISED", 1)
+    assert "less that of the control, “A”" in words(get(shop, bandit="checkout"))
+
+
 def test_a_migrated_bandit_has_a_page(old_database):
     for name in bandits(url := f"sqlite:///{old_database}"):
         DurableAgent.open(url, name).close()

@@ -24,9 +24,8 @@ def traffic(totals: dict[str, Any], names: dict[Any, str], hours: int) -> dict[s
         decisions[token] += trials
     layers = {token: i for i, (token, _) in enumerate(decisions.most_common(MOST_COLOURS))}
     counts = np.zeros((MOST_COLOURS + 1, bars.max() + 1))
-    np.add.at(
-        counts, ([layers.get(t, MOST_COLOURS) for t in totals["arm"]], bars), totals["trials"]
-    )
+    layer_of_row = [layers.get(token, MOST_COLOURS) for token in totals["arm"]]
+    np.add.at(counts, (layer_of_row, bars), totals["trials"])
 
     labels = [names[token] for token in layers]
     if others := len(decisions) - len(layers):

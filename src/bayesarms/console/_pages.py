@@ -1,5 +1,6 @@
 """What the pages show. It comes from a bandit's sums and its agent, and never from its log."""
 
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -13,6 +14,9 @@ from bayesarms.storage import MissingCodeError
 
 MOST_HOURLY_SUMS = 360_000
 """A page reads about this many at most, which is a month of 500 arms or eight years of five."""
+
+MOST_SUMMARISED = 200
+"""More arms are slow to summarise. Once all have outcomes, a page shows their differences."""
 
 
 def statuses(url: str | URL) -> dict[str, Status]:
@@ -33,16 +37,16 @@ def bandit_page(url: str | URL, name: str, control: str | None) -> dict[str, Any
         status, history, settings = live.status(), live.history(), live.settings
         since, hours = _span(live, status, history)
         totals = live.totals(since=since, every=timedelta(hours=hours))
-        try:
-            summary = live.summary()
-        except (MissingCodeError, TypeError):  # it needs its user's code, or a context
-            summary = None
-    served = set(totals["arm"])
+        served = set(totals["arm"])
+        comparable = len(served) > 1 and not settings["has_reward_functions"]
+        summary = comparison = estimates = None
+        if len(status.arms) <= MOST_SUMMARISED or not (comparable and served >= {*status.arms}):
+            with suppress(MissingCodeError, TypeError):  # it needs its user's code, or a context
+                summary = live.summary()
     arms = by_name([*status.arms, *status.paused, *totals["arm"]])
     names = {token: text for text, token in arms.items()}
     controls = [text for text, token in arms.items() if token in served]
-    comparison = estimates = None
-    if len(controls) > 1 and not settings["has_reward_functions"]:
+    if comparable:
         control = control if control is not None else controls[0]
         comparison = compare(**totals, control=find_arm(control, arms))
     if summary is not None:
