@@ -14,6 +14,7 @@ from bayesarms import (
     ThompsonSampling,
 )
 from bayesarms.serving import DurableAgent
+from tests.serving.conftest import repeatable_entropy as repeatable_entropy
 from tests.serving.conftest import url as url
 
 HOUR = 3600

@@ -3,15 +3,19 @@
 BAYESARMS_TEST_PGBOUNCER may hold the URL of a PgBouncer in transaction mode before that server.
 """
 
+import itertools
 import os
 import secrets
+import zlib
 from contextlib import closing, contextmanager
 from datetime import timedelta
 
+import numpy as np
 import pytest
 import sqlalchemy as sa
 
 from bayesarms.serving import DurableAgent
+from bayesarms.serving.db import _sqlite
 from tests.serving.helpers import WINDOW, Clock, beta, sql
 from tests.serving.servers import Relay
 
@@ -28,10 +32,26 @@ also_pooled = pytest.mark.parametrize("url", [*DATABASES, "pgbouncer"], indirect
 def own_database(server, options=""):
     name = f"test_{secrets.token_hex(8)}"
     sql(POSTGRES, f"CREATE DATABASE {name} {options}")
+    sql(POSTGRES, f"ALTER DATABASE {name} SET synchronous_commit = off")
     try:
         yield sa.make_url(server).set(database=name).render_as_string(hide_password=False)
     finally:
         sql(POSTGRES, f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture(autouse=True)
+def repeatable_entropy(request, monkeypatch):
+    """Workers ignore an agent's seed. So that no test fails by chance, their entropy is fixed.
+
+    Each stream still differs from the others, and a forked child gets real entropy.
+    """
+    make, pid, count = np.random.default_rng, os.getpid(), itertools.count()
+    name = zlib.crc32(request.node.originalname.encode())
+
+    def default_rng(seed=None):
+        return make([name, next(count)] if seed is None and os.getpid() == pid else seed)
+
+    monkeypatch.setattr(np.random, "default_rng", default_rng)
 
 
 @pytest.fixture(scope="session")
@@ -43,9 +63,20 @@ def pooled_database():
 
 
 @pytest.fixture(params=DATABASES)
-def url(request, tmp_path):
-    """An empty database: on PostgreSQL, a schema of this test's own."""
+def url(request, tmp_path, monkeypatch):
+    """An empty database: on PostgreSQL, a schema of this test's own.
+
+    Commits do not wait for the disk. That would take most of the time, and only a power cut could
+    show the difference.
+    """
     if request.param == "sqlite":
+        connect = _sqlite._Connection.__init__
+
+        def without_waiting(connection, *arguments, **options):
+            connect(connection, *arguments, **options)
+            connection.cursor().execute("PRAGMA synchronous = OFF")
+
+        monkeypatch.setattr(_sqlite._Connection, "__init__", without_waiting)
         yield f"sqlite:///{tmp_path / 'bandits.db'}"
     elif request.param == "pgbouncer":  # which passes on no search path
         yield (pooled := request.getfixturevalue("pooled_database"))
@@ -54,10 +85,11 @@ def url(request, tmp_path):
         pytest.skip("needs BAYESARMS_TEST_POSTGRES")
     else:
         schema = f"test_{secrets.token_hex(8)}"
-        sql(POSTGRES, f"CREATE SCHEMA {schema}")
-        address = sa.make_url(POSTGRES).update_query_dict({"options": f"-csearch_path={schema}"})
+        options = f"-csearch_path={schema} -csynchronous_commit=off"
+        address = sa.make_url(POSTGRES).update_query_dict({"options": options})
+        sql(address, f"CREATE SCHEMA {schema}")
         yield address.render_as_string(hide_password=False)
-        sql(POSTGRES, f"DROP SCHEMA {schema} CASCADE")
+        sql(address, f"DROP SCHEMA {schema} CASCADE")
 
 
 @pytest.fixture

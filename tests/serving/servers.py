@@ -33,6 +33,7 @@ def own_server():
         with open(f"{folder}/data/postgresql.conf", "a") as settings:
             settings.write(
                 f"port={port}\nlisten_addresses='127.0.0.1'\nunix_socket_directories=''\n"
+                "fsync=off\n"  # the server is crashed, but never the machine
             )
         control("start")
         try:

@@ -9,7 +9,8 @@ from datetime import timedelta
 import pytest
 
 from bayesarms.serving import DurableAgent, RewardError
-from bayesarms.serving.db import Journal, Snapshots, _sqlite
+from bayesarms.serving.db import Journal, Snapshots, _journal, _snapshots, _sqlite
+from bayesarms.serving.replica import _learning
 from tests.serving import chaos
 from tests.serving.conftest import POSTGRES, also_pooled
 from tests.serving.helpers import WINDOW, assert_same, at_once, beta, counts, forks, in_processes
@@ -116,10 +117,13 @@ def test_a_sync_that_stops_at_any_step_learns_each_decision_once(
 @forks
 @pytest.mark.parametrize(
     ("url", "options"),
-    [("sqlite", {"arms": 1500}), ("pgbouncer", {"deadline": True})],
+    [("sqlite", {"arms": 100}), ("pgbouncer", {"deadline": True})],
     indirect=["url"],
 )
-def test_nothing_is_lost_or_learned_twice_under_random_kills(url, options):
+def test_nothing_is_lost_or_learned_twice_under_random_kills(url, options, monkeypatch):
+    if "arms" in options:  # so that workers replay changes, as they do for a large agent
+        for module in (_journal, _snapshots, _learning):
+            monkeypatch.setattr(module, "CHANGE_COST", 1024)
     assert chaos.run(url, kills=8, restarts=1, **options).events > 0
 
 
@@ -200,3 +204,8 @@ def test_a_missing_extra_gives_its_install_command(monkeypatch):
     monkeypatch.delitem(sys.modules, "bayesarms.serving")
     with pytest.raises(ImportError, match=r"pip install .*\[sql\]"):
         __import__("bayesarms.serving")
+
+
+def test_a_commit_to_sqlite_waits_for_the_disk(tmp_path):
+    with DurableAgent(beta(), f"sqlite:///{tmp_path}/a.db") as live:
+        assert live._bandit.journal.read("PRAGMA synchronous") == [(2,)]  # FULL
