@@ -175,9 +175,10 @@ class CandidateView(ArmView[Token]):
     def rows_at_once(self, size: int) -> int:
         """How many rows to work on at a time, if each takes `size` draws."""
         arms = self._size if self._shown is self.available else len(self.candidates)
-        # Raw rows are slow to encode, and their learner keeps one piece's features for the update.
-        room = CELLS * (8 if self.contexts.features.matrix is None else 1)
-        return room // (self.source.cost(self.contexts, arms) * size) or 1
+        if self.contexts.features.matrix is None:
+            # Longer pieces, as a learner of raw rows keeps only the last one's features to reuse.
+            size = -(-size // 8)
+        return CELLS // (self.source.cost(self.contexts, arms) * size) or 1
 
     def chunks(self, size: int) -> "Iterable[CandidateView[Token]]":
         """This view's rows in order, in pieces of bounded size if each takes `size` draws."""
