@@ -52,7 +52,7 @@ class Weighted:
     def __post_init__(self) -> None:
         weight, y, level = self.weight, self.y, self.level
         self.z = float(ndtri((1 + level) / 2))
-        # True weights average 1. Whatever they fall short by, past chance, the log has not seen.
+        # True weights average 1. A shortfall beyond chance is choices that the log lacks.
         self.mass, self.mass_error = float(weight.mean()), float(weight.std()) / math.sqrt(len(y))
         self.missing = max(sum(self.unseen.values()), 1 - self.mass - self.z * self.mass_error)
         scale = 1 / self.mass if self.mass else math.nan

@@ -98,7 +98,7 @@ def replay(
     times = None if period is None else periods.read(period, np.arange(rows))
     if rows > (log.top_k or 1) and log.slots[0] < log.slots[-1] and np.diff(log.slots).min() >= 0:
         raise ValueError("The log is sorted by slot. Sort it by request, oldest first")
-    # A stream apart from the seed's own, which may also have made the log.
+    # Spawn a new stream, since the agent's own seed may also have made the log.
     policy.rng, weighing, values = agent.rng.spawn(1)[0], Weighing(log, policy, None), []
     if policy.cascade and log.slots.any() and weighing.slates.ids is None:
         raise ValueError("A cascade needs each slate's rows together. Sort by request, then slot")

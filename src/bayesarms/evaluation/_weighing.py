@@ -128,7 +128,8 @@ class Weighing:
         """
         at, propensity = self.columns[rows], self.log.propensity[rows]
         possible = (at >= 0) * peaks[at] / propensity
-        # A target that allows whatever the log shows may have its zeros where the log had them.
+        # If the target allows every logged arm, it may have the log's own restrictions, so only
+        # the arms that it might choose count as being on offer.
         arms = self.support[rows] if self.weight[rows].all() else self.target.count(rows, peaks)
         even = (possible > 0) / (propensity * np.maximum(arms, 1))
         short = 1 - even.mean() > 3 * even.std() / np.sqrt(len(rows)) + ROUNDING

@@ -49,14 +49,13 @@ def contrasts(
     """Intervals for all arms at once, from `pair_sums` added up over the strata.
 
     Returns the lifts, the differences, and whether each arm is shown to differ in the rule's
-    direction. That last is judged by a cautious variance.
-
-    The cautious variance is the larger of two. The arms' own are too small while one has yet to see
-    its large outcomes; the pooled one is too small when the arm with less traffic varies more.
-    `extreme` is the largest deviation in any arm, and each is taken to vary as if it had two such.
+    direction. That last is judged by the larger of two variances. The arms' own are too small while
+    one has yet to see its large outcomes, and the pooled one is too small when the arm with less
+    traffic varies more. `extreme` is the largest deviation of a visitor in any arm. Each arm's
+    variance is at least what two such deviations would give.
     """
     (arm, control), plain, pooled, slope = _linearise(sums, sums)
-    # Outcomes that are all alike might also have been 0, or if they are all 0, then 1.
+    # If all outcomes are equal, allow for a deviation as large as they are, or 1 if they are 0.
     alike = np.where((arm == 0) & (control == 0), slope, (abs(arm) + abs(control)) / 2)
     extreme = np.where(extreme > 0, extreme * slope, alike)
     floor = 2 * extreme**2 * sums.leverage / sums.visitors / sums.weight**2
@@ -64,7 +63,7 @@ def contrasts(
     cautious = np.maximum(own.sum(axis=0), pooled)
 
     precision = ((arm + control) / 2) ** 2 / np.where(pooled > 0, pooled, cautious)
-    # A mean near 0 is no yardstick for the size of an effect: take a fifth of a standard deviation.
+    # If the mean is near 0, measure effects against a fifth of a standard deviation in its place.
     precision = np.where(signed & (precision < 25), np.fmax(precision, sums.weight / 25), precision)
     welch = (not rule.peek) & (plain > 0).all(axis=0)
     own, pooled = np.where(welch, plain, own), np.where(welch, 0, pooled)

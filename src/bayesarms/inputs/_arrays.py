@@ -42,11 +42,8 @@ def as_table(rows: Any) -> NDArray[Any]:
     if values.ndim == 2 and not is_rounded(values):
         return values
     listed = all(isinstance(row, list | tuple | np.ndarray) for row in rows)
-    if (
-        listed
-        and len({*map(len, rows)}) == 1
-        and (values.ndim < 3 or type(rows[0]) in (list, tuple))
-    ):
+    same_length = listed and len({*map(len, rows)}) == 1
+    if same_length and (values.ndim < 3 or type(rows[0]) in (list, tuple)):
         return np.array([np.fromiter(row, object) for row in rows])
     return values
 

@@ -73,12 +73,8 @@ def _in_arm_order(offered: CandidateSet, row: Any) -> Any:
 def _read_collection(offered: CandidateSet, values: Any) -> Ints:
     """Tokens, a flag for each arm in order, or flags or stock by token."""
     arms, boolean_tokens = len(offered), isinstance(offered.tokens[0], bool)
-    if (
-        type(values) is np.ndarray
-        and values.dtype == bool
-        and len(values) == arms
-        and not boolean_tokens
-    ):
+    is_mask = type(values) is np.ndarray and values.dtype == bool and len(values) == arms
+    if is_mask and not boolean_tokens:  # spares a Python loop over the arms
         return np.flatnonzero(values)
     record = None if type(values) is list else labels.read_record(values)
     items = read_tokens("available", values) if record is None else record[1]
@@ -107,9 +103,8 @@ def _is_by_token(
         return True
     if flags:
         return _name_arms(offered, keys)
-    default = (
-        labels.is_default(keys) and getattr(getattr(values, "index", None), "name", None) is None
-    )
+    index_name = getattr(getattr(values, "index", None), "name", None)
+    default = labels.is_default(keys) and index_name is None
     if 2 * sum(key in offered for key in keys) <= len(keys) or keys == items:
         return False
     if (default and len(keys) != len(offered)) or not (as_floats(as_array(items)) >= 0).all():

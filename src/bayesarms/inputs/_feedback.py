@@ -38,9 +38,8 @@ def read_one_outcome(
         known = None if pull.probabilities is None else pull.probabilities[0]
         return Feedback(arms, pull.slates[0], contexts, outcomes, _ONE, _FIRST, known)
     if type(arm) in (str, int) and arm in arms.index:
-        return Feedback(
-            arms, arms.single_slates[arms.index[arm], 0], contexts, outcomes, _ONE, _FIRST
-        )
+        chosen = arms.single_slates[arms.index[arm], 0]
+        return Feedback(arms, chosen, contexts, outcomes, _ONE, _FIRST)
     return None
 
 
@@ -202,9 +201,8 @@ def _by_slot(name: str, values: Any, slates: Ints) -> NDArray[Any]:
     else:
         k = lengths[0] if lengths else 0
         shape = f"shape {(len(slates), k)}" + (f" or ({k},)" if len(slates) == 1 else "")
-        if table.shape == (len(slates), k) or (
-            len(slates) == 1 and table.ndim < 2 and table.size == k
-        ):
+        one_slate = len(slates) == 1 and table.ndim < 2 and table.size == k
+        if one_slate or table.shape == (len(slates), k):
             return table.reshape(-1)
     raise ValueError(
         f"The latest pull made slates, so {name} must have {shape}, got shape {table.shape}. "

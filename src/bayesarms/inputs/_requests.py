@@ -25,11 +25,8 @@ def read_candidates(
     if not described and _holds_lists_of_tokens(candidates, rows, arms):
         candidates = candidates.tolist()
     listed = isinstance(candidates, list | tuple) and len(candidates)
-    if (
-        listed
-        and (candidates[0] is None or candidates[-1] is None)
-        and any(map(_is_list, candidates))
-    ):
+    has_gaps = listed and (candidates[0] is None or candidates[-1] is None)
+    if has_gaps and any(map(_is_list, candidates)):
         raise ValueError(
             "Some rows have no candidates. If they come from a log, take only the decisions made "
             "with candidates since log_candidates was set"
@@ -110,12 +107,9 @@ def _is_by_row(offset: Any, feedback: Feedback, X: Any) -> bool:
     """Whether these are the offsets of the arms shown, as a log has them in a column."""
     if labels.same_index(offset, X):
         return bool(offset.ndim == 1)
-    record = labels.read_record(offset)
-    if isinstance(offset, Mapping) or (
-        record
-        and not labels.is_default(record[0])
-        and all(key in feedback.candidates for key in record[0])
-    ):
+    keys, _ = labels.read_record(offset) or ([], [])
+    by_token = not labels.is_default(keys) and all(key in feedback.candidates for key in keys)
+    if by_token or isinstance(offset, Mapping):
         return False
     values, rows = as_array(offset), int(feedback.rows.max(initial=-1)) + 1
     if values.ndim == 0:
@@ -169,10 +163,10 @@ def _is_row_of_features(first: Any, arms: Collection[Any], described: bool) -> b
     if isinstance(first, CandidateSet):
         return False
     if isinstance(first, Mapping):
-        if any(value is None or not is_column(value) for value in first.values()) and not (
-            all(value is None or isinstance(value, Mapping | tuple) for value in first.values())
-            or any(hasattr(value, "_fields") for value in first.values())
-        ):
+        values = first.values()
+        nested = all(value is None or isinstance(value, Mapping | tuple) for value in values)
+        nested |= all(map(is_column, values)) or any(hasattr(value, "_fields") for value in values)
+        if not nested:
             raise ValueError(
                 "candidates looks like a list of records, which does not say which field is the "
                 "token. Pass a dict from each token to its features, or a frame"
@@ -184,7 +178,7 @@ def _is_row_of_features(first: Any, arms: Collection[Any], described: bool) -> b
 
 
 def _like(items: CandidateSet, first: CandidateSet | None) -> CandidateSet:
-    """With the columns of the first list."""
+    """The items with the first list's order of columns, if they have features."""
     if first is None or (items.features is None and first.features is None):
         return items
     if items.features is None or first.features is None:

@@ -22,11 +22,7 @@ def read_record(value: Any) -> tuple[list[Any], list[Any]] | None:
     if isinstance(value, np.void | np.ndarray):
         names = value.dtype.names if value.size == 1 else None
         return None if names is None else (list(names), [value[n].flat[0] for n in names])
-    if (
-        getattr(value, "ndim", 0) == 2
-        and hasattr(value, "iloc")
-        and len(value) > 1 == value.shape[1]
-    ):
+    if hasattr(value, "iloc") and value.ndim == 2 and value.shape[1] == 1 and len(value) > 1:
         value = value.iloc[:, 0]
     if (frame := as_frame(value)) is not None:
         return (list(frame.columns), list(frame.rows()[0])) if len(frame) == 1 else None
@@ -106,11 +102,8 @@ def same_index(first: Any, second: Any) -> bool:
 
 def is_table_column(values: Any) -> bool:
     """Whether a pandas object looks cut from a table, so that its index would be row numbers."""
-    return (
-        hasattr(values, "iloc")
-        and values.index.name is None
-        and (values.ndim == 2 or values.name is not None)
-    )
+    unnamed_index = hasattr(values, "iloc") and values.index.name is None
+    return unnamed_index and (values.ndim == 2 or values.name is not None)
 
 
 def check_aligned(arms: Container[Any] = (), /, **columns: Any) -> None:
@@ -156,11 +149,12 @@ def _contradicting(values: Any, chosen: Sequence[Any], arms: Container[Any]) -> 
                 return labels
         elif is_default(labels) and getattr(index, "name", None) is None:
             continue
-        elif (all(isinstance(t, Hashable) for t in chosen) and set(labels) == set(chosen)) or (
-            not (is_default(labels) or is_table_column(values) or len(levels) > 1)
-            and all(label in arms for label in labels)
-        ):
+        elif all(isinstance(token, Hashable) for token in chosen) and set(labels) == set(chosen):
             return labels
+        elif all(label in arms for label in labels):
+            may_be_row_numbers = is_default(labels) or is_table_column(values) or len(levels) > 1
+            if not may_be_row_numbers:
+                return labels
     return None
 
 

@@ -27,20 +27,15 @@ def group(name: str, values: Any, rows: Ints) -> tuple[Any, Ints]:
     """
     dtype = str(getattr(values, "dtype", ""))
     whole = np.asarray(values if "int" in dtype.lower() else None)
-    if (
-        whole.dtype.kind == "i"
-        and whole.ndim == 1
-        and len(rows)
-        and np.ptp(1.0 * whole) < len(rows)
-    ):
+    integers = whole.dtype.kind == "i" and whole.ndim == 1 and len(rows)
+    if integers and np.ptp(1.0 * whole) < len(rows):
         # Fast path for ids from a narrow range, which need no sorting or hashing.
         low = int(whole.min())
         seen_ids = np.bincount(ids := whole[rows].astype(np.intp) - low) > 0
         return np.flatnonzero(seen_ids) + low, (np.cumsum(seen_ids) - 1)[ids]
     if hasattr(values, "factorize") and hasattr(values, "array"):  # a pandas Series or Index
-        column = (
-            values if len(rows) == len(values) and (np.diff(rows) > 0).all() else values.take(rows)
-        )
+        every_row = len(rows) == len(values) and (np.diff(rows) > 0).all()
+        column = values if every_row else values.take(rows)
         places, labels = column.factorize(sort=values.dtype.kind in "biufM")
     elif hasattr(values, "arg_unique") and dtype in ("String", "Categorical"):  # polars
         column = values.gather(rows).cast(str)
@@ -153,9 +148,8 @@ def _as_time(label: Any) -> datetime | None:
 
 def _is_day(label: Any) -> bool:
     """Whether a label names a whole day. Every such spelling prints with no time of day."""
-    return len(text := str(label)) <= 10 and bool(
-        _is_dotted(label) or ("-" in text and _as_time(text))
-    )
+    text = str(label)
+    return len(text) <= 10 and bool(_is_dotted(label) or ("-" in text and _as_time(text)))
 
 
 def _is_dotted(label: Any) -> bool:

@@ -31,7 +31,7 @@ DURATIONS = ("reward_window", "half_life", "period")
 
 
 class Bandit:
-    """`labels` are the objects that its stored tokens may name, if its code is at hand."""
+    """`labels` are tokens such as enums, which are stored by name and need the code to be read."""
 
     def __init__(
         self, database: Database, name: str, clock: Callable[[], float], labels: Iterable[Any]

@@ -13,7 +13,7 @@ PROBE_EVERY = 0.1
 
 
 class Outages:
-    """After a failure that was slow, requests leave the database to a probe until it is back."""
+    """Tracks an outage. After a slow failure, requests skip the database until a probe succeeds."""
 
     def __init__(self, decisions: Decisions) -> None:
         self._decisions, self._probe = decisions, BackgroundTask(self._try_again, PROBE_EVERY)

@@ -1,4 +1,4 @@
-"""Check a reward when it arrives, so that learning never meets one that it must refuse."""
+"""Check and record rewards as they arrive, so that learning never has to refuse one."""
 
 import json
 import re

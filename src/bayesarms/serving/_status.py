@@ -14,7 +14,7 @@ from bayesarms.serving.replica import Settings
 DAY = 24 * HOUR
 
 SURPRISE = 25
-"""A count is a problem when this many were expected and hardly any came, which is never chance."""
+"""It is a problem if this many rewards or decisions were expected, and hardly any came."""
 
 OFF_PACE = 0.15
 """A budget may be ahead or behind by this share, as traffic varies by the hour and day."""
@@ -100,7 +100,7 @@ def read_budget(bandit: Bandit, budget: Budget | None) -> BudgetStatus | None:
 
 
 def _off_pace(budget: Budget, status: BudgetStatus, began: float, now: float) -> Iterator[str]:
-    """To spend slowly is no problem while the price is 0, since the best arms then cost little."""
+    """Slow spending is no problem while the price is 0, since the best arms then cost little."""
     if budget.total is None:
         if status.decisions >= 200 and -status.remaining > OFF_PACE * status.spent:
             yield f"The budget is off pace, as it is well over its average. {status}"

@@ -20,7 +20,7 @@ class BackgroundTask:
 
     @property
     def running(self) -> bool:
-        """It is not, in the child of a fork."""
+        """False in the child of a fork, which does not inherit the thread."""
         return self._thread.is_alive()
 
     def start(self) -> None:

@@ -50,7 +50,7 @@ class Worker:
         self._open = OpenDecisions(bandit.archive) if early and not template.contextual else None
         self._interval, self._background = interval, background
         self._spare: Replica | None = None
-        self._left: int | None = None  # the version at which a change was last seen pending
+        self._seen_pending: int | None = None  # the version, if the last step saw a change pending
         self._synced_at = -math.inf
         self._lock, self._forks = threading.Lock(), Guard.forks
         self._task = BackgroundTask(self._sync_off_the_request_path, max(interval, 0.1))
@@ -93,15 +93,21 @@ class Worker:
     def close(self) -> None:
         self._task.stop(self.journal.database.timeout)
 
+    def poll(self) -> tuple[Row, float]:
+        """The bandit's row and the time. It also takes on any change of the stored settings."""
+        head, now = self.bandit.poll()
+        self.template.follow(head.settings)
+        return head, now
+
     def current(self) -> Replica:
-        """The replica, after a bounded sync if it is stale and nothing else is seeing to it."""
+        """The replica, after a short sync if it is stale and no other thread is syncing."""
         if self._background:
             self._task.start()  # anew, after a fork
         if self._background or 0 <= self.bandit.now() - self._synced_at < self._interval:
             return self.replica
         if not self._task.running and (lock := self._own_lock()).acquire(blocking=False):
             try:
-                self._step_or_stay(PATIENCE)
+                self._try_step(PATIENCE)
             except SlowError:
                 self._task.start()
             finally:
@@ -180,19 +186,14 @@ class Worker:
             self._lock, self._forks = threading.Lock(), Guard.forks
         return self._lock
 
-    def poll(self) -> tuple[Row, float]:
-        head, now = self.bandit.poll()
-        self.template.follow(head.settings)
-        return head, now
-
     def _sync_off_the_request_path(self) -> float | None:
         with self._own_lock():
-            more = self._step_or_stay(math.inf)
+            more = self._try_step(math.inf)
         if self._background:
             return 0.001 if more else max(self._interval, 0.01)
         return None
 
-    def _step_or_stay(self, patience: float) -> bool:
+    def _try_step(self, patience: float) -> bool:
         try:
             return self._step(patience=patience)
         except MissingCodeError as error:
@@ -225,8 +226,8 @@ class Worker:
         if due and not head.pending:
             sealed, head = self.journal.seal(now, wait), self.journal.head()
         replica = learning.catch_up(self._spare if self._background else self.replica, head, now)
-        helps = writes and head.pending and (wait or sealed or self._left == head.version)
-        self._left = head.version if head.pending else None
+        helps = writes and head.pending and (wait or sealed or self._seen_pending == head.version)
+        self._seen_pending = head.version if head.pending else None
         if helps:
             replica = learning.learn_pending(replica, now, patience)
             head, now = self.poll()

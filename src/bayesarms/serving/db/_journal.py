@@ -173,7 +173,7 @@ class Journal(Queries):
     def edit(self, known: int, epoch: int, body: str, note: Note) -> bool:
         """Change the arms, ahead of any pending change, unless they changed after `known`."""
         (row,) = self.read(LOCK_BANDIT)
-        if row.edited > known or row.epoch != epoch:  # perhaps by a first attempt at this
+        if row.edited > known or row.epoch != epoch:  # perhaps by this call, before a retry
             same = f"SELECT 1 {CHANGES} AND version > :known AND body = :body"
             return bool(self.read(same, known=known, body=body))
         self.write(_SET_CHANGE("version = version + 1"), version=(version := row.version + 1))
