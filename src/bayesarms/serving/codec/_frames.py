@@ -140,7 +140,9 @@ def to_pandas(dtype: Any, array: Any) -> Any:
         case [size, ordered]:
             values, categories = _read_categorical(array, size)
             return pandas.Series(values, dtype=pandas.CategoricalDtype(categories, ordered))
-    return pandas.Series(pandas.api.types.pandas_dtype(dtype).__from_arrow__(array))
+    if isinstance(kind := pandas.api.types.pandas_dtype(dtype), np.dtype):
+        return array.to_pandas()  # pandas 2 does not know the "str" that pandas 3 logs
+    return pandas.Series(kind.__from_arrow__(array))
 
 
 def _from_polars(column: Any) -> tuple[Any, Any]:
