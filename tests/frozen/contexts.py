@@ -22,7 +22,7 @@ HERE = Path(__file__).parent
 NEW_YORK = ZoneInfo("America/New_York")
 NOON = datetime(2024, 7, 1, 12)
 WORDS = ["", "it's\n\x00", "猫", None]
-TIMES = pd.Series([NOON, datetime(2024, 11, 3, 0, 30), datetime(1969, 1, 1), None])
+TIMES = pd.Series([NOON, datetime(2024, 11, 3, 0, 30), datetime(1969, 1, 1), None], dtype="M8[us]")
 
 PANDAS = [
     *(pd.Series([0, 1, 127, 3], dtype=t) for t in ("int8", "uint64", "int64", "bool", "float16")),

@@ -64,8 +64,17 @@ FRAMES = [
     pl.DataFrame({"to": pl.Series(PEOPLE, dtype=pl.Object)}),
     pl.Series("to", PEOPLE).cast(pl.Binary),
 ]
-UNTAKEABLE = re.compile("string_view|binary_view|run_end")  # so no agent takes such an Arrow table
-TABLES = [X for X in FRAMES if not (type(X) is pa.Table and UNTAKEABLE.search(str(X.schema)))]
+
+
+def gives_rows(X):
+    """No agent takes a table whose own library cannot take a row of it, as with Arrow views."""
+    try:
+        return isinstance(X, pl.DataFrame | pl.Series) or len(X[2:3].take([0]))
+    except pa.ArrowNotImplementedError:
+        return False
+
+
+TABLES = list(filter(gives_rows, FRAMES))
 TABLES += np.array(PEOPLE), RECORDS
 
 
