@@ -334,7 +334,7 @@ class GrowingEvidence(Posterior):
         self.state = self.state.but(level=level, unit=unit)
         (cross, rest), shape = self.sums(), self.evidence["fit"].shape
         start = self._relevance()._replace(arm_weight=cross[:, 0, 0])
-        fit = refit(cross, rest, self.state.encoding, start, self.state.reach) if unit else start
+        fit = refit(cross, rest, self.state.encoding, start) if unit else start
         self.evidence["fit"] = np.column_stack([fit.arm_noise, fit.arm_weight]).reshape(shape)
         encoding = self.state.encoding
         kept = (
@@ -364,8 +364,7 @@ class GrowingEvidence(Posterior):
         mine = self.state
         if mine.sharing != theirs.sharing or mine.held[0].width != theirs.held[0].width:
             raise ValueError("The two AutoLearners have learned in different kinds of model")
-        binary, reach = mine.binary and theirs.binary, max(mine.reach, theirs.reach)
-        self.state = mine.but(binary=binary, reach=reach)
+        self.state = mine.but(binary=mine.binary and theirs.binary)
         if not theirs.basis:
             return
         if mine.basis == theirs.basis:
@@ -378,7 +377,7 @@ class GrowingEvidence(Posterior):
                 "and then make the workers with its fresh()"
             )
         else:
-            self._restart(theirs.but(binary=binary))
+            self._restart(theirs.but(binary=self.state.binary))
             self._add(mine.rows)
 
     def _restart(self, state: SharedState, arm_count: int = 1) -> None:

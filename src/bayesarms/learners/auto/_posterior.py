@@ -102,8 +102,6 @@ class Adaptive(GrowingEvidence):
             self._start(rows_at(slice(1)), given.sharing)
         if self.state.binary and np.count_nonzero(y * (y - 1)):
             self.state = self.state.but(binary=False)
-        if (reach := np.maximum.reduce(np.abs(y - self.state.origin))) > self.state.reach:
-            self.state = self.state.but(reach=float(reach))
         if len(y) > (step := LONG_LOG // (1 + given.size // 256)):
             self._learn_log(rows_at, len(y), step)
         else:

@@ -42,13 +42,6 @@ LEAST_OWN, LEAST_SHARED = 0.1, 2.0
 ROWS_TO_COME = 30
 """A category or flag is judged as if it had this many more rows, since it may be about to come."""
 
-MARGIN, WIDE_MARGIN, LONG_TAIL = 0.6, 2.0, 12.0
-"""By how many standard errors the arms' own weights must exceed chance to raise their variance.
-
-One rare click in a rare category looks like a large effect. So linear features need the wide margin
-once an outcome's squared distance from the first is `LONG_TAIL` times their variance.
-"""
-
 FAMILY_STRENGTH = 2.0
 """A group's variance is drawn toward its family's, as if by this many more weights."""
 
@@ -93,9 +86,7 @@ class Relevance(NamedTuple):
         return Variances(self.level, shared, each, self.unit * self.arm_noise.clip(self.noise))
 
 
-def refit(
-    cross: Floats, rest: Floats, encoding: Encoding, fit: Relevance, reach: float = 0.0
-) -> Relevance:
+def refit(cross: Floats, rest: Floats, encoding: Encoding, fit: Relevance) -> Relevance:
     """Improve a prior whose `level`, `unit` and `arm_weight` are those of this evidence."""
     own, groups, families = cross.shape[1], encoding.groups, encoding.families
     weight, total = fit.arm_weight, fit.arm_weight.sum()
@@ -105,8 +96,6 @@ def refit(
         _guess(SHARED_GUESS, each) if own == len(groups) else _guess(GENEROUS_GUESS, total)
     )
     guesses = shared_guess, _guess(OWN_GUESS, each)
-    long_tail = reach**2 > LONG_TAIL * fit.unit
-    margins = np.where(np.isin(families, _LINEAR) & long_tail, WIDE_MARGIN, MARGIN)
     # An added feature is judged by the rows that have had it.
     rows, added = added_weight(cross[:, 0], encoding).repeat(3), families == Family.ADDED
     of_arm = rows * each / total
@@ -120,12 +109,7 @@ def refit(
             _by_group(squares / fit.unit, counts, groups, kept, old)
             for (squares, counts), old in zip(moments, fit.variances, strict=True)
         ]
-        counts = moments[1][1]
-        chance = np.bincount(
-            groups[:own], ((counts * (1 - counts)) ** 2).sum(axis=0), len(families)
-        )
-        chances = 0, 2 * margins**2 * chance
-        fitted = np.array([_pool(*sums[i], chances[i], families, guesses[i]) for i in (0, 1)])
+        fitted = np.array([_pool(*sums[i], families, guesses[i]) for i in (0, 1)])
         for i, (squares, determined) in enumerate(sums):
             fitted[i, added] = (squares[added] + late[i]) / (determined[added] + 1)
         if own == len(groups):  # what matters to some arm may well matter to them all
@@ -267,19 +251,13 @@ def _guess(factor: Floats | float, weight: Floats | float) -> Floats:
     return np.asarray(np.minimum(1 / 3, factor / weight + (FEW_ROWS / weight) ** 2))
 
 
-def _pool(squares: Floats, determined: Floats, chance: Any, family: Ints, guess: Floats) -> Floats:
-    """The variance of each group, between its own estimate and its family's.
-
-    `chance` is the square of a margin to add to the count of weights that the data determines.
-    """
+def _pool(squares: Floats, determined: Floats, family: Ints, guess: Floats) -> Floats:
+    """The variance of each group, between its own estimate and its family's."""
     alone = np.bincount(family)[family] == 1
     pull = np.where(alone, 1, FAMILY_STRENGTH / (FAMILY_STRENGTH + determined))
-    total, count, margin = (
-        np.bincount(family, pull * values, len(Family))
-        for values in (squares, determined, pull * chance)
-    )
-    typical = ((total + guess) / (count + 1 + np.sqrt(margin)))[family]
-    drawn = (squares + FAMILY_STRENGTH * typical) / (determined + FAMILY_STRENGTH + np.sqrt(chance))
+    total, count = (np.bincount(family, pull * each, len(Family)) for each in (squares, determined))
+    typical = ((total + guess) / (count + 1))[family]
+    drawn = (squares + FAMILY_STRENGTH * typical) / (determined + FAMILY_STRENGTH)
     return np.where(alone, typical, drawn)
 
 

@@ -41,8 +41,6 @@ class SharedState:
     """Once the encoding is fixed, a fingerprint of it, leaving its growth aside."""
     binary: bool = True
     """Whether every outcome has been 0 or 1."""
-    reach: float = 0.0
-    """The farthest that an outcome has been from `origin`."""
     encoded: int = 0
     """How many distinct contexts the encoding was fitted to."""
     next_review: int = 0
