@@ -244,3 +244,15 @@ def test_the_fading_optimism_of_a_wide_prior_is_not_drift(seed):
         logits = np.vecdot(X, weights[agent.pull(X)])
         agent.update(X, rng.logistic(size=200) < logits)
     assert not (agent.changes_ or engine_of(agent).model.timeline.watch.drifts)
+
+
+def test_a_sure_prediction_that_is_wrong_leaves_the_watch_working():
+    agent = make_agent("contextual", range(2), learner=ba.BayesianGLM)
+    agent.update([[1]] * 2, [0.5, 0.9], 100, arm=[0, 1])
+    for step in range(200):
+        agent.pull([[1]])
+        if step == 100:
+            agent.update([[1000]], 0, arm=1)
+        agent.update([[1]], step % 2, arm=0)
+    watch = engine_of(agent).model.timeline.watch
+    assert all(np.isfinite(each.probability).all() for each in watch.explanations)

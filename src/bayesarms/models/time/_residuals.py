@@ -207,7 +207,7 @@ class ResidualsWatch(Watch):
         if not (posterior.link or self.signed):  # rare events move by a share of their mean
             count, total = np.sum([(s.count.sum(), s.total.sum()) for s, _ in stacks], axis=0)
             unit = min(unit, total / count) if total > 0 < count else unit
-        slopes = sums[..., SLOPE]
+        slopes = np.maximum(sums[..., SLOPE], 1e-9 * sums[..., WEIGHT])  # a sure guess may be wrong
         z = sums[..., ERROR] / np.maximum(slopes, 1e-300) / unit
         precision = (
             unit**2 * slopes**2 / np.maximum(np.maximum(noise * slopes, sums[..., SQUARES]), 1e-300)
