@@ -106,7 +106,7 @@ def run(data: Path) -> str:
     ours = next(iter(results.values())).mean()
     rival = min(lost.mean() for name, lost in results.items() if name.startswith("bayesianbandits"))
     ratios = (
-        f"We make {1 - ours / vowpal.mean():.0%} fewer wrong choices than Vowpal Wabbit, and "
-        f"{1 - ours / rival:.0%} fewer than the better bayesianbandits row."
+        f"We make {ours / vowpal.mean():.0%} as many wrong choices as Vowpal Wabbit, and "
+        f"{ours / rival:.0%} as many as the better bayesianbandits row."
     )
     return f"{METHOD}\n\n{table(['', *SETS, 'Mean'], rows)}\n\n{ratios}"

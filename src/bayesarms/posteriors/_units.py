@@ -24,7 +24,7 @@ class Units(NamedTuple):
     """What has been seen of the data's sizes."""
 
     sizes: Floats
-    """The weighted sums of each feature's absolute values and squares, of shape (2, weights)."""
+    """For each feature, the weight of the rows where it is not 0, and its sum of squares."""
     seen: float = 0.0
     mean: float = 0.0
     squares: float = 0.0
@@ -48,7 +48,7 @@ class Units(NamedTuple):
         sizes = self.sizes
         if X is not None:
             own = weight[: X.shape[0]]
-            sizes = sizes + np.array([abs(X).T @ own, (X**2).T @ own])
+            sizes = sizes + np.array([(X != 0).T @ own, (X**2).T @ own])
         if len(y) == 1:
             added, mean, squares = weight.item(), y.item(), 0.0
         else:
@@ -72,13 +72,16 @@ class Units(NamedTuple):
         return Units(*self[:4], self.seen, self.variance, mean_square, noise)
 
     def precision(self, linked: bool) -> Floats:
-        """Each weight's prior precision. A flag has the size 1, however rare it is."""
-        absolute, squares = self.sizes
+        """Each weight's prior precision.
+
+        A feature's size is its root mean square where it is not 0. So a standardised number has
+        the size 1, and so has a flag, however rare it is.
+        """
+        rows, squares = self.sizes
         if not len(squares):
             return np.array(1.0 if linked else 1 / self.mean_square)
-        size = np.divide(squares, absolute, out=np.ones(len(squares)), where=squares > 1e-200)
+        squared = np.divide(squares, rows, out=np.ones(len(squares)), where=squares > 1e-200)
         if linked:
-            return np.asarray(size**2 / max(LINKED_VARIANCE / len(size), 1))
-        rows_with = absolute / size  # about how many rows have had each feature
-        per_row = rows_with.sum() / max(rows_with.max(), min(self.fitted_at, FIRST_ROWS), 1)
-        return np.asarray(size**2 / self.mean_square * max(per_row, 1))
+            return np.asarray(squared / max(LINKED_VARIANCE / len(squared), 1))
+        per_row = rows.sum() / max(rows.max(), min(self.fitted_at, FIRST_ROWS), 1)
+        return np.asarray(squared / self.mean_square * max(per_row, 1))
