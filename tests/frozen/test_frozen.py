@@ -80,6 +80,18 @@ def test_a_frozen_file_opens(build, version):
     assert (loaded.policy, loaded.min_probability) == (built.policy, built.min_probability)
 
 
+def unit_free():
+    arms = [Arm(token, learner=ba.NormalInverseGammaRegressor()) for token in "AB"]
+    agent = ba.ContextualAgent(arms, random_seed=0)
+    agent.update(X, [100, 0, 250], arm=["A", "B", "A"])
+    return agent
+
+
+@pytest.mark.parametrize("version", range(2, _file.VERSION + 1))
+def test_a_frozen_regression_keeps_the_prior_that_it_took_from_the_data(version):
+    assert_same(ba.load(HERE / f"unit_free-{version}.bayesarms"), unit_free())
+
+
 def running():
     """A default agent with a budget of learned costs, a change found, and an arm removed."""
     agent = ba.Agent(["A", "B", "C"], random_seed=0, budget=ba.Budget(average=2))
@@ -135,7 +147,7 @@ def test_a_frozen_database_opens_and_carries_on(path, tmp_path):
 
 
 def freeze():
-    for build in (counting, contextual, shared, running):
+    for build in (counting, contextual, shared, unit_free, running):
         if not (path := HERE / f"{build.__name__}-{_file.VERSION}.bayesarms").exists():
             build().save(path)
     if (path := HERE / f"bandits-{_schema.VERSION}.sqlite").exists():
