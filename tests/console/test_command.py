@@ -4,6 +4,7 @@ import json
 import secrets
 import socket
 import sqlite3
+import subprocess
 import sys
 from contextlib import closing
 
@@ -139,6 +140,12 @@ def test_a_missing_extra_is_named(run, shop, monkeypatch):
     code, text = run("dashboard", shop)
     assert code == 2 and "bayesarms[dashboard]" in text
     assert run("status", shop, "checkout")[0] == run("--help")[0] == 0
+
+
+def test_the_sql_extra_is_named_before_anything_imports_it():
+    code = "import sys; sys.modules['sqlalchemy'] = None; import bayesarms.console as c; c.main()"
+    arguments = [sys.executable, "-c", code, "list", "sqlite:///unused.db"]
+    assert "bayesarms[sql]" in subprocess.run(arguments, capture_output=True, text=True).stderr
 
 
 def test_no_command_migrates_a_database(run, old_database):

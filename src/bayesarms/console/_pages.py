@@ -2,15 +2,16 @@
 
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import Any
-
-from sqlalchemy import URL
+from typing import TYPE_CHECKING, Any
 
 from bayesarms.console._charts import intervals, traffic
 from bayesarms.console._names import by_name, find_arm
 from bayesarms.experiments import compare
 from bayesarms.serving import DurableAgent, Event, Status, bandits
 from bayesarms.storage import MissingCodeError
+
+if TYPE_CHECKING:  # so that bayesarms.serving is first to miss its extra, and names it
+    from sqlalchemy import URL
 
 MOST_HOURLY_SUMS = 360_000
 """A page reads about this many at most, which is a month of 500 arms or eight years of five."""
@@ -19,7 +20,7 @@ MOST_SUMMARISED = 200
 """More arms are slow to summarise. Once all have outcomes, a page shows their differences."""
 
 
-def statuses(url: str | URL) -> dict[str, Status]:
+def statuses(url: "str | URL") -> dict[str, Status]:
     """Each bandit's status. One that cannot be read has the reason as its problem."""
     found = {}
     for name in bandits(url):
@@ -31,7 +32,7 @@ def statuses(url: str | URL) -> dict[str, Status]:
     return found
 
 
-def bandit_page(url: str | URL, name: str, control: str | None) -> dict[str, Any]:
+def bandit_page(url: "str | URL", name: str, control: str | None) -> dict[str, Any]:
     """The values of bandit.html. By default, the control is the first arm that has outcomes."""
     with DurableAgent.open(url, name, read_only=True) as live:
         status, history, settings = live.status(), live.history(), live.settings
