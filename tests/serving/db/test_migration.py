@@ -13,7 +13,7 @@ import sqlalchemy as sa
 import bayesarms as ba
 from bayesarms.serving import DurableAgent, bandits
 from bayesarms.serving.db import _migrations, _schema
-from tests.frozen import journalled, recommended, served, test_frozen
+from tests.frozen import journalled, operated, recommended, served, test_frozen
 from tests.serving.conftest import also_pooled
 from tests.serving.helpers import (
     WINDOW,
@@ -64,8 +64,8 @@ def assert_clicks_carry_on(live, clock):
     assert counts(live) == {"A": (1, 0), "B": (1, 1), "C": (1, 0), ("D", 1): (0, 2)}
 
 
-@pytest.mark.parametrize("schema", range(1, _schema.VERSION))
-def test_the_same_bandit_carries_on_from_every_older_schema(thaw, start, clock, schema):
+@pytest.mark.parametrize("schema", range(1, _schema.VERSION + 1))
+def test_the_same_bandit_carries_on_from_every_schema(thaw, start, clock, schema):
     thaw(test_frozen.HERE / f"bandits-{schema}.sqlite")
     test_frozen.assert_carries_on(start(test_frozen.template()), clock)
 
@@ -103,6 +103,20 @@ def test_schema_2_keeps_its_units_events_and_periods(thaw, start, clock):
     clock.now += WINDOW
     plain.update([20, 0, 15], arm=["A", "B", "B"], period=[0, 0, 1])
     assert_same(live, plain)
+
+
+def test_schema_3_keeps_its_budget_history_sums_and_metrics(thaw, start):
+    thaw(operated.PATH)
+    live = start(operated.coupons())
+    assert live.budget_.spent == 6 and live.status().arms == ("A", "B")
+    assert any(str(event).endswith("Shipped arm 'A' to everyone.") for event in live.history())
+    log, totals = live.log(), live.totals()
+    assert dict(zip(log.arm, log.reward, strict=True)) == {"B": 20, "C": 0}
+    assert (sum(totals["trials"]), sum(totals["reward"])) == (2, 20)
+    assert live.summary().observations.tolist() == [0, 1]
+    (ann,) = live.decide(unit="ann")
+    assert ann.token == "A" and ann.id in log.id
+    assert not live.add_reward(ann, 1, event="return", metric="refund")
 
 
 def test_schema_2_keeps_its_seen_slots_frames_and_journal(thaw, start, clock):
