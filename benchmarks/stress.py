@@ -17,8 +17,8 @@ Gaussian arms have means drawn from N(0, 1) and noise 1. Cells are as above."""
 
 UNITS = """\
 The Gaussian problem in other units, under Thompson sampling with `NormalInverseGammaRegressor`.
-Regret is converted back to the first units. The scaled prior is `mu=typical, b=0.1 * spread**2`;
-the rough one takes a `typical` that is one spread too high, and a `spread` twice too large."""
+Regret is converted back to the first units. The textbook prior is `mu=0, b=0.1`, and the scaled one
+is that prior in the reward's own units."""
 
 POLICIES = {
     "`ThompsonSampling()`": ba.ThompsonSampling(),
@@ -29,8 +29,8 @@ POLICIES = {
 MEANS = np.random.default_rng(2026).normal(size=(500, 10))
 
 
-def in_units(shift: float, scale: float, typical: float, spread: float) -> np.ndarray:
-    learner = partial(ba.NormalInverseGammaRegressor, mu=typical, b=0.1 * spread**2)
+def in_units(shift: float, scale: float, **prior: float) -> np.ndarray:
+    learner = partial(ba.NormalInverseGammaRegressor, **prior)
     problem = Problem(shift + scale * MEANS, 1000, noise=scale, learner=learner)
     return problem.play({"": ba.ThompsonSampling()})[""][:, -1] / scale
 
@@ -48,11 +48,12 @@ def run(data: Path | None) -> str:
     rows = [
         [name, *map(cell, problem.play(POLICIES).values())] for name, problem in problems.items()
     ]
-    base = in_units(0, 1, 0, 1)
-    units = [["y", mean_error(base), "", ""]]
-    for name, shift, scale in (("1000 + 50 y", 1000, 50), ("1e-6 y", 0, 1e-6)):
-        guesses = ((0, 1), (shift, scale), (shift + scale, 2 * scale))
-        default, scaled, rough = (in_units(shift, scale, *guess) for guess in guesses)
-        units.append([name, mean_error(default), mean_error(scaled), mean_error(rough)])
-    header = ["Reward", "Default prior", "Scaled prior", "Rough prior"]
-    return "\n\n".join([METHOD, table(["Problem", *POLICIES], rows), UNITS, table(header, units)])
+    return "\n\n".join([METHOD, table(["Problem", *POLICIES], rows), UNITS, units()])
+
+
+def units() -> str:
+    rows = []
+    for name, shift, scale in (("y", 0, 1), ("1000 + 50 y", 1000, 50), ("1e-6 y", 0, 1e-6)):
+        priors = {}, {"mu": 0}, {"mu": shift, "b": 0.1 * scale**2}
+        rows.append([name, *(mean_error(in_units(shift, scale, **prior)) for prior in priors)])
+    return table(["Reward", "No prior given", "Textbook prior", "Scaled prior"], rows)
