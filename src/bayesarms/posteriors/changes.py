@@ -31,6 +31,9 @@ TREND = 2.5
 LEANING = 0.8
 """Errors of prediction lean by about this many standard errors, as a policy picks high guesses."""
 
+GROWING = 1.0
+"""Errors that lean count as a trend only if they also grow, by this many standard errors."""
+
 VAGUE = 100.0
 """The variance of a mean before any outcome."""
 
@@ -209,14 +212,18 @@ def has_trend(z: Floats, precision: Floats, errors: bool = False) -> bool:
     """Whether the arms rise or fall together, once each arm's mean is out.
 
     A slow trend makes a false winner long before the explanations can refute steady means. In
-    `errors` of prediction the means are out already, and a trend shows as a growing lag.
+    `errors` of prediction it shows as a lag that grows. A model's own bias stays or fades.
     """
     traffic = precision.sum(axis=0)
     times = traffic.cumsum() - traffic / 2
     middles = precision @ times / (precision.sum(axis=1) + 1e-300)
-    centred = times - (0 * middles if errors else middles)[:, None]
-    weighted = precision * centred
-    return bool(
-        np.vdot(weighted, z) ** 2
-        > (TREND + errors * LEANING) ** 2 * (np.vdot(weighted, centred) + 1e-9)
-    )
+
+    def score(direction: Floats) -> float:
+        weighted = precision * direction
+        return float(np.vdot(weighted, z) / np.sqrt(np.vdot(weighted, direction + 0 * z) + 1e-9))
+
+    slope = score(times - middles[:, None])
+    if not errors:
+        return abs(slope) > TREND
+    lag = score(times)
+    return abs(lag) > TREND + LEANING and slope * np.sign(lag) > GROWING

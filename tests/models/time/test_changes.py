@@ -7,6 +7,7 @@ import pytest
 
 import bayesarms as ba
 from bayesarms.agents import engine_of
+from bayesarms.posteriors.changes import has_trend
 from tests.support import LEARNERS, OwnLearner, make_agent
 
 
@@ -256,3 +257,11 @@ def test_a_sure_prediction_that_is_wrong_leaves_the_watch_working():
         agent.update([[1]], step % 2, arm=0)
     watch = engine_of(agent).model.timeline.watch
     assert all(np.isfinite(each.probability).all() for each in watch.explanations)
+
+
+@pytest.mark.parametrize(
+    ("errors", "is_trend"),
+    [(np.linspace(0, 1, 30), True), (np.linspace(-1, -0.5, 30), False), (np.ones(30), False)],
+)
+def test_errors_of_prediction_are_a_trend_only_if_they_grow(errors, is_trend):
+    assert has_trend(np.tile(errors, (3, 1)), np.full((3, 30), 5.0), errors=True) == is_trend
