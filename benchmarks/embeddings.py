@@ -16,7 +16,7 @@ from benchmarks._common import figure, mean_error, table
 
 ITEMS, OFFERED, REQUESTS, SEEDS = 500, 20, 6_000, 3
 
-SETTINGS = ["--squarecb --gamma_scale 1000 -q ui"]
+CROSSES = "--squarecb --gamma_scale 1000 -q ui"
 
 PAGE = f"""
 ## Embeddings
@@ -24,7 +24,7 @@ PAGE = f"""
 Users and {ITEMS} items each have 8 hidden normal factors, and the logit of a click is -3 plus
 0.35 times their dot product. The agent sees only embeddings: the factors times one normal matrix of
 384 columns, plus noise of 1.5, scaled to length 1. Each of {REQUESTS:,} requests offers {OFFERED}
-random items, on {SEEDS} seeds.
+random items, on {SEEDS} seeds. Vowpal Wabbit crosses all the numbers, which is slow, so it has one.
 
 {{regret}}
 
@@ -122,11 +122,11 @@ def cost(length: int) -> list[str]:
 
 def run(data: Any) -> str:
     players = {"`SharedModelAgent()`": None, "Random choice": "random"}
-    players |= {f"Vowpal Wabbit, `{each}`": each for each in SETTINGS}
     rows = [
         [name, mean_error(Parallel(-1)(delayed(clicks_lost)(player, s) for s in range(SEEDS)))]
         for name, player in players.items()
     ]
+    rows.append([f"Vowpal Wabbit, `{CROSSES}`", figure(clicks_lost(CROSSES, 0))])
     header = [
         "Numbers a side",
         "Ours, ms",
