@@ -265,3 +265,14 @@ def test_a_sure_prediction_that_is_wrong_leaves_the_watch_working():
 )
 def test_errors_of_prediction_are_a_trend_only_if_they_grow(errors, is_trend):
     assert has_trend(np.tile(errors, (3, 1)), np.full((3, 30), 5.0), errors=True) == is_trend
+
+
+def test_rare_clicks_among_many_arms_show_no_trend():
+    """Most cells then have a click or none, and weighing those unequally would look like one."""
+    rng, X = np.random.default_rng(0), np.ones((500, 1))
+    for _ in range(3):
+        agent = make_agent("contextual", range(16), learner=ba.BayesianGLM, seed=rng)
+        for _ in range(30):
+            agent.pull(X[:1])
+            agent.update(X, rng.random(500) < 0.03, arm=rng.integers(16, size=500))
+        assert not engine_of(agent).model.timeline.watch.drifts

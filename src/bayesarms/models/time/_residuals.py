@@ -209,17 +209,23 @@ class ResidualsWatch(Watch):
             unit = min(unit, total / count) if total > 0 < count else unit
         slopes = np.maximum(sums[..., SLOPE], 1e-9 * sums[..., WEIGHT])  # a sure guess may be wrong
         z = sums[..., ERROR] / np.maximum(slopes, 1e-300) / unit
-        precision = (
-            unit**2 * slopes**2 / np.maximum(np.maximum(noise * slopes, sums[..., SQUARES]), 1e-300)
-        )
+        precision = unit**2 * slopes / noise
         held = np.maximum(self.held - traffic[::-1].cumsum()[::-1], 0) + 1
         optimism = len(sums) * (OPTIMISM * min(weights, MOST_WEIGHTS) / held) ** 2
         precision /= 1 + precision * (unsettled / held + optimism)
+        # A cell with an outlier counts for less. That biases skewed errors, so not in a trend.
+        trend = self.held > SETTLED * weights and changes.has_trend(z, precision, errors=True)
+        precision /= (
+            1
+            + precision
+            * (sums[..., SQUARES] - noise * slopes).clip(0)
+            / (unit * slopes + 1e-150) ** 2
+        )
         found = self._weigh(z, precision, len(traffic))
         if (jump := self._latest_jump(found)) is not None:
             self._forget_before(undo, model, jump, z, precision, weights)
         else:
-            self._allow_for_moves(undo, model, found, z, precision, self.held > SETTLED * weights)
+            self._allow_for_moves(undo, model, found, precision, trend)
         error, slope = self.recent
         if (
             (self.drifts or self.named_periods)
@@ -238,19 +244,13 @@ class ResidualsWatch(Watch):
         self.recent = 0.0, 0.0
 
     def _allow_for_moves(
-        self,
-        undo: Undo,
-        model: Watched,
-        found: Explanations,
-        z: Floats,
-        precision: Floats,
-        settled: bool,
+        self, undo: Undo, model: Watched, found: Explanations, precision: Floats, trend: bool
     ) -> None:
         """Find shared drift and each arm's own scatter, and discount the evidence for them."""
         refuted, scatter = found.against_steady > REFUTED, 1.0
         if shared := refuted and found.shared_drift > 0.5:
             self._report("shared")
-        if not self.drifts and (shared or (settled and changes.has_trend(z, precision, True))):
+        if not self.drifts and (shared or trend):
             self.drifts = True
             if not self.named_periods:
                 model.scale(undo, KEPT_AT_DRIFT)
