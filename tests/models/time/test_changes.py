@@ -269,10 +269,14 @@ def test_errors_of_prediction_are_a_trend_only_if_they_grow(errors, is_trend):
 
 def test_rare_clicks_among_many_arms_show_no_trend():
     """Most cells then have a click or none, and weighing those unequally would look like one."""
-    rng, X = np.random.default_rng(0), np.ones((500, 1))
+    rng, X = np.random.default_rng(0), np.zeros((500, 1))
     for _ in range(3):
-        agent = make_agent("contextual", range(16), learner=ba.BayesianGLM, seed=rng)
-        for _ in range(30):
-            agent.pull(X[:1])
-            agent.update(X, rng.random(500) < 0.03, arm=rng.integers(16, size=500))
+        rates = rng.lognormal(-3, 0.5, 60)
+        features = ba.ArmFeatures(interactions=False)
+        agent = ba.SharedModelAgent(
+            range(60), ba.ThompsonSampling(), features, ba.BayesianGLM(), rng
+        )
+        for _ in range(60):
+            chances = rates[agent.pull(X)]
+            agent.update(X, rng.random(500) < chances)
         assert not engine_of(agent).model.timeline.watch.drifts
