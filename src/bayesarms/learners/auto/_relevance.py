@@ -20,11 +20,11 @@ from bayesarms.learners.auto.hierarchy import Hierarchy, Variances, sum_like
 ITERATIONS = 4
 """Each refit starts from the last, so a few are enough."""
 
-GENEROUS_GUESS, SHARED_GUESS, OWN_GUESS, IDENTITY_GUESS = 30.0, 3.0, 0.5, 3.0
+SHARED_GUESS, OWN_GUESS, IDENTITY_GUESS = 30.0, 0.5, 3.0
 """Guesses, in units of the squared error of an arm's average outcome.
 
-An effect that differs between the arms must be explored, so its guess is the smallest. The generous
-one is for the features of items, and for the shared weights of features that were added.
+An effect that the arms share changes no choice, so a generous guess costs little. One that differs
+between the arms must be explored, so its guess is the smallest.
 """
 
 RANGE_GUESS = 15.0
@@ -92,15 +92,12 @@ def refit(cross: Floats, rest: Floats, encoding: Encoding, fit: Relevance) -> Re
     weight, total = fit.arm_weight, fit.arm_weight.sum()
     # Items share their features' weights, so it is all their rows together that determine those.
     each = _average(weight)
-    shared_guess = (
-        _guess(SHARED_GUESS, each) if own == len(groups) else _guess(GENEROUS_GUESS, total)
-    )
-    guesses = shared_guess, _guess(OWN_GUESS, each)
+    guesses = _guess(SHARED_GUESS, each if own == len(groups) else total), _guess(OWN_GUESS, each)
     # An added feature is judged by the rows that have had it.
     rows, added = added_weight(cross[:, 0], encoding).repeat(3), families == Family.ADDED
     of_arm = rows * each / total
     factor = np.where(np.diff(encoding.growth.starts) > 1, RANGE_GUESS, OWN_GUESS).repeat(3)
-    late = _guess(GENEROUS_GUESS, of_arm if own > 1 else rows), _guess(factor, of_arm)
+    late = _guess(SHARED_GUESS, of_arm if own > 1 else rows), _guess(factor, of_arm)
     for _ in range(ITERATIONS):
         prior = fit.prior(encoding, own)
         kept = select_features(cross, rest, encoding, prior)
