@@ -208,6 +208,31 @@ def test_an_erased_context_is_in_no_table_or_snapshot(serve, url, clock, how, ha
 
 
 @sqlite_only
+def test_forgotten_contexts_leave_the_sums_that_would_give_them_away(serve, clock):
+    one, other = serve(regression()), serve(regression())
+    kept = decide(one, "contextual")
+    for at, unit in enumerate(["ann", "bob"]):
+        one.reward(one.decide([[SALARY, at]], unit=unit)[0], 1)
+    clock.now += 3600
+    other.sync()
+    assert one.forget("nobody", "ann", "bob") and not one.forget("ann", "bob")
+    for live in (one, other):
+        assert_learned(live, "contextual", kept, np.zeros(30))
+
+
+@sqlite_only
+@pytest.mark.parametrize("how", ["forget", "prune"])
+def test_a_budget_s_model_of_costs_keeps_no_erased_context(serve, url, clock, how):
+    live = serve(regression(budget=ba.Budget(average=5)))
+    for decision in [*live.decide(X * 1e5), *live.decide([[SALARY, 1.0]], unit="ann")]:
+        live.reward(decision, 1, cost=2)
+    clock.now += 7200
+    live.sync()
+    assert live.forget("ann") if how == "forget" else live.prune(HOUR)
+    assert not traces(url)
+
+
+@sqlite_only
 @pytest.mark.parametrize("kind", ["sums", "textbook"])
 @pytest.mark.parametrize(
     ("owner", "step"),
@@ -216,8 +241,8 @@ def test_an_erased_context_is_in_no_table_or_snapshot(serve, url, clock, how, ha
 def test_a_forget_that_stops_midway_is_finished_by_the_next(
     serve, clock, monkeypatch, kind, owner, step
 ):
-    def interrupted(*arguments):
-        original(*arguments)
+    def interrupted(*arguments, **options):
+        original(*arguments, **options)
         raise KeyboardInterrupt
 
     live, original = serve(AGENTS[kind]()), getattr(owner, step)

@@ -167,42 +167,50 @@ class Controls(Connected[Token]):
         age, worker = read_seconds("older_than", older_than, zero=True), self._worker
         worker.sync()
         (head, now), archive = worker.poll(), self._bandit.archive
-        count = sum(archive.mark(ids, now, True, True) for ids in archive.between(0, now - age))
+        batches = archive.between(0, now - age)
+        count = sum(archive.mark(ids, now, fold=True, pruning=True) for ids in batches)
         if worker.journal.head().pruned_until >= 0:
             self._erase(now - age, drop_rows=bool(count))
         worker.codec.prune(min(now - age, head.time))
         return count
 
-    def forget(self, unit: Name) -> bool:
+    def forget(self, unit: Name, *others: Name) -> bool:
         """Settle a unit's decision, and erase its context, key and events from every table.
 
-        The decision's id is then unknown, and the unit's next visit is a first one.
+        The decision's id is then unknown, and the unit's next visit is a first one. A contextual
+        agent learns again from the rest of the log, since its sums would give the context away.
 
         Args:
             unit: As it was given to `decide`.
+            *others: More units. One call for many learns the log only once.
 
         Returns:
-            Whether it was known.
+            Whether any was known.
         """
-        hashed, worker, bandit = read_unit(unit), self._worker, self._bandit
-        for row in (rows := bandit.decisions.by_unit(hashed)):
-            while bandit.decisions.find(row.id):
-                bandit.decisions.close(row.id, bandit.now())
-                worker.sync()
-                # In the checkpoint, the sums of one context would give it away.
-                bandit.archive.mark([row.id], bandit.now(), not worker.template.contextual, False)
-            self._erase(math.inf, drop_rows=row.folded == 0)
-            bandit.decisions.forget(hashed, row.id)  # last, so that a retry finishes after a crash
-        return bool(rows)
+        worker, log = self._worker, self._bandit.decisions
+        hashes, contextual = list(map(read_unit, (unit, *others))), worker.template.contextual
+        if not (rows := {hashed: row for hashed in hashes for row in log.by_unit(hashed)}):
+            return False
+        while ids := [row.id for row in rows.values() if log.find(row.id)]:
+            for id_ in ids:
+                log.close(id_, self._bandit.now())
+            worker.sync()
+            self._bandit.archive.mark(ids, self._bandit.now(), fold=not contextual, pruning=False)
+        in_checkpoint = any(row.folded == 0 for row in rows.values())
+        self._erase(math.inf, drop_rows=in_checkpoint, relearn=contextual)
+        for hashed, row in rows.items():  # last, so that a retry finishes after a crash
+            log.forget(hashed, row.id)
+        return True
 
-    def _erase(self, before: float, drop_rows: bool) -> None:
+    def _erase(self, before: float, drop_rows: bool, relearn: bool = False) -> None:
         """Delete the marked decisions, and their copies in the journal and in learners."""
         worker, journal = self._worker, self._bandit.journal
         worker.sync()
         while not worker.relearning.fold(*worker.poll(), drop_rows):
             pass
-        while worker.replica.holding_rows() and not worker.relearning.relearn(*worker.poll()):
-            worker.sync()
+        if relearn or worker.replica.holding_rows():
+            while not worker.relearning.relearn(*worker.poll()):
+                worker.sync()
         version = journal.head().version
         while journal.erase(before) and journal.head().saved < version:
             # A new copy is aged only to its latest decision, however long the bandit has been idle.

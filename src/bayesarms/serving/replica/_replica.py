@@ -62,9 +62,10 @@ class Replica:
         return zlib.crc32(to_json(sorted(map(to_json, plain_tokens(tokens)))).encode())
 
     def holding_rows(self) -> list[Any]:
-        """The learners that still hold some of the contexts that they have learned."""
-        model = self.model
-        learners = map(self.learner_of, self.order) if model.needs_arms else model.learners()
+        """The learners, of outcomes or costs, that still hold some of the contexts they learned."""
+        model, costs = self.model, self.engine.account and self.engine.account.costs
+        learners = [*map(self.learner_of, self.order)] if model.needs_arms else model.learners()
+        learners = [*learners, *(costs.learners() if costs else ())]
         unfixed = (e for e in learners if not getattr(e, "encoding_fixed_", True))
         return [e for e in unfixed if self.template.contextual and handle_of(e).learned()]
 
