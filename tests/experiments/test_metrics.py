@@ -266,3 +266,14 @@ def test_plans_for_one_look_and_for_amounts():
 def test_bad_input_is_named(changes, message):
     with pytest.raises(ValueError, match=message):
         compare(**{"arm": ["A", "B"], "reward": [1, 2], "control": "A"} | changes)
+
+
+def test_one_arm_s_heavy_row_does_not_blur_a_starved_control():
+    """B had one visitor for whom it was most unlikely. The control's rows are all alike."""
+    arm = np.array(["A"] * 200 + ["B"] * 19_800)
+    probability = np.where(arm == "A", 0.01, 0.99)
+    probability[-1], every = 0.005, np.where(arm == "A", 20, 4)
+    result = compare(
+        arm=arm, reward=np.arange(20_000) % every == 0, probability=probability, control="A"
+    )
+    assert result.winner == "B" and 0.05 < result.difference_lower[1] < 0.2

@@ -13,7 +13,15 @@ from bayesarms.experiments._findings import Findings, Metric, Setting
 from bayesarms.experiments._lifts import Lifts, Rule, contrasts, scatter_of_periods
 from bayesarms.experiments._probabilities import served, weigh
 from bayesarms.experiments._strata import stratify
-from bayesarms.experiments._sums import Grid, Pairs, add_up, adjust, cell_sums, pair_sums
+from bayesarms.experiments._sums import (
+    Grid,
+    Pairs,
+    add_up,
+    adjust,
+    beside_control,
+    cell_sums,
+    pair_sums,
+)
 from bayesarms.experiments._visitors import Outcomes, Reader, Visitors
 from bayesarms.inputs import as_column, is_column, labels, read_tokens
 
@@ -164,15 +172,23 @@ def _findings(
     grid = Grid(visitors.arms * count + strata, (arms, count))
     weights, mismatch = weigh(visitors.probability, visitors.trials, grid)
 
+    def largest_so_far(values: Floats) -> Floats:
+        return np.maximum.accumulate(np.maximum.reduceat(values, looks, axis=-1), axis=-1)
+
+    # Any arm could have the largest outcome seen, but only on a row as heavy as its own.
+    heaviest = 1.0 if weights is None else beside_control(largest_so_far(grid.max(weights[0])))
+
     def measure(outcomes: Outcomes, rule: Rule) -> Metric:
         totals = [add_up(visitors.arms, outcomes.trials * v, arms) for v in (*outcomes.values, 1.0)]
         cells = cell_sums(adjust(outcomes, visitors.covariates, strata), grid, weights)
         parts = Pairs(*(np.add.reduceat(part, looks, axis=-1) for part in pair_sums(cells)))
         sums, scatter = Pairs(*(part.cumsum(axis=-1) for part in parts)), scatter_of_periods(parts)
-        extreme = np.maximum.accumulate(np.maximum.reduceat(cells.extreme.max(axis=0), looks))
+        extreme = largest_so_far(cells.extreme.max(axis=0)) * heaviest
         if not cells.squares[0, 0, 0].any() and cells.mean.min() >= 0:  # a control of zeros
             outcomes = outcomes._replace(signed=False)
         lifts, differences, shown = contrasts(sums, extreme, rule, outcomes.signed, scatter)
+        if outcomes.binary:
+            differences = Lifts(*np.clip(differences, -1, 1))
         return Metric(  # each array gets an entry for the control, in front
             history=Lifts(*(np.pad(part, ((1, 0), (0, 0))) for part in lifts)),
             difference=Lifts(*(np.append(0, part[:, -1]) for part in differences)),

@@ -87,20 +87,21 @@ def cell_sums(outcomes: Outcomes, grid: Grid, weights: tuple[Floats, Floats] | N
     visitors = grid.sum(weight * trials)
     expected = visitors if weights is None else weights[1] * grid.sum(trials).sum(axis=0)
     mean = np.array([divide(grid.sum(weight * trials * own), visitors) for own in values])
-    errors = weight * (values - mean.reshape(len(mean), -1)[:, grid.cells])
+    deviations = values - mean.reshape(len(mean), -1)[:, grid.cells]
+    errors = weight * deviations
     squares = np.array([[grid.sum(trials * a * b) for a in errors] for b in errors])
     if inner is not None:
         between, squares = squares[0, 0], squares + grid.sum(weight**2 * inner)
         squares *= _scatter_of_rows(between, squares[0, 0], grid, trials)
     if outcomes.binary:
-        extreme = grid.max(weight)
+        extreme = np.ones(grid.shape)
     elif inner is not None:  # a large outcome shows as squares beyond those of the arm's usual cell
         variances = divide(squares[0, 0], visitors)
         usual = [[np.median(own[own > 0]) if own.any() else 0] for own in variances]
         extreme = np.sqrt((squares[0, 0] - visitors * usual).clip(0))
     else:
         ratio = divide(values[0].sum(), values[-1].sum()) if len(values) > 1 else 0
-        extreme = grid.max(np.abs(errors[0] - ratio * errors[-1]))
+        extreme = grid.max(np.abs(deviations[0] - ratio * deviations[-1]))
     return Cells(visitors, expected, mean, squares, extreme)
 
 
@@ -116,15 +117,18 @@ def _scatter_of_rows(between: Floats, squares: Floats, grid: Grid, trials: Float
     return float(statistic / (freedom - 2))
 
 
+def beside_control(values: Floats) -> Floats:
+    """From shape (..., arms, strata) to (2, ..., arms - 1, strata): each arm, and the control."""
+    return np.array(np.broadcast_arrays(values[..., 1:, :], values[..., :1, :]))
+
+
 def pair_sums(cells: Cells) -> Pairs:
     """What each stratum adds to the comparison of each arm with the control.
 
     A stratum with n visitors to an arm and m to the control has the weight n m / (n + m), the
     precision of their difference. Both means get that weight, so drift moves them alike.
     """
-    n, expected, mean, squares = (
-        np.array(np.broadcast_arrays(part[..., 1:, :], part[..., :1, :])) for part in cells[:4]
-    )
+    n, expected, mean, squares = map(beside_control, cells[:4])
     weight = divide(n[0] * n[1], expected.sum(axis=0))
     gap, both = mean[0] - mean[1], n.sum(axis=0)
     between = divide(n[0] * n[1], both) * gap * gap[:, None]
