@@ -64,6 +64,20 @@ def test_every_kind_of_bandit_has_a_page_and_nothing_is_written_or_revealed(shop
     assert file.read_bytes() == before and not os.path.getsize(f"{file}-wal")
 
 
+def test_a_verdict_leaves_out_the_hours_whose_slow_rewards_are_still_coming(tmp_path):
+    url, now = f"sqlite:///{tmp_path}/a.db", time.time() - 50 * 3600
+    with DurableAgent(beta("AB"), url, clock=lambda: now) as live:
+        old = live.decide(n=60)
+        for token, wait in [("B", 30), ("A", 0)]:
+            [live.reward(decision, 1) for decision in old if decision.token == token]
+            now += wait * 3600
+        [live.reward(decision, 1) for decision in live.decide(n=400) if decision.token == "B"]
+        now += 3600
+        live.sync()
+    text = words(get(url, bandit="default"))
+    assert "UTC are left out" in text and "60 visitors" in text and "No winner" in text
+
+
 def test_a_long_log_of_many_arms_is_read_from_a_later_day(tmp_path, monkeypatch):
     url, now = f"sqlite:///{tmp_path}/a.db", time.time() - 30 * 86_400
     with DurableAgent(beta("AB"), url, clock=lambda: now) as live:

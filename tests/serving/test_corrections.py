@@ -257,6 +257,24 @@ def test_a_forget_that_stops_midway_is_finished_by_the_next(
     assert_learned(live, kind, decisions, [1, 1, 0])
 
 
+@pytest.mark.parametrize("delay_of_b", [0, 5])
+def test_a_verdict_waits_for_a_slow_arm_s_rewards_and_only_then(serve, clock, delay_of_b):
+    """Both arms convert at 40%, A after five hours."""
+    live, waiting = serve(beta("AB", min_probability=0.5)), {}
+    for hour in range(9):
+        decisions = live.decide(n=200)
+        for arm, delay in {"A": 5, "B": delay_of_b}.items():
+            own = [decision for decision in decisions if decision.token == arm]
+            waiting.setdefault(hour + delay, []).extend(own[: round(0.4 * len(own))])
+        for decision in waiting.pop(hour, ()):
+            live.reward(decision, 1)
+        clock.now += 3600 * (hour < 8)
+    result = live.compare(control="A")
+    assert result.winner is None and result.lift == pytest.approx([0, 0], abs=0.03)
+    assert result.observations.sum() == (1600 if delay_of_b else 800)
+    assert live.status().comparable_until == (None if delay_of_b else at(clock, 1 - 5 * 3600))
+
+
 @sqlite_only
 def test_a_slow_arm_is_rated_fairly_while_its_rewards_are_still_coming(serve, clock):
     live, waiting = serve(beta("AB"), learn_early=False), []

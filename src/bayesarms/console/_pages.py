@@ -38,7 +38,8 @@ def bandit_page(url: "str | URL", name: str, control: str | None) -> dict[str, A
         status, history, settings = live.status(), live.history(), live.settings
         since, hours = _span(live, status, history)
         totals = live.totals(since=since, every=timedelta(hours=hours))
-        served = set(totals["arm"])
+        settled = _before(status.comparable_until, totals, hours)
+        served = set(settled["arm"])
         comparable = len(served) > 1 and not settings["has_reward_functions"]
         summary = comparison = estimates = None
         if len(status.arms) <= MOST_SUMMARISED or not (comparable and served >= {*status.arms}):
@@ -49,7 +50,7 @@ def bandit_page(url: "str | URL", name: str, control: str | None) -> dict[str, A
     controls = [text for text, token in arms.items() if token in served]
     if comparable:
         control = control if control is not None else controls[0]
-        comparison = compare(**totals, control=find_arm(control, arms))
+        comparison = compare(**settled, control=find_arm(control, arms))
     if summary is not None:
         labels = [names.get(token, str(token)) for token in summary.tokens]
         estimates = intervals(labels, summary.mean, summary.lower, summary.upper)
@@ -60,7 +61,7 @@ def bandit_page(url: "str | URL", name: str, control: str | None) -> dict[str, A
         "status": status,
         "history": history[::-1],
         "settings": settings,
-        "traffic": traffic(totals, names, hours) if served else None,
+        "traffic": traffic(totals, names, hours) if totals["arm"] else None,
         "estimates": estimates,
         "summary": summary,
         "since": since,
@@ -68,6 +69,14 @@ def bandit_page(url: "str | URL", name: str, control: str | None) -> dict[str, A
         "control": control,
         "report": comparison and comparison.report(charts=False),
     }
+
+
+def _before(until: datetime | None, totals: dict[str, Any], hours: int) -> dict[str, Any]:
+    """The totals of the periods that have ended by then."""
+    if until is None:
+        return totals
+    count = (totals["period"].astype(int) + hours * 3600 <= until.timestamp()).sum()
+    return {name: None if column is None else column[:count] for name, column in totals.items()}
 
 
 def _span(live: DurableAgent[Any], status: Status, history: list[Event]) -> tuple[Any, int]:

@@ -72,11 +72,11 @@ class Log(Mapping[str, Any]):
         return f"Log(<{len(set(self.id)):,} decisions>)"
 
 
-def read_log(bandit: Bandit, since: float, slot: int | None) -> Log:
+def read_log(bandit: Bandit, since: float, slot: int | None, until: float | None = None) -> Log:
     """A row for this slot of each decision, or for each of its slots in turn, if it was seen."""
     entries: list[tuple[Any, ...]] = []
     top_k = 1
-    for batch in bandit.archive.learned(since):
+    for batch in bandit.archive.learned(since, until or 1e10):
         top_k = max(top_k, *(row.probabilities.count(",") + 1 for row in batch))
         for row, *slots in zip(batch, *read_seen_slots(batch, bandit.reader), strict=True):
             wanted = range(len(slots[0]))[ALL if slot is None else slice(slot, slot + 1)]

@@ -17,7 +17,7 @@ from bayesarms.serving._arguments import read_seconds, read_time
 from bayesarms.serving._bandit import utc
 from bayesarms.serving._connected import Connected
 from bayesarms.serving._log import Log, read_log
-from bayesarms.serving._status import Status, read_status
+from bayesarms.serving._status import Status, comparable_until, read_status
 from bayesarms.serving.db import HOUR, OutageError, read_sums
 
 Metric = str | tuple[str, str]
@@ -192,6 +192,7 @@ class Reports(Connected[Token]):
 
         It reads the log, and of a slate the first slot. Arms are compared only among decisions
         that were close in time and could get the same arms, so the split may move at any time.
+        If some arms' rewards are slower than others', it leaves out the youngest decisions.
 
         Args:
             control: The token of the arm to beat.
@@ -215,14 +216,18 @@ class Reports(Connected[Token]):
             ValueError: If the control has no learned decisions, a name is unknown, or the arms
                 have reward functions and no `metric` is named.
         """
-        log, settings = self.log(since=since), self._bandit.settings()
+        start, settings = read_time("since", since, 0), self._bandit.settings()
         if settings.has_reward_functions and metric is None:
             raise ValueError(
                 "The log holds outcomes, which these arms' reward functions value differently. Log "
                 "what each was worth with add_reward(..., metric=), and compare that metric"
             )
-        if not log.id:
-            raise ValueError("There is nothing to compare yet: no decision's window has closed")
+        self._sync_if_possible()
+        until = comparable_until(self._bandit, self._bandit.now())
+        if not (log := read_log(self._bandit, start, 0, until)).id:
+            why = "some arms' rewards are slower than others', and are still coming"
+            why = why if until else "no decision's window has closed"
+            raise ValueError(f"There is nothing to compare yet: {why}")
         if not isinstance(guardrails, Mapping):
             names = _listed(guardrails or ())
             guardrails = {"/".join(g) if isinstance(g, tuple) else g: g for g in names}

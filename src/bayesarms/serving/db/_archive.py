@@ -24,10 +24,11 @@ _SETTLED = (
 
 
 class Archive(Queries):
-    def learned(self, since: float) -> Iterator[Sequence[Row]]:
-        """The learned decisions made since then, oldest first, a batch at a time."""
-        kept = "learned_at IS NOT NULL AND excluded IS NULL AND decided_at >= :since"
-        return self._pages(f"{LOGGED}, offered", kept, id_at(since), since=since)
+    def learned(self, since: float, until: float) -> Iterator[Sequence[Row]]:
+        """The learned decisions made in that time, oldest first, a batch at a time."""
+        kept = "learned_at IS NOT NULL AND excluded IS NULL"
+        kept += " AND decided_at BETWEEN :since AND :until"
+        return self._pages(f"{LOGGED}, offered", kept, id_at(since), since=since, until=until)
 
     def not_in_checkpoint(self, folded: int, marked: int | None = None) -> Iterator[list[Logged]]:
         """The decisions that a checkpoint lacks, as they were learned: all, or those `marked`."""
