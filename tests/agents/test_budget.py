@@ -24,9 +24,9 @@ def test_a_sure_posterior_mixes_the_two_sides_with_true_probabilities(kind):
     assert agent.action_probabilities(request(1))[0] == pytest.approx([0.9, 0.1, 0], abs=0.01)
     decisions = agent.decide(request(1000))
     assert_shares([each.token for each in decisions], "AB", [0.9, 0.1])
-    assert [d.probability for d in decisions] == pytest.approx(
-        [0.1 if d.token == "B" else 0.9 for d in decisions], abs=0.01
-    )
+    chances_of_b = [d.probability if d.token == "B" else 1 - d.probability for d in decisions]
+    assert chances_of_b[:50] == pytest.approx([0.1] * 50, abs=0.01)  # later rows make up for luck
+    assert np.mean(chances_of_b) == pytest.approx(0.1, abs=0.03)
     assert agent.budget_.price == pytest.approx(0.2, rel=0.05)
     assert agent.budget_.spent == sum(each.token == "B" for each in decisions)
 
@@ -42,6 +42,34 @@ def test_every_policy_keeps_to_an_average_or_is_refused(name):
     for _ in range(60):
         agent.update(rng.random(50) < np.where(np.array(agent.pull(50)) == "B", 0.8, 0.3))
     assert agent.budget_.spent == pytest.approx(900, rel=0.04)
+
+
+@pytest.mark.parametrize("amount", [{"average": 3}, {"total": 18_000, "decisions": 6000}])
+def test_large_batches_of_the_default_policy_keep_pace_and_mix_the_right_arms(amount):
+    """The best mix is of arms 1 and 3, and earns 0.31."""
+    rng, rates = np.random.default_rng(0), np.array([0.1, 0.3, 0.2, 0.4])
+    budget = Budget(cost={0: 1, 1: 2, 2: 4, 3: 10}, **amount)
+    agent = ba.Agent(range(4), random_seed=0, budget=budget)
+    for batch in range(1, 6):
+        arms = agent.pull(1000)
+        agent.update(rng.random(1000) < rates[arms])
+        assert agent.budget_.spent < 1.03 * 3000 * batch
+    assert agent.budget_.spent > 0.95 * 15_000 and rates[arms].mean() > 0.29
+
+
+def test_untried_arms_do_not_keep_the_last_of_the_stock_from_lasting():
+    arms = [ba.Arm(price, lambda rate, price=price: price * rate) for price in (10, 15, 60, 80)]
+    agent = ba.Agent(arms, random_seed=0)
+    agent.update_counts([60, 80], [300, 100], [10_000, 10_000])
+    agent.set_params(budget=Budget(total=12, decisions=1000, cost_per_outcome=1))
+    assert agent.pull(200).count(80) > 140
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_arm_that_has_always_been_free_is_served_once_a_total_is_used_up(kind):
+    agent = make_agent(kind, budget=Budget(total=5))
+    update(agent, [0, 1, 1], arm=list("ABC"), cost=[0, 3, 3])
+    assert set(pull(agent, 20)) == {"A"}
 
 
 def test_a_budget_that_does_not_bind_has_no_price():

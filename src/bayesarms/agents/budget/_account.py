@@ -38,6 +38,9 @@ LEAST_HORIZON = 100
 MOST_DEBT = 0.005
 """While an `average` is overspent by this share, only choices within it are served."""
 
+LEAST_PIECE = 50
+"""A batch of at most so many rows is chosen at one price."""
+
 LUMP = 20
 """Under an `average`, a choice that costs this many averages must first be saved up for."""
 
@@ -87,7 +90,7 @@ class Account:
     """The price, and the number of decisions when it was found."""
 
     bias = 0.0
-    """Under an `average`: how much more a decision has lately cost than it was priced to."""
+    """How much more a decision has lately cost than it was priced to."""
 
     def __init__(self, budget: Budget, model: Model) -> None:
         self.budget = budget
@@ -125,9 +128,7 @@ class Account:
         """What each of the next decisions may cost."""
         if (average := self.budget.average) is not None:
             return average + self.remaining / max(LEAST_HORIZON, rows, self.decisions / 8)
-        planned = self.budget.decisions
-        left = self.decisions_left if planned is None else planned - self.decisions
-        return np.inf if left is None else self.remaining / max(left, rows, 1)
+        return np.inf if (left := self._left()) is None else self.remaining / max(left, rows, 1)
 
     def expected(self, model: Model, contexts: Contexts, offered: CandidateSet) -> Floats:
         """Each candidate's cost, of shape (rows or 1, candidates)."""
@@ -159,18 +160,31 @@ class Account:
         return np.atleast_2d((slots * known <= max(left, 0) * (1 + 1e-9)) & (free | (left > 0)))
 
     def rows_at_once(self, request: Request) -> float:
-        """How many rows surely fit within a `total`, whichever known costs they incur."""
-        if self.budget.total is None or self.budget.cost is None:
-            return np.inf
-        known = by_token(self.budget.cost, request.candidates.tokens) * (request.top_k or 1)
+        """How many of a request's rows to choose before the account is looked at again.
+
+        They must surely fit within a `total`, whichever known costs they incur. And a policy that
+        concentrates may answer a price quite unlike the draws that it was fitted to, so the rows
+        are few enough for later ones to make up for that.
+        """
+        budget, few = self.budget, max(LEAST_PIECE, self.decisions // 25)
+        if budget.total is None:
+            return few
+        # Costs that are only expected must not use up a total in the middle of a batch.
+        near_end = (self._left() or 0) < 2 * request.contexts.rows
+        if budget.cost_per_outcome is not None or (self.settles and near_end):
+            few = np.inf
+        known = by_token(budget.cost, request.candidates.tokens) * (request.top_k or 1)
         dearest = known[known <= self.remaining * (1 + 1e-9)].max(initial=0)
-        return max(self.remaining // dearest, 1) if dearest else np.inf
+        return min(max(self.remaining // dearest, 1), few) if dearest else few
 
     def correct_bias(self, rows: int, expected: float) -> None:
         """Compare what some choices are expected to cost with what they were priced to."""
-        if (average := self.budget.average) is not None and (self.price.value or self.bias > 0):
-            error = (expected / rows - max(self.target(rows), 0)) * min(rows / LEAST_HORIZON, 0.5)
-            self.bias = min(max(self.bias + error, -average / 2), average / 2)
+        if (target := max(self.target(rows), 0)) < np.inf:
+            error = (expected / rows - target) * min(rows / LEAST_HORIZON, 0.5)
+            most = (self.budget.average or target) / 2
+            # With no price, spending less is no error: the best arms are cheap.
+            least = -most if self.price.value else min(self.bias, 0)
+            self.bias = min(max(self.bias + error, least), most)
 
     def charge(self, rows: int, slots: int, known: float, expected: float) -> None:
         """Count some decisions, with what they cost at once and are expected to cost in all."""
@@ -248,6 +262,11 @@ class Account:
                 raise ValueError(
                     f"The cheapest arm costs {least:g}, above the average of {budget.average:g}"
                 )
+
+    def _left(self) -> float | None:
+        """For how many more decisions a `total` should last, if it has an end."""
+        planned = self.budget.decisions
+        return self.decisions_left if planned is None else planned - self.decisions
 
 
 def cannot_pay(least: float, planned: float) -> ValueError:

@@ -1,5 +1,6 @@
 """Choose under a budget: the policy sees each reward less the price of its cost."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,16 @@ from bayesarms.agents.budget._price import (
     REQUESTS,
     Price,
     find_price,
-    highest_price,
     spend_at,
+    thriftiest_price,
     with_rows,
 )
-from bayesarms.core import CHOOSING, CandidateSet, Contexts, declared_method, group_rows
+from bayesarms.core import CHOOSING, CandidateSet, Contexts, Request, declared_method, group_rows
 from bayesarms.core.types import ALL, Bools, Floats, Ints
 from bayesarms.models import CandidateView, Model
+
+TRIALS = 10
+"""On how many rows a policy is tried at each price."""
 
 PRICE_LASTS = 50
 """The price is found again after at most this many decisions."""
@@ -51,6 +55,7 @@ class BudgetChooser(Chooser):
                 lambda _, __, own: by_token(budget.cost, own.tokens)[None], 0
             )
         self.barred: Any = 0.0
+        self.concentrates = getattr(self.policy, "concentrates", False)
         if self.repriced or (self.rows and not self.request.contexts.constant and since % 8 == 0):
             self._observe()
         if self.repriced:
@@ -124,14 +129,16 @@ class BudgetChooser(Chooser):
 
     def _at(self, price: float, rows: Ints | None = None) -> Chooser:
         """A plain chooser at this price, for some rows or all."""
-        rates = None if self.rates is None else price * self.rates
-        request = self.request._replace(
-            candidates=self.candidates.replace(
-                charges=price * self.fixed + self.barred, outcome_charges=rates
-            )
-        )
-        request, floor = request if rows is None else request.take(rows), self.plain.floor
+        request, floor = self._priced(price, rows), self.plain.floor
         return Chooser(self.policy, self.model, floor, self.rng, request, self.price.even_share)
+
+    def _priced(self, price: float, rows: Ints | None) -> Request:
+        """The request, or some rows of it, with this price on its candidates' costs."""
+        rates = None if self.rates is None else price * self.rates
+        charges = price * self.fixed + self.barred
+        candidates = self.candidates.replace(charges=charges, outcome_charges=rates)
+        request = self.request._replace(candidates=candidates)
+        return request if rows is None else request.take(rows)
 
     def _sides(self) -> list[tuple[float, Chooser]]:
         chances = self.price.low_chance, 1 - self.price.low_chance
@@ -229,10 +236,10 @@ class BudgetChooser(Chooser):
         self.recent = with_rows(self.recent, np.array([values, drawn_costs, costs]))
 
     def _draw(self, rows: Ints, times: int, candidates: CandidateSet) -> Floats:
-        """Rewards as the policy might see them: (rows x times, longest). The seed is fixed."""
-        contexts, rng = self.request.contexts, np.random.default_rng(round(self.account.decisions))
+        """Rewards as the policy might see them: (rows x times, longest)."""
+        contexts, rng = self.request.contexts, self._side_stream()
         # A policy that concentrates its choices follows the means more closely than a draw does.
-        spread = 0.5 if getattr(self.policy, "concentrates", False) else 1.0
+        spread = 0.5 if self.concentrates else 1.0
         values = np.zeros((len(rows), times, candidates.longest))
         for own, offered in candidates.at_rows(rows).lists():
             view: CandidateView[Any] = CandidateView(
@@ -245,10 +252,15 @@ class BudgetChooser(Chooser):
             ).transpose(1, 2, 0)
         return values.reshape(len(rows) * times, -1)
 
+    def _side_stream(self) -> np.random.Generator:
+        """Draws for finding a price, which are the same until a decision is made."""
+        return np.random.default_rng(round(self.account.decisions))
+
     def _find_price(self) -> Price:
         account, recent = self.account, self.recent
         target = account.target(self.rows) - account.bias
-        cheapest = spend_at(recent, highest_price(recent), self.slots)
+        most = thriftiest_price(recent, self.slots)
+        cheapest = spend_at(recent, most, self.slots)
         at_random = self.slots * float(recent[2].mean(where=recent[0] > NOT_OFFERED))
         share, spend = self._required(at_random)
         least = spend + (1 - share) * cheapest
@@ -259,7 +271,18 @@ class BudgetChooser(Chooser):
         # The even share gets no more than that share of the spend beyond the cheapest choices.
         even = self.even_share * min(max(target - least, 0) / max(at_random - cheapest, 1e-300), 1)
         free = (target - spend - even * at_random) / max(1 - share - even, 1e-9)
-        return Price(*find_price(recent, max(free, cheapest * (1 + 1e-9)), self.slots), even)
+        # With no context, a policy that concentrates gives a whole batch to one arm, and switches
+        # at a price that only it can tell. So a batch is worth trying it for.
+        alike = self.request.available is ALL and not self.model.contextual
+        tried = self.concentrates and alike and self.rows >= TRIALS and not share
+        spend_of = self._try_policy if tried else partial(spend_at, recent, slots=self.slots)
+        return Price(*find_price(spend_of, max(free, cheapest * (1 + 1e-9)), most), even)
+
+    def _try_policy(self, price: float) -> float:
+        """The mean cost of a row if the policy alone chooses at this price."""
+        request = self._priced(price, np.arange(TRIALS))
+        slates = Chooser(self.policy, self.model, 0.0, self._side_stream(), request, 0.0).choose()
+        return float(self.costs[0, slates].sum()) / TRIALS
 
     def _required(self, at_random: float) -> tuple[float, float]:
         """The share of the rows that floors and the policy serve at random, and its cost a row."""

@@ -13,9 +13,10 @@ from bayesarms.learners.auto import AutoLearner
 from bayesarms.models import Model, SeparateModel, SharedModel, mean_outcomes
 
 Units = dict[Any, float]
-"""By token, the mean of an arm's first costs. With contexts, its costs are learned in that unit.
+"""By token, the mean of an arm's first costs, which is the unit that its costs are learned in.
 
-Arms' costs may differ a thousandfold, and a long request multiplies each of them.
+Arms' costs may differ a thousandfold, and a long request multiplies each of them. The unit of an
+arm that has always been free is 0, so it is expected to cost exactly nothing.
 """
 
 LEAST_SHARE = 0.01
@@ -58,14 +59,14 @@ def learn_costs(undo: Undo, costs: Model, units: Units, model: Model, feedback: 
     if (y := feedback.costs) is None or not len(arms := feedback.arms):
         return units
     contexts, offered = _translated(costs, model, feedback.contexts, feedback.candidates)
-    if not contexts.constant:
-        tokens = offered.tokens
+    tokens = offered.tokens
+    if not all(map(units.get, tokens)):
         units = units | {
             tokens[arm]: float(y[rows].mean())
             for arm, rows in group_rows(arms)
             if tokens[arm] in model.arms and not units.get(tokens[arm])
         }
-        y = y / np.maximum(_units_of(units, offered)[arms], 1e-300)
+    y = y / np.maximum(_units_of(units, offered)[arms], 1e-300)
     own = Feedback(offered, arms, contexts, y, feedback.weights, feedback.rows)
     own.periods = feedback.periods
     costs.learn(undo, own)

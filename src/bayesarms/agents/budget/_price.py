@@ -1,5 +1,6 @@
 """Find the price of cost at which recent requests would have spent a given amount."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -50,19 +51,26 @@ def spend_at(recent: Floats, price: float, slots: int) -> float:
     return float(costs[rows, best].sum()) / len(costs)
 
 
-def highest_price(recent: Floats) -> float:
-    """A price at which only cost matters."""
+def thriftiest_price(recent: Floats, slots: int) -> float:
+    """The price at which the rows spend least.
+
+    If costs are drawn, that is not the highest, which favours untried arms whose draws are low.
+    """
     values = recent[0][recent[0] > NOT_OFFERED]
-    return 1e5 * float(np.ptp(values) or 1.0) / (float(recent[1].max()) or 1.0)
+    scale = float(np.ptp(values) or 1.0) / (float(recent[1].max()) or 1.0)
+    if np.array_equal(recent[1], recent[2]):
+        return 1e5 * scale
+    prices = scale * np.append(2 ** np.arange(-2, 4, 0.5), 1e5)
+    return float(min(prices, key=lambda price: spend_at(recent, price, slots)))
 
 
-def find_price(recent: Floats, target: float, slots: int) -> tuple[float, float]:
-    """The price at which the rows spend `target`, and the chance of its lower side."""
-    if spend_at(recent, 0.0, slots) <= target:
+def find_price(spend: Callable[[float], float], target: float, most: float) -> tuple[float, float]:
+    """The price, up to `most`, at which `spend` meets `target`; and its lower side's chance."""
+    if spend(0.0) <= target:
         return 0.0, 1.0
-    low, high = 1e-10 * (top := highest_price(recent)), top
+    low, high = 1e-10 * most, most
     for _ in range(11):  # by bisection of the logarithm, to about 1%
         middle = (low * high) ** 0.5
-        low, high = (middle, high) if spend_at(recent, middle, slots) > target else (low, middle)
-    dear, cheap = (spend_at(recent, side, slots) for side in Price(high).sides)
+        low, high = (middle, high) if spend(middle) > target else (low, middle)
+    dear, cheap = map(spend, Price(high).sides)
     return high, float(np.clip((target - cheap) / (dear - cheap), 0, 1)) if dear > cheap else 0.0
