@@ -10,8 +10,10 @@ from scipy import stats
 
 from bayesarms import (
     EXP3A,
+    Agent,
     ArmFeatures,
     BetaBernoulli,
+    Budget,
     EpsilonGreedy,
     NormalRegressor,
     SharedModelAgent,
@@ -199,3 +201,12 @@ def test_a_replay_learns_from_each_rows_candidates_and_offsets():
         ranker(EpsilonGreedy(0.0)), **log, offset=[-own for own in quality], batch=30, runs=1
     )
     assert best - 0.1 < result.snipw.value < best
+
+
+def test_a_replay_spends_the_agent_s_budget():
+    """The budget pays for the better arm in 200 of about 2,000 decisions."""
+    log = {"arm": ["A", "B"] * 2000, "reward": [0, 1] * 2000, "probability": 0.5, "runs": 1}
+    agent = Agent(["A", "B"], random_seed=0, budget=Budget(total=200, cost={"B": 1}))
+    assert replay(agent, **log).snipw.value == pytest.approx(0.1, abs=0.04)
+    with pytest.raises(ValueError, match="learns costs"):
+        replay(Agent(["A", "B"], budget=Budget(average=1)), **log)

@@ -75,7 +75,8 @@ def replay(
     Raises:
         TypeError: If `agent` is not one.
         ValueError: As `evaluate` does; if the log is sorted by slot; if the agent refuses an
-            outcome; or if it has `positions="cascade"` and a slate's rows are not together.
+            outcome or has a budget that learns costs; or if it has `positions="cascade"` and a
+            slate's rows are not together.
 
     >>> from bayesarms import Agent, Arm, BetaBernoulli, ThompsonSampling
     >>> agent = Agent([Arm(t, learner=BetaBernoulli()) for t in "AB"], ThompsonSampling(), 0)
@@ -85,6 +86,11 @@ def replay(
     """
     if not isinstance(agent, BaseAgent):
         raise TypeError(f"agent must be an agent, got {agent!r:.80}. For a fixed policy, evaluate")
+    if agent.budget and agent.budget.learns_costs:
+        raise ValueError(
+            "This agent's budget learns costs, which replay is not given. Give the Budget each "
+            "arm's mean as cost=, or evaluate an agent that has learned them"
+        )
     level, batch = checks.level("level", level), checks.integer("batch", batch)
     runs, setting = checks.integer("runs", runs), (X, available, candidates, offset)
     log = read_log(arm, reward, probability, slot, top_k, *setting)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bayesarms.agents import BaseAgent, engine_of, has_learned
+from bayesarms.agents import BaseAgent, by_token, engine_of, has_learned
 from bayesarms.core import CandidateSet, Feedback, checks, group_rows
 from bayesarms.core.types import Floats, Ints, Matrix
 from bayesarms.evaluation._logged import ROUNDING, Logged, Slates
@@ -189,6 +189,9 @@ class AgentTarget(Target):
         feedback.slots = None if log.top_k is None or self.cascade else log.slots[rows]
         feedback.periods = None if periods is None else periods[rows]
         with self.engine.lock:
+            if account := self.engine.account:
+                known = float(by_token(account.budget.cost, offered.tokens)[arms].sum())
+                account.charge(int((log.slots[rows] == 0).sum()), len(rows), known, known)
             self.engine.learn(feedback)
         self.fixed = None
 
