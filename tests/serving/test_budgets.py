@@ -30,6 +30,16 @@ def test_workers_share_a_total_which_can_be_raised(start, clock):
     assert len(one.decide(n=9)) == 9 and one.budget_ is None
 
 
+@sqlite_only
+def test_a_new_budget_may_name_a_paused_arm_but_no_unknown_one(start):
+    live = start(beta("AB"))
+    live.remove_arm("B")
+    live.budget = coupons = Budget(total=5, cost={"B": 1})
+    with pytest.raises(KeyError, match="no arm 'b'"):
+        live.budget = Budget(total=9, cost={"b": 1})
+    assert live.budget == coupons
+
+
 def test_sales_are_spent_when_they_come_and_silence_frees_what_was_reserved(url, clock):
     with DurableAgent(
         beta("A", budget=Budget(total=100, cost_per_outcome=2)), url, clock=clock

@@ -41,12 +41,16 @@ class Controls(Connected[Token]):
             budget: The new budget, or None for none.
 
         Raises:
+            KeyError: If it names an arm that the bandit has never had.
             ValueError: If the policy or the floors cannot go with it.
         """
         self._refresh()
-        engine = self._worker.learning.load(now := self._bandit.now()).engine
-        engine.floor = engine_of(self._worker.template.agent).floor
-        engine.set_budget(budget)
+        trial = self._worker.learning.load(now := self._bandit.now())
+        for token in list(trial.retired):
+            trial.add(Arm(token))
+        trial.engine.floor = engine_of(self._worker.template.agent).floor
+        trial.engine.account = None  # so that it is checked as an agent's first budget is
+        trial.engine.set_budget(budget)
         self._bandit.ledger.open(0.0, 0.0, now)
         self._bandit.configure(lambda old: json.loads(old) | {"budget": plain_budget(budget)})
         self._refresh()
