@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import sqlalchemy as sa
 
-from bayesarms.serving import DurableAgent
+from bayesarms.serving import DurableAgent, _worker
 from bayesarms.serving.db import _sqlite
 from tests.serving.helpers import WINDOW, Clock, beta, sql
 from tests.serving.servers import Relay
@@ -52,6 +52,12 @@ def repeatable_entropy(request, monkeypatch):
         return make([name, next(count)] if seed is None and os.getpid() == pid else seed)
 
     monkeypatch.setattr(np.random, "default_rng", default_rng)
+
+
+@pytest.fixture(autouse=True)
+def no_rest_before_a_sync(monkeypatch):
+    """A `sync` relearns, however long the last relearning took on a busy machine."""
+    monkeypatch.setattr(_worker, "SKIPPED_REST", 1e6)
 
 
 @pytest.fixture(scope="session")

@@ -67,6 +67,20 @@ def locked(url):
         connection.exec_driver_sql("ROLLBACK")
 
 
+@contextmanager
+def impatient(live, seconds=0.5):
+    """A short timeout, for an outage alone. On a busy machine, healthy calls may take as long."""
+
+    def set_timeout(timeout):
+        for each in (database, *database._idle):
+            each.timeout = timeout
+
+    usual = (database := live._database).timeout
+    set_timeout(seconds)
+    yield
+    set_timeout(usual)
+
+
 def eventually(condition):
     deadline = time.monotonic() + 60
     while not (result := condition()):

@@ -18,6 +18,7 @@ from tests.serving.helpers import (
     counts,
     eventually,
     forks,
+    impatient,
     in_processes,
     linear,
     locked,
@@ -126,12 +127,13 @@ def test_the_loop_runs_while_calls_wait_and_cancelling_them_breaks_nothing(start
 @postgresql_only
 def test_calls_that_queue_in_an_outage_share_one_timeout(relay):
     async def main():
-        async with AsyncDurableAgent(beta(), relay.url, timeout=0.5) as live:
+        async with AsyncDurableAgent(beta(), relay.url) as live:
             relay.freeze()
-            began, calls = time.monotonic(), (live.decide() for _ in range(200))
-            errors = await asyncio.gather(*calls, return_exceptions=True)
+            began, calls = time.monotonic(), (live.decide() for _ in range(1000))
+            with impatient(live._live):
+                errors = await asyncio.gather(*calls, return_exceptions=True)
             assert all(isinstance(error, ConnectionError) for error in errors)
-            assert time.monotonic() - began < 6  # one after another, eight at a time, takes 12
+            assert time.monotonic() - began < 30  # one after another, eight at a time, takes 62
 
     asyncio.run(main())
 

@@ -127,8 +127,10 @@ def test_four_workers_that_are_killed_overspend_by_no_more_than_the_bound(start,
     finally:
         for child in children:
             child.kill(), child.join()
-    rows = sql(url, """SELECT reward FROM bayesarms_decisions WHERE tokens = '["B"]'""")
-    if "cost" in costs:
-        assert live.budget_.spent == len(rows) == 60
-    else:
-        assert 50 <= live.budget_.spent == rows.count(("[1.0]",)) <= 60 + 4
+    sold = "" if "cost" in costs else "AND reward = '[1.0]'"
+    ((spent, count),) = sql(  # in one statement, since a killed worker's commit may be under way
+        url,
+        "SELECT (SELECT spent FROM bayesarms_budgets), count(*) FROM bayesarms_decisions "
+        f"""WHERE tokens = '["B"]' {sold}""",
+    )
+    assert spent == count and (50 <= spent <= 60 + 4 if sold else spent == 60)

@@ -13,7 +13,6 @@ from bayesarms.serving.codec import Codec
 from bayesarms.serving.db import Row, prepare, to_json
 from bayesarms.serving.replica import (
     FEW,
-    REST,
     Learning,
     OpenDecisions,
     Relearning,
@@ -33,6 +32,9 @@ from bayesarms.storage import MissingCodeError
 
 PATIENCE = 0.05
 """For how many seconds a request searches for rows that fail, before a thread takes over."""
+
+SKIPPED_REST = 10.0
+"""A `sync` that was asked for cuts short up to so many seconds of the rest after relearning."""
 
 
 class Worker:
@@ -235,7 +237,7 @@ class Worker:
         # What fell due during this step is left, or a sync under heavy traffic would never end.
         left = head.learn_at is not None and head.learn_at <= began
         more = bool(due and left and (wait or helps))
-        rested = thorough or head.relearn_after <= head.time + REST * wait
+        rested = thorough or head.relearn_after <= head.time + SKIPPED_REST * wait
         ready = seal and free and rested and not (more or replica.incomplete_from)
         if replica.needs_relearning and ready:
             if patience < math.inf:

@@ -17,29 +17,29 @@ from tests.serving.helpers import (
     connect,
     counts,
     eventually,
+    impatient,
     linear,
     locked,
     sql,
 )
 
-TIMEOUT = 0.5
 needs_postgresql = pytest.mark.skipif(not POSTGRES, reason="needs BAYESARMS_TEST_POSTGRES")
 
 
 @contextmanager
 def gives_up():
-    """The bound is loose, for a busy machine. Without a timeout these calls would hang."""
+    """The bound is loose, for a busy machine. The default timeout is 30 seconds."""
     began = time.monotonic()
     with pytest.raises(ConnectionError, match="is unavailable"):
         yield
-    assert time.monotonic() - began < 10
+    assert time.monotonic() - began < 25
 
 
 @also_pooled
 def test_a_lock_is_an_outage_that_ends(start, url):
-    live = start(timeout=TIMEOUT)
+    live = start()
     (decision,) = live.decide()
-    with locked(url), gives_up():
+    with locked(url), impatient(live), gives_up():
         live.reward(decision, 1)
     live.reward(decision, 1)
     assert not live.reward(decision, 1)
@@ -63,17 +63,18 @@ def test_a_locked_file_does_not_stall_an_agent_on_another(start, url, tmp_path):
 
 @postgresql_only
 def test_a_frozen_server_is_an_outage_for_every_call_and_every_thread(start, relay):
-    live = start(url=relay.url, timeout=TIMEOUT)
+    live = start(url=relay.url)
     (decision,) = live.decide()
     relay.freeze()
     calls = [live.decide, live.sync, live.status, lambda: live.reward(decision, 1)] * 3
-    calls.append(lambda: start(url=relay.url, timeout=TIMEOUT))
+    calls.append(lambda: start(url=relay.url, timeout=0.5))
 
     def work(index):
         with gives_up():
             calls[index]()
 
-    at_once(work, threads=len(calls))
+    with impatient(live):
+        at_once(work, threads=len(calls))
     relay.thaw()
     live.reward(decision, 1)
     assert not live.reward(decision, 1)
@@ -81,9 +82,9 @@ def test_a_frozen_server_is_an_outage_for_every_call_and_every_thread(start, rel
 
 @also_pooled
 def test_a_site_stays_up_and_learns_nothing_of_what_it_could_not_log(start, clock, url):
-    live, other = start(linear(), timeout=TIMEOUT, on_outage="serve"), start(linear())
+    live, other = start(linear(), on_outage="serve"), start(linear())
     (before,) = live.decide([[1.0]], unit="v")
-    with locked(url):
+    with locked(url), impatient(live):
         during = [live.decide([[1.0]], unit=unit, top_k=2)[0] for unit in range(50)]
         assert not any(decision.logged for decision in during) and len(live.arms) == 3
         assert not live.reward(during[0], [1, 0]) and not other.mark_seen(during[0].id, 1)
@@ -105,11 +106,13 @@ def test_a_site_stays_up_and_learns_nothing_of_what_it_could_not_log(start, cloc
 def test_a_decision_that_got_no_answer_is_not_learned_when_the_server_thaws(
     start, clock, relay, after
 ):
-    live = start(url=relay.url, timeout=TIMEOUT, on_outage="serve")
+    live = start(url=relay.url, on_outage="serve")
     live.sync()
     relay.freeze_after = after
-    assert not live.decide(unit="v")[0].logged
-    status = live.status()
+    with impatient(live, 2):  # which must be enough for the statements before that one
+        assert not live.decide(unit="v")[0].logged
+    with impatient(live):
+        status = live.status()
     assert status == Status(None, None, None, 1, False, None, status.problems)
     assert "is unavailable" in status.problems[0]
     relay.thaw()
@@ -190,11 +193,11 @@ def test_an_encoding_that_will_not_do_is_named():
 
 @postgresql_only
 def test_one_stale_connection_takes_the_others_with_it(start, relay):
-    database = start(url=relay.url, timeout=1)._database
+    database = (live := start(url=relay.url))._database
     barrier = threading.Barrier(3)
     at_once(lambda _: database.run(lambda _: barrier.wait(30)), threads=3)
     assert len(database._idle) == 3
     relay.freeze()
-    with pytest.raises(ConnectionError):
+    with impatient(live), pytest.raises(ConnectionError):
         database.run(lambda db: db.read("SELECT 1"))
     assert not database._idle

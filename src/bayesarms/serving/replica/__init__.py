@@ -6,13 +6,12 @@ from bayesarms.serving.replica._columns import adopt_columns, new_columns
 from bayesarms.serving.replica._early import FEW, OpenDecisions
 from bayesarms.serving.replica._fitting import fit_code, follow_code
 from bayesarms.serving.replica._learning import Learning, SlowError
-from bayesarms.serving.replica._relearning import REST, Relearning
+from bayesarms.serving.replica._relearning import Relearning
 from bayesarms.serving.replica._replica import Replica
 from bayesarms.serving.replica._template import Settings, Template, plain_budget
 
 __all__ = [
     "FEW",
-    "REST",
     "Learning",
     "OpenDecisions",
     "Relearning",
