@@ -91,6 +91,16 @@ def test_until_paces_by_the_clock_and_shipping_shows_as_off_pace(start, clock):
     assert live.budget_.spent == 400 and "off pace" in live.status().problems[0]
 
 
+@sqlite_only
+@pytest.mark.parametrize("cost", [None, {"B": 1}])
+def test_an_average_does_not_hold_while_an_arm_is_shipped(start, cost):
+    live = start(beta("AB", budget=Budget(average=0.1, cost=cost)))
+    live.ship("B")
+    assert {d.token for worker in (live, start(beta("AB"))) for d in worker.decide(n=60)} == {"B"}
+    live.ship(None)
+    assert live.budget_.decisions == 120 and "A" in {d.token for d in live.decide(n=60)}
+
+
 def test_released_reservations_leave_no_rounding_error(start, url):
     live = start(beta("AB", budget=Budget(total=1, cost_per_outcome=0.01)))
     for _ in range(5):

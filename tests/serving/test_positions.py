@@ -127,3 +127,12 @@ def test_a_log_teaches_another_agent_which_slots_were_seen(start, clock, slot):
     plain.update(log.reward[:4], arm=log.arm[:4], slot=log.slot[:4])
     views = 2 + sum(SEEN[:2]) if slot is None else 1 + SEEN[1]
     assert sum(plain.summary().observations) == pytest.approx(views)
+
+
+def test_a_click_in_a_cascade_says_that_the_slots_above_got_none(start, clock):
+    live = start(beta(positions="cascade"), default_reward=None)
+    (slate,) = live.decide(top_k=3)
+    live.add_reward(slate, 1, slot=1)
+    clock.now += WINDOW
+    assert live.log(slot=None).reward.tolist() == [0, 1] and not live.status().failed
+    assert [counts(live)[token] for token in slate.tokens] == [(0, 1), (1, 0), (0, 0)]

@@ -94,6 +94,8 @@ class Rewards:
                 return False
             with _invalid(f"With {amount:g} added, "):
                 outcomes[at] = plain_outcome(self.learners[at], total)
+            if self.replica.agent.positions == "cascade":  # the slots above were passed over
+                outcomes[:at] = [y or 0.0 for y in outcomes[:at]]
             added = {"event": name, "slot": at, "amount": amount, "value": to_json(outcomes)}
             added["reached"] = max(at + 1, self.row.reached or 0)
             if not self.log.add_event(id=self.row.id, now=self.now, **added):

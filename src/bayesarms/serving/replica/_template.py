@@ -9,7 +9,7 @@ from datetime import UTC
 from typing import Any, NamedTuple
 
 from bayesarms.agents import BaseAgent, Budget, engine_of, twin_of
-from bayesarms.core.types import RewardFunction
+from bayesarms.core.types import LARGEST, RewardFunction
 from bayesarms.learners import Adapter, Stackable
 from bayesarms.serving.codec import plain_outcome
 from bayesarms.serving.db import NameReader, SavedAgent, plain_tokens, to_json
@@ -96,7 +96,7 @@ class Template:
         self.floor = dict.fromkeys(self.shipped, 1.0) or engine.floor
         self.budget = settings.read_budget(names)
         if self.budget and self.shipped:  # there is no choice to pace, but a total still holds
-            total = 1e300 if self.budget.total is None else self.budget.total
+            total = LARGEST if self.budget.total is None else self.budget.total
             unpaced: dict[str, Any] = {"average": None, "decisions": None, "until": None}
             self.budget = replace(self.budget, total=total, **unpaced)
         self.settings, self.half_life = settings, settings.half_life
