@@ -131,6 +131,20 @@ def test_exclusion_and_late_rewards_are_exact_after_pruning_and_new_arms(serve, 
     assert [event.kind for event in live.history()].count("exclude") == 2
 
 
+def test_the_delays_of_excluded_rewards_are_forgotten_too(serve, clock):
+    """Otherwise the agent would go on expecting most rewards to be late."""
+    live, bots_gone = serve(beta("A"), learn_early=False), at(clock, 1)
+    bots = live.decide(n=40)
+    for hour in range(4):
+        clock.now += 3600
+        for decision in [*live.decide(n=40)[:4], *bots[hour::4]]:
+            live.reward(decision, 1)
+        live.sync()
+    clock.now += 1800
+    live.exclude(until=bots_gone)
+    assert live.summary().mean == pytest.approx([17 / 162], abs=0.005)
+
+
 @sqlite_only
 def test_relearning_keeps_what_a_migration_adopted(serve, clock):
     serve(beta("AB", adapt=False))

@@ -51,7 +51,8 @@ _HEAD = select(
 _DUE = f"{DECISIONS} AND learn_at <= :now ORDER BY learn_at, id LIMIT :batch"
 _SIZES = f"SELECT coalesce(length(context), 0) + coalesce(length(candidates), 0) {_DUE}"
 _LOCK_DUE = select(
-    f"SELECT {LOGGED}, learned_as, excluded, reserved, {_DUE_SINCE} AS since {_DUE}"
+    f"SELECT {LOGGED}, learned_as, excluded, reserved, rewarded_at > closes_at AS was_late, "
+    f"{_DUE_SINCE} AS since {_DUE}"
 ).with_for_update()
 _ADD_CHANGE = (
     "INSERT INTO bayesarms_changes VALUES (:bandit, :version, :count, :oldest, :since, :body)"
@@ -125,7 +126,10 @@ class Journal(Queries):
             return 0
         learn = [row[: len(Logged._fields)] for row in rows if not row.excluded]
         unlearn = [as_learned(row) for row in rows if row.learned_as]
-        body = to_json({"learn": [learn], "unlearn": unlearn, "time": now})
+        change: dict[str, Any] = {"learn": [learn], "unlearn": unlearn, "time": now}
+        if any(row.excluded and row.was_late for row in rows):
+            change["relearn"] = True  # the delays that were learned cannot be subtracted
+        body = to_json(change)
         times = {"oldest": min(row.decided_at for row in rows), "since": rows[0].since}
         self.write(_ADD_CHANGE, version=version, count=len(rows), body=body, **times)
         statement = (

@@ -183,7 +183,7 @@ class Learning:
         # A late reward that equals the default changes nothing.
         skipped = {id_ for id_ in new if _outcome(new[id_]) == _outcome(old[id_])}
         wrong = [row for row in old.values() if row.id not in skipped]
-        if wrong and not self._unlearn(replica, wrong, now):
+        if wrong and ("relearn" in change or not self._unlearn(replica, wrong, now)):
             replica.needs_relearning, skipped = True, set(new)
         # A reward that replaces a silent 0 is learned apart, with the time at which it came.
         silent = {row.id for row in wrong if row.reward is None and row.default_reward == "0.0"}
@@ -212,7 +212,7 @@ class Learning:
         arrived: float | None = None,
     ) -> tuple[list[Part], dict[str, str], bool]:
         """The parts that were learned, why the other decisions were not, and whether a failure
-        may have skipped a user's learner half changed.
+        may have left a user's learner half changed.
 
         A user's code may raise on some rows. Halving finds those, so that they hold up no others.
         """
