@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from bayesarms import Budget, BudgetSpent
+from bayesarms import Agent, Budget, BudgetSpent
 from bayesarms.serving import DurableAgent
 from tests.serving.conftest import sqlite_only
 from tests.serving.helpers import WINDOW, beta, eventually, forks, refusal, sql
@@ -99,6 +99,22 @@ def test_an_average_does_not_hold_while_an_arm_is_shipped(start, cost):
     assert {d.token for worker in (live, start(beta("AB"))) for d in worker.decide(n=60)} == {"B"}
     live.ship(None)
     assert live.budget_.decisions == 120 and "A" in {d.token for d in live.decide(n=60)}
+
+
+@sqlite_only
+def test_workers_still_start_while_the_only_cheap_arm_is_paused(start):
+    start(beta("AB", budget=Budget(average=0.1, cost={"B": 1}))).remove_arm("A")
+    assert start(beta("AB")).decide()[0].token == "B"
+
+
+@sqlite_only
+def test_an_even_share_that_yields_to_the_budget_is_no_problem(start, clock):
+    live = start(Agent(["A", "B"], budget=Budget(average=0, cost={"B": 1})))
+    for decision in live.decide(n=5100)[::1000]:
+        live.reward(decision, 1)
+    clock.now += WINDOW
+    live.sync()
+    assert live.status().problems == ()
 
 
 def test_released_reservations_leave_no_rounding_error(start, url):

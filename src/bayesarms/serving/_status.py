@@ -193,7 +193,7 @@ def _starved_arms(
     bandit: Bandit, settings: Settings, serving: tuple[Any, ...], latest: Row
 ) -> Iterator[str]:
     """Arms far below their floors over the last learned day, or since the last change."""
-    even = settings.even_share / max(len(serving), 1)
+    even = 0 if settings.budget else settings.even_share / max(len(serving), 1)  # it yields to one
     if not (floor := bandit.reader.value(settings.min_probability) or even):
         return
     history = bandit.journal.history()

@@ -19,7 +19,7 @@ def check_servable(replica: Replica) -> None:
     engine, template = replica.engine, replica.template
     if not isinstance(template.floor, Mapping):
         engine.check_floor(template.floor)
-    if engine.account:
+    if engine.account and not replica.retired:  # pausing the cheapest arm must not stop workers
         engine.account.check(engine.model, engine.policy, engine.floor)
     template.check(engine.model.learners())
     check_size(replica)
