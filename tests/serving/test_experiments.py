@@ -1,15 +1,25 @@
 """Periods, early learning and verdicts in a durable agent."""
 
 import asyncio
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
 
-from bayesarms import Agent, Arm, BetaBernoulli, GammaPoisson, ThompsonSampling, ZeroInflated
+from bayesarms import (
+    Agent,
+    Arm,
+    BetaBernoulli,
+    ContextualAgent,
+    GammaPoisson,
+    ThompsonSampling,
+    ZeroInflated,
+)
+from bayesarms.evaluation import evaluate
 from bayesarms.serving import AsyncDurableAgent, _requests
 from bayesarms.serving.db import Archive
 from bayesarms.serving.replica import _early
+from tests.serving.conftest import sqlite_only
 from tests.serving.helpers import WINDOW, assert_same, beta, counts, eventually
 
 HOUR = timedelta(hours=1)
@@ -186,3 +196,28 @@ def test_compare_refuses_what_the_log_cannot_judge(start):
     priced = Agent([Arm("A", lambda y: 2 * y, BetaBernoulli())], ThompsonSampling())
     with pytest.raises(ValueError, match="reward functions"):
         start(priced, name="priced").compare(control="A")
+
+
+ROWS = [{"town": ["x", "y", None][at % 3], "age": at} for at in range(60)]
+RECORDS = np.array([(at % 2, at) for at in range(60)], [("town", int), ("age", float)])
+
+
+@sqlite_only
+@pytest.mark.parametrize(("X", "towns"), [(ROWS, {"x", "y", "(missing)"}), (RECORDS, {0, 1})])
+def test_segments_and_covariates_are_read_from_any_named_columns(start, clock, X, towns):
+    live = start(ContextualAgent(["A", "B"], ThompsonSampling(), min_probability=0.5))
+    live.decide(X)
+    clock.now += WINDOW
+    assert set(live.compare(control="A", segment="town", covariate="age").segments) == towns
+
+
+def test_a_snapshot_is_evaluated_only_on_decisions_that_it_has_not_learned(start, clock):
+    live = start(beta("AB", min_probability=0.5))
+    live.decide(n=300)
+    clock.now += WINDOW
+    snapshot, since = live.snapshot(), datetime.fromtimestamp(clock.now, UTC)
+    live.decide(n=300)
+    clock.now += WINDOW
+    with pytest.raises(ValueError, match="has learned from this log"):
+        evaluate(snapshot, **live.log())
+    assert evaluate(snapshot, **live.log(since=since)).snipw.value == 0

@@ -6,7 +6,7 @@ from bayesarms.agents._base import BaseAgent, engine_of, twin_of, with_model, wr
 from bayesarms.agents._choosing import Chooser
 from bayesarms.agents._contextual import ContextualAgent, SharedModelAgent
 from bayesarms.agents._decision import UNLOGGED, Decision
-from bayesarms.agents._digests import has_learned
+from bayesarms.agents._digests import batch_digests, has_learned
 from bayesarms.agents._engine import choose_to_learn, learn
 from bayesarms.agents._explanation import Explanation
 from bayesarms.agents._summary import Summary
@@ -28,6 +28,7 @@ __all__ = [
     "SharedModelAgent",
     "Summary",
     "as_arm",
+    "batch_digests",
     "by_token",
     "choose_to_learn",
     "engine_of",

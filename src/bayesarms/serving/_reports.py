@@ -8,17 +8,17 @@ from typing import Any, Literal
 
 import numpy as np
 
-from bayesarms.agents import Summary
+from bayesarms.agents import Summary, batch_digests
 from bayesarms.core import Arm, checks
 from bayesarms.core.types import Table, Token
 from bayesarms.experiments import Comparison, compare
-from bayesarms.inputs import as_array, as_frame
+from bayesarms.inputs import as_array, as_frame, count_rows, is_missing
 from bayesarms.serving._arguments import read_seconds, read_time
 from bayesarms.serving._bandit import utc
 from bayesarms.serving._connected import Connected
 from bayesarms.serving._log import Log, read_log
 from bayesarms.serving._status import Status, comparable_until, read_status
-from bayesarms.serving.db import HOUR, OutageError, read_sums
+from bayesarms.serving.db import HOUR, OutageError, read_seen_slots, read_sums
 
 Metric = str | tuple[str, str]
 """The name of a metric, or of two for their ratio."""
@@ -111,7 +111,7 @@ class Reports(Connected[Token]):
             return engine.summarise(rows, level)
 
     def snapshot(self) -> Any:
-        """Copy all that is known after a sync, to save, evaluate or simulate.
+        """Copy all that is known after a sync, to save, simulate, or evaluate on later decisions.
 
         Returns:
             An ordinary agent of the template's class, without the retired arms.
@@ -119,6 +119,12 @@ class Reports(Connected[Token]):
         self.sync()
         replica = self._worker.learning.load(now := self._bandit.now())
         self._worker.update(replica, now)
+        # So that `evaluate` knows the log that it has learned from.
+        rows = self._bandit.archive.latest_learned(1000)
+        slates, _, outcomes = read_seen_slots(rows, self._bandit.reader)
+        known = [at for at, own in enumerate(outcomes) if own and own[0] is not None]
+        arms, y = ([each[at][0] for at in known] for each in (slates, outcomes))
+        replica.engine.add_digests(batch_digests(arms, np.arange(len(arms)), as_array(y)))
         return replica.agent
 
     def log(self, *, since: datetime | None = None, slot: int | None = 0) -> Log:
@@ -232,6 +238,9 @@ class Reports(Connected[Token]):
             names = _listed(guardrails or ())
             guardrails = {"/".join(g) if isinstance(g, tuple) else g: g for g in names}
         covariates = [] if covariate is None else [_column(log.X, c) for c in _listed(covariate)]
+        segments = None
+        if segment is not None:
+            segments = ["(missing)" if is_missing(v) else v for v in _column(log.X, segment)]
         length = settings.period or 24 * HOUR
         starts = (log.time // length * length).astype("datetime64[s]")
         # A contextual agent's probabilities allow for any split, so its log needs no runs.
@@ -246,7 +255,7 @@ class Reports(Connected[Token]):
             covariate=np.column_stack(covariates) if covariates else None,
             cap=cap,
             probability=log.probability if probability or log.X is not None else None,
-            segment=None if segment is None else _column(log.X, segment),
+            segment=segments,
             stratum=(runs << 32) + log.stratum,
             guardrails={label: _metric(log, name) for label, name in guardrails.items()},
             peek=peek,
@@ -269,11 +278,19 @@ def _listed(names: Any) -> list[Any]:
 
 
 def _column(X: Any, name: Any) -> Any:
-    """A frame's column by its name, or an array's by its position."""
+    """A column by its name or, if they have none, by its position."""
     if X is None:
         raise ValueError(f"This agent takes no context, so it has no column {name!r}")
-    frame = as_frame(X)
-    names = list(range(as_array(X).shape[1]) if frame is None else frame.columns)
-    if name not in names:
-        raise ValueError(f"X has no column {name!r}. It has {names[:20]}")
-    return as_array(X)[:, name] if frame is None else as_array(frame.get_column(name).to_native())
+    columns: dict[Any, Any]
+    if (frame := as_frame(X)) is not None:
+        columns = {label: frame.get_column(label).to_native() for label in frame.columns}
+    elif isinstance(X, list) and isinstance(X[0], dict):
+        labels = dict.fromkeys(label for row in X for label in row)
+        columns = {label: [row.get(label) for row in X] for label in labels}
+    elif isinstance(X, np.ndarray) and X.dtype.names:
+        columns = {label: X[label] for label in X.dtype.names}
+    else:
+        columns = dict(enumerate(as_array(X).reshape(count_rows(X), -1).T))
+    if name not in columns:
+        raise ValueError(f"X has no column {name!r}. It has {list(columns)[:20]}")
+    return as_array(columns[name])

@@ -16,6 +16,7 @@ from bayesarms.serving.db._ledger import settle_costs
 from bayesarms.serving.db._rows import LOGGED, Logged, as_learned
 
 _THESE = f"WHERE {THIS_BANDIT} AND id IN ids"
+_LEARNED = "learned_at IS NOT NULL AND excluded IS NULL"
 _BETWEEN = "id < :last AND decided_at >= :since AND decided_at < :until"
 _SETTLED = (
     "(learn_at IS NULL OR error IS NOT NULL) "
@@ -26,9 +27,13 @@ _SETTLED = (
 class Archive(Queries):
     def learned(self, since: float, until: float) -> Iterator[Sequence[Row]]:
         """The learned decisions made in that time, oldest first, a batch at a time."""
-        kept = "learned_at IS NOT NULL AND excluded IS NULL"
-        kept += " AND decided_at BETWEEN :since AND :until"
+        kept = f"{_LEARNED} AND decided_at BETWEEN :since AND :until"
         return self._pages(f"{LOGGED}, offered", kept, id_at(since), since=since, until=until)
+
+    def latest_learned(self, count: int) -> list[Row]:
+        """The end of what `learned` gives."""
+        query = f"SELECT {LOGGED} {DECISIONS} AND {_LEARNED} ORDER BY id DESC LIMIT {count:d}"
+        return self.read(query)[::-1]
 
     def not_in_checkpoint(self, folded: int, marked: int | None = None) -> Iterator[list[Logged]]:
         """The decisions that a checkpoint lacks, as they were learned: all, or those `marked`."""
