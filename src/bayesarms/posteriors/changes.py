@@ -208,22 +208,25 @@ def levels_differ(z: Floats, precision: Floats) -> bool:
     return bool(errors**2 @ (1 / (precision.sum(axis=0) + 1e-300)) > freedom + 9 + 5 * freedom**0.5)
 
 
-def has_trend(z: Floats, precision: Floats, errors: bool = False) -> bool:
-    """Whether the arms rise or fall together, once each arm's mean is out.
-
-    A slow trend makes a false winner long before the explanations can refute steady means. In
-    `errors` of prediction it shows as a lag that grows. A model's own bias stays or fades.
-    """
+def trend(z: Floats, precision: Floats, about_own_means: bool = True) -> float:
+    """By how many standard errors the arms rise together, from their own means or else from 0."""
     traffic = precision.sum(axis=0)
     times = traffic.cumsum() - traffic / 2
-    middles = precision @ times / (precision.sum(axis=1) + 1e-300)
+    middles = about_own_means * (precision @ times) / (precision.sum(axis=1) + 1e-300)
+    times = times - middles[:, None]
+    return float(np.vdot(precision * times, z) / np.sqrt(np.vdot(precision, times**2) + 1e-9))
 
-    def score(direction: Floats) -> float:
-        weighted = precision * direction
-        return float(np.vdot(weighted, z) / np.sqrt(np.vdot(weighted, direction + 0 * z) + 1e-9))
 
-    slope = score(times - middles[:, None])
-    if not errors:
-        return abs(slope) > TREND
-    lag = score(times)
-    return abs(lag) > TREND + LEANING and slope * np.sign(lag) > GROWING
+def trend_fits_better(standard_errors: float, found: Explanations) -> bool:
+    """Whether a straight trend of this size has a higher Bayes factor than all the explanations.
+
+    None of them is smooth, so they would often take a slow rise for a jump of each arm.
+    """
+    squares = 1 + standard_errors**2  # its unknown slope is given a prior of the size seen
+    return bool(squares - 2 - np.log(squares) > 2 * np.log(found.against_steady))
+
+
+def lag_grows(errors: Floats, precision: Floats) -> bool:
+    """Whether errors of prediction show a trend. A model's own bias stays or fades instead."""
+    lag = trend(errors, precision, about_own_means=False)
+    return abs(lag) > TREND + LEANING and trend(errors, precision) * np.sign(lag) > GROWING

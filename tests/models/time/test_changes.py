@@ -7,7 +7,7 @@ import pytest
 
 import bayesarms as ba
 from bayesarms.agents import engine_of
-from bayesarms.posteriors.changes import has_trend
+from bayesarms.posteriors.changes import lag_grows
 from tests.support import LEARNERS, OwnLearner, make_agent
 
 
@@ -264,7 +264,7 @@ def test_a_sure_prediction_that_is_wrong_leaves_the_watch_working():
     [(np.linspace(0, 1, 30), True), (np.linspace(-1, -0.5, 30), False), (np.ones(30), False)],
 )
 def test_errors_of_prediction_are_a_trend_only_if_they_grow(errors, is_trend):
-    assert has_trend(np.tile(errors, (3, 1)), np.full((3, 30), 5.0), errors=True) == is_trend
+    assert lag_grows(np.tile(errors, (3, 1)), np.full((3, 30), 5.0)) == is_trend
 
 
 def test_rare_clicks_among_many_arms_show_no_trend():

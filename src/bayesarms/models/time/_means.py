@@ -172,18 +172,8 @@ class MeansWatch(Watch):
                 np.zeros((1, self.blocks.sums.shape[2])),
             )
         sums, settled = self._sums()
-        first = stacks[0][0].posterior
-        events = self._as_events(sums, first, len(stacks) == 1)
-        z, precision = events.working(*self.scale[2:])
-        weights, self.drifts = np.ones_like(z), self.named_periods
-        current: Any = 1
-        if settled > 1 and (found := self._weigh(z, precision, settled)).against_steady > REFUTED:
-            self.drifts |= found.shared_drift > LIKELY_DRIFT
-            weights, current = self._block_weights(found, z, precision)
-        elif settled > FEW_BLOCKS:
-            self.drifts |= changes.has_trend(z[:, :settled], precision[:, :settled])
-        if self.named_periods and changes.levels_differ(z, precision):
-            self._report("shared")
+        events = self._as_events(sums, stacks[0][0].posterior, len(stacks) == 1)
+        weights, current = self._explain(*events.working(*self.scale[2:]), settled)
         compare_within = (self.drifts and settled > 1) or self.provisional is not None
         changed = compare_within or settled < sums.shape[1] or self.dispersion > 1
         changed |= bool((weights != 1).any())
@@ -192,35 +182,50 @@ class MeansWatch(Watch):
             if compare_within and not self.drifts:  # then only open cohorts need keeping apart
                 starts, settled = np.r_[0, len(self.blocks.ends) : len(traffic)], 1
                 traffic, sums = np.add.reduceat(traffic, starts), np.add.reduceat(sums, starts, 1)
-            # Until a tenth of the traffic is settled, the oldest of the rest helps set the level.
-            so_far = traffic.cumsum()
-            reference = (
-                np.diff(so_far.clip(max=max(so_far[settled - 1], so_far[-1] / 10)), prepend=0)
-                if compare_within
-                else None
-            )
-            size, means = events.means(sums[..., WEIGHT], sums[..., TOTAL:], reference)
-            shares = means[:, 0]
-            if not events.bounded:  # a level may be in how many outcomes are 0, or in the rest
-                sales = events._replace(shift=0.0, size=1.0, bounded=True)
-                shares = sales.means(sums[..., WEIGHT], sums[..., [NOT_ZERO]], reference)[1][:, 0]
-            for stack, rows in stacks:
-                if stack.posterior.evidence:
-                    points = (
-                        None
-                        if events.bounded
-                        else three_points(
-                            means[rows, 0],
-                            shares[rows].clip(0, 1),
-                            sums[rows].sum(axis=1),
-                            self.origin,
-                            self.lowest >= 0,
-                        )
-                    )
-                    rewrite(undo, stack, size[rows], means[rows], points, self.dispersion)
-                else:
-                    self._discount(undo, stack, rows, size[rows], means[rows, 0], events)
+            reference = _reference(traffic, settled) if compare_within else None
+            self._replace_evidence(undo, stacks, events, sums, reference)
         self.rewritten = changed
+
+    def _explain(self, z: Floats, precision: Floats, settled: int) -> tuple[Floats, Floats]:
+        """Decide whether the arms drift, and report what is found. Returns `_block_weights`."""
+        steady, self.drifts = (np.ones_like(z), np.ones(z.shape[1])), self.named_periods
+        if self.named_periods and changes.levels_differ(z, precision):
+            self._report("shared")
+        if settled < 2:
+            return steady
+        found = self._weigh(z, precision, settled)
+        trend = changes.trend(z[:, :settled], precision[:, :settled]) * (settled > FEW_BLOCKS)
+        if found.against_steady > REFUTED:
+            if not changes.trend_fits_better(trend, found):
+                self.drifts |= found.shared_drift > LIKELY_DRIFT
+                return self._block_weights(found, z, precision)
+            self._report("shared")
+        # A slow trend makes a false winner long before steady means are refuted.
+        self.drifts |= abs(trend) > changes.TREND
+        return steady
+
+    def _replace_evidence(
+        self,
+        undo: Undo,
+        stacks: list[tuple[Stack, Ints]],
+        events: Events,
+        sums: Floats,
+        reference: Floats | None,
+    ) -> None:
+        """Give each learner what these sums say of its mean. See `Events.means` for `reference`."""
+        size, means = events.means(sums[..., WEIGHT], sums[..., TOTAL:], reference)
+        if not events.bounded:  # a level may be in how many outcomes are 0, or in the rest
+            sales = events._replace(shift=0.0, size=1.0, bounded=True)
+            shares = sales.means(sums[..., WEIGHT], sums[..., [NOT_ZERO]], reference)[1].clip(0, 1)
+        for stack, rows in stacks:
+            if not stack.posterior.evidence:
+                self._discount(undo, stack, rows, size[rows], means[rows, 0], events)
+                continue
+            points = None
+            if not events.bounded:
+                own = means[rows, 0], shares[rows, 0], sums[rows].sum(axis=1)
+                points = three_points(*own, self.origin, self.lowest >= 0)
+            rewrite(undo, stack, size[rows], means[rows], points, self.dispersion)
 
     def _block_weights(
         self, found: Explanations, z: Floats, precision: Floats
@@ -431,6 +436,15 @@ class MeansWatch(Watch):
                 "These outcomes are from early periods, which have been pooled without this arm. "
                 "Pass all the arms of a period together, or the whole history in one call"
             )
+
+
+def _reference(traffic: Floats, settled: int) -> Floats:
+    """How much each block counts toward the level at which means are given.
+
+    Only settled blocks do, unless they hold under a tenth of the traffic. Then the next help.
+    """
+    so_far = traffic.cumsum()
+    return np.diff(so_far.clip(max=max(so_far[settled - 1], so_far[-1] / 10)), prepend=0)
 
 
 def _cut(watch: Watch, length: int, unreviewed: float) -> None:

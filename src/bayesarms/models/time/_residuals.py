@@ -214,7 +214,7 @@ class ResidualsWatch(Watch):
         optimism = len(sums) * (OPTIMISM * min(weights, MOST_WEIGHTS) / held) ** 2
         precision /= 1 + precision * (unsettled / held + optimism)
         # A cell with an outlier counts for less. That biases skewed errors, so not in a trend.
-        trend = self.held > SETTLED * weights and changes.has_trend(z, precision, errors=True)
+        trend = self.held > SETTLED * weights and changes.lag_grows(z, precision)
         precision /= (
             1
             + precision
