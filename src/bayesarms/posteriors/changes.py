@@ -28,11 +28,14 @@ NEW_REGIME = 0.1
 TREND = 2.5
 """A trend counts from this many standard errors, as steady traffic has at 1 look in 80."""
 
-LEANING = 0.8
-"""Errors of prediction lean by about this many standard errors, as a policy picks high guesses."""
+LAG, LEANING = 3.2, -0.5
+"""Errors of prediction lag from this many standard errors: more than a trend needs, as it is final.
+
+They are counted from where errors usually lean, since a policy picks high guesses.
+"""
 
 GROWING = 1.0
-"""Errors that lean count as a trend only if they also grow, by this many standard errors."""
+"""Errors that lag count as a trend only if they also grow, by this many standard errors."""
 
 VAGUE = 100.0
 """The variance of a mean before any outcome."""
@@ -200,6 +203,17 @@ def block_weights(
     return np.asarray(shares @ after_jump + (shares * kept) @ before_jump)
 
 
+def largest_move(z: Floats, precision: Floats) -> float:
+    """The mean squared change of the arms' means, net of noise, at the time that shows it best."""
+    before, sums = precision.cumsum(axis=1) + 1e-300, (precision * z).cumsum(axis=1)
+    after = np.maximum(before[:, -1:] - before, 1e-9)
+    moves = (sums[:, -1:] - sums) / after - sums / before
+    sureness = before * after / (before + after)
+    squares = (sureness * moves**2 - 1).sum(axis=0, where=sureness > 1e-6)
+    best = squares.argmax()
+    return max(float(squares[best] / (sureness[:, best].sum() + 1e-9)), JUMP**2 / 4)
+
+
 def levels_differ(z: Floats, precision: Floats) -> bool:
     """Whether the blocks' levels differ by far more than chance, once each arm's mean is out."""
     means = np.vecdot(precision, z) / (precision.sum(axis=1) + 1e-300)
@@ -228,5 +242,5 @@ def trend_fits_better(standard_errors: float, found: Explanations) -> bool:
 
 def lag_grows(errors: Floats, precision: Floats) -> bool:
     """Whether errors of prediction show a trend. A model's own bias stays or fades instead."""
-    lag = trend(errors, precision, about_own_means=False)
-    return abs(lag) > TREND + LEANING and trend(errors, precision) * np.sign(lag) > GROWING
+    lag = trend(errors, precision, about_own_means=False) - LEANING
+    return abs(lag) > LAG and trend(errors, precision) * np.sign(lag) > GROWING

@@ -247,6 +247,31 @@ def test_the_fading_optimism_of_a_wide_prior_is_not_drift(seed):
     assert not (agent.changes_ or engine_of(agent).model.timeline.watch.drifts)
 
 
+def test_rare_clicks_under_a_young_model_are_not_drift():
+    """A rare click says little, so the model's own errors stay large for many rows."""
+    found = 0
+    for seed in range(30):
+        rng, learner = np.random.default_rng([seed, 3]), ba.NormalInverseGammaRegressor
+        agent = make_agent("contextual", range(3), learner=learner, seed=rng)
+        for _ in range(10):
+            X = np.column_stack([np.ones(250), rng.integers(2, size=250) - 0.5])
+            shown = np.repeat(agent.pull(X), 20)
+            agent.update(X.repeat(20, axis=0), rng.random(5000) < 0.03, arm=shown)
+        found += bool(agent.changes_)
+    assert found <= 1
+
+
+def test_a_slow_rise_is_not_taken_for_a_jump_of_each_arm():
+    """A is served less and less, so after a jump its early outcomes would stand for it."""
+    agent = make_agent("plain", "AB")
+    for day in range(28):
+        trials = np.array([4500, 500] if day < 17 else [20, 4980])
+        agent.pull(1000)
+        agent.update_counts(["A", "B"], trials * (0.024 + 0.015 * day / 27), trials)
+    assert kinds(agent) == {"shared"}
+    assert agent.summary().p_best.max() < 0.6
+
+
 def test_a_sure_prediction_that_is_wrong_leaves_the_watch_working():
     agent = make_agent("contextual", range(2), learner=ba.BayesianGLM)
     agent.update([[1]] * 2, [0.5, 0.9], 100, arm=[0, 1])

@@ -231,7 +231,7 @@ class MeansWatch(Watch):
         self, found: Explanations, z: Floats, precision: Floats
     ) -> tuple[Floats, Floats]:
         """Each cell's weight, and each block's chance of being after the latest jump."""
-        self._latest_jump(found)
+        self._report_jump(found)
         if found.shared_drift > SURE and not self.named_periods:
             self._report("shared")
         likely = found.likeliest(SHARPENING, self.drifts and not self.named_periods)

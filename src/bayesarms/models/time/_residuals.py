@@ -11,6 +11,7 @@ import numpy as np
 from bayesarms.core import Feedback, Undo, group_rows
 from bayesarms.core.types import Floats, Ints
 from bayesarms.inputs import as_floats
+from bayesarms.learners import Stack
 from bayesarms.models.time._blocks import Blocks
 from bayesarms.models.time._watch import REFUTED, Watch, Watched, scaled
 from bayesarms.posteriors import changes
@@ -22,29 +23,23 @@ WEIGHT, SLOPE, SQUARES, ERROR = range(4)
 GROUPS = 16
 """Arms and items are watched in this many groups."""
 
-MOST_ROWS, AT_ONCE = 5_000, 1_000
-"""Of a longer call, a sample of this many rows is watched. It is predicted in parts."""
+MOST_ROWS = 5_000
+"""Of a longer call, a sample of this many rows is watched."""
 
-UNSETTLED = 4.0
-"""While a model is learning, its errors wander with this variance over its outcomes per weight."""
+UNSETTLED = 2.0
+"""A group's errors hold that of its mean prediction, whose variance is this over its information.
 
-OPTIMISM, MOST_WEIGHTS = 2.0, 1_000
-"""A wide prior overrates the chosen arms, by this number over the outcomes for each weight.
+Information is the precision that outcomes give a mean. A rare click gives little.
+"""
+
+OPTIMISM, MOST_WEIGHTS = 0.5, 1_000
+"""A wide prior overrates the chosen arms, by this number over the information for each weight.
 
 That error is shared by all the arms, and fades, so it would look like drift.
 """
 
-LASTING = 2_400
-"""A model of raw tables keeps choosing features, so an error lasts for about this many outcomes.
-
-It does not average out over the smaller blocks within them.
-"""
-
-SETTLED = 200
-"""With this many outcomes for each weight, errors that last are taken for a trend."""
-
-KEPT_AT_DRIFT = 0.15
-"""The share that is kept of evidence that was pooled over time, once the arms are seen to drift."""
+SETTLED = 100
+"""With this much information for each weight, errors that last are taken for a trend."""
 
 LEAST_STEP = 0.03
 """The level may move by this variance in a block. One that lags would favour the busiest arm."""
@@ -129,9 +124,7 @@ class ResidualsWatch(Watch):
                 - self.mean_level
                 + (0 * y if feedback.offsets is None else feedback.offsets)
             )
-            mean = _predictions(
-                model, replace(feedback, offsets=offsets if offsets.any() else None)
-            )
+            mean = model.predictions(replace(feedback, offsets=offsets if offsets.any() else None))
             tokens, index = self._tokens_of(feedback.candidates, feedback.arms)
             times = np.full(len(y), now) if feedback.periods is None else feedback.periods
             seen = 1 if feedback.exposures is None else feedback.exposures
@@ -186,77 +179,98 @@ class ResidualsWatch(Watch):
 
     def _review(self, undo: Undo, model: Watched) -> None:
         self._start_review(undo)
-        stacks, sums, traffic = model.stacks(), self.blocks.sums, self.blocks.traffic
-        posterior, one_kind = stacks[0][0].posterior, len(stacks) == 1
-        weights = posterior.weights_in_use * len(stacks[0][0].count)
+        stacks, traffic = [stack for stack, _ in model.stacks()], self.blocks.traffic
+        posterior, one_kind = stacks[0].posterior, len(stacks) == 1
+        weights = posterior.weights_in_use * len(stacks[0].count)
         # The latest half of the traffic shows the noise, with less of the model's own error.
-        latest = sums[:, traffic.cumsum() > traffic.sum() / 2].sum(axis=(0, 1))
+        latest = self.blocks.sums[:, traffic.cumsum() > traffic.sum() / 2].sum(axis=(0, 1))
         if not latest[SQUARES] > 0 < latest[SLOPE]:
             return
         if one_kind and self.held > 10 * weights:
             self._allow_for_noise(undo, model, posterior, latest)
-        noise = latest[SQUARES] / latest[SLOPE]
-        if posterior.link and one_kind:
-            noise = max(noise, 1.0)
-        unit = min(
-            0.5 * np.sqrt(noise * latest[WEIGHT] / latest[SLOPE]), 1 if posterior.link else np.inf
-        )
-        unsettled = np.full(len(traffic), UNSETTLED * min(weights, 64))
-        if stacks[0][0].accepts_frames:
-            unsettled *= np.clip(LASTING / np.maximum(traffic, 1), 1, 6)
-        if not (posterior.link or self.signed):  # rare events move by a share of their mean
-            count, total = np.sum([(s.count.sum(), s.total.sum()) for s, _ in stacks], axis=0)
-            unit = min(unit, total / count) if total > 0 < count else unit
-        slopes = np.maximum(sums[..., SLOPE], 1e-9 * sums[..., WEIGHT])  # a sure guess may be wrong
-        z = sums[..., ERROR] / np.maximum(slopes, 1e-300) / unit
-        precision = unit**2 * slopes / noise
-        held = np.maximum(self.held - traffic[::-1].cumsum()[::-1], 0) + 1
-        optimism = len(sums) * (OPTIMISM * min(weights, MOST_WEIGHTS) / held) ** 2
-        precision /= 1 + precision * (unsettled / held + optimism)
+        noise, unit = self._noise_and_unit(stacks, latest)
+        z, plain, outliers = self._mean_errors(noise, unit)
+        by_outcome = plain.sum() / traffic.sum()
+        precision = plain / (1 + plain * self._model_error(weights, by_outcome))
+        outcomes_per_weight = self.held / weights
         # A cell with an outlier counts for less. That biases skewed errors, so not in a trend.
-        trend = self.held > SETTLED * weights and changes.lag_grows(z, precision)
-        precision /= (
-            1
-            + precision
-            * (sums[..., SQUARES] - noise * slopes).clip(0)
-            / (unit * slopes + 1e-150) ** 2
-        )
-        found = self._weigh(z, precision, len(traffic))
-        if (jump := self._latest_jump(found)) is not None:
-            self._forget_before(undo, model, jump, z, precision, weights)
-        else:
-            self._allow_for_moves(undo, model, found, precision, trend)
-        error, slope = self.recent
-        if (
-            (self.drifts or self.named_periods)
-            and one_kind
-            and posterior.takes_offsets
-            and slope > 0
-        ):
-            step = (
-                max(found.level_variance(traffic[-1] / traffic.sum()), LEAST_STEP) * unit**2 * slope
-            )
-            move = error / slope * step / (step + noise)
-            self.level += float(np.clip(move, -1.5, 1.5) if posterior.link else move)
-            self.mean_level += (self.level - self.mean_level) * float(
-                traffic[-1] / max(self.held, traffic[-1])
-            )
+        trend = by_outcome * outcomes_per_weight > SETTLED and changes.lag_grows(z, precision)
+        robust = precision / (1 + precision * outliers)
+        found = self._weigh(z, robust, len(traffic))
+        if self._past_misleads(found, changes.trend(z, robust), trend):
+            # Each weight is left about as uncertain as the errors have moved.
+            move = changes.largest_move(z, robust)
+            self._forget(undo, model, 1 / (1 + 4 * move * by_outcome * outcomes_per_weight))
+            return
+        self._allow_for_scatter(undo, model, found, robust)
+        if (self.drifts or self.named_periods) and one_kind and posterior.takes_offsets:
+            step = max(found.level_variance(traffic[-1] / traffic.sum()), LEAST_STEP) * unit**2
+            # While a model's own errors are large, the level would take up what it has to learn.
+            step *= precision[:, -1].sum() / (plain[:, -1].sum() + 1e-300)
+            self._move_level(step / noise, 1.5 if posterior.link else np.inf)
         self.recent = 0.0, 0.0
 
-    def _allow_for_moves(
-        self, undo: Undo, model: Watched, found: Explanations, precision: Floats, trend: bool
-    ) -> None:
-        """Find shared drift and each arm's own scatter, and discount the evidence for them."""
-        refuted, scatter = found.against_steady > REFUTED, 1.0
-        if shared := refuted and found.shared_drift > 0.5:
+    def _past_misleads(self, found: Explanations, slope: float, trend: bool) -> bool:
+        """Report what is found. True after a jump, or if it has been pooling different levels."""
+        smooth = changes.trend_fits_better(slope, found)
+        if not smooth and self._report_jump(found):
+            return True
+        if shared := found.against_steady > REFUTED and (smooth or found.shared_drift > 0.5):
             self._report("shared")
-        if not self.drifts and (shared or trend):
-            self.drifts = True
-            if not self.named_periods:
-                model.scale(undo, KEPT_AT_DRIFT)
-        if refuted:
-            variance = found.scatter
-            scatter = float(precision.sum() / (precision / (1 + precision * variance)).sum())
+        pooled, self.drifts = not self.drifts, bool(self.drifts or shared or trend)
+        return pooled and self.drifts and not self.named_periods
+
+    def _forget(self, undo: Undo, model: Watched, kept: float) -> None:
+        model.scale(undo, kept)
+        self.held, self.recent = self.held * kept, (0.0, 0.0)
+        self._forget_blocks()
+
+    def _noise_and_unit(self, stacks: list[Stack], latest: Floats) -> tuple[float, float]:
+        """The variance of an error for each unit of slope, and the unit in which means move."""
+        linked, noise = stacks[0].posterior.link is not None, latest[SQUARES] / latest[SLOPE]
+        if linked and len(stacks) == 1:
+            noise = max(noise, 1.0)
+        unit = 0.5 * np.sqrt(noise * latest[WEIGHT] / latest[SLOPE])
+        if linked:
+            return noise, min(unit, 1.0)
+        count, total = np.sum([(stack.count.sum(), stack.total.sum()) for stack in stacks], axis=0)
+        if not self.signed and total > 0 < count:  # rare events move by a share of their mean
+            return noise, min(unit, total / count)
+        return noise, unit
+
+    def _mean_errors(self, noise: float, unit: float) -> tuple[Floats, Floats, Floats]:
+        """Each cell's mean error in units, its precision, and the variance that outliers add."""
+        sums = self.blocks.sums
+        slopes = np.maximum(sums[..., SLOPE], 1e-9 * sums[..., WEIGHT])  # a sure guess may be wrong
+        # Errors were larger while the model knew less.
+        so_far = sums[..., SQUARES].sum(axis=0).cumsum() / (slopes.sum(axis=0).cumsum() + 1e-300)
+        noises = np.maximum(so_far, noise)
+        return (
+            sums[..., ERROR] / np.maximum(slopes, 1e-300) / unit,
+            unit**2 * slopes / noises,
+            (sums[..., SQUARES] - noises * slopes).clip(0) / (unit * slopes + 1e-150) ** 2,
+        )
+
+    def _model_error(self, weights: int, information_by_outcome: float) -> Floats:
+        """For each block, the variance that a model which is still learning adds to its cells."""
+        held = np.maximum(self.held - self.blocks.traffic[::-1].cumsum()[::-1], 0) + 1
+        information = information_by_outcome * held
+        optimism = OPTIMISM * min(weights, MOST_WEIGHTS) / information
+        return np.asarray(len(self.blocks.sums) * (UNSETTLED / information + optimism**2))
+
+    def _move_level(self, step: float, most: float) -> None:
+        """Follow the recent errors. `step` is the variance of the level's move, over the noise."""
+        (error, slope), latest = self.recent, float(self.blocks.traffic[-1])
+        self.level += float(np.clip(error * step / (1 + step * slope), -most, most))
+        self.mean_level += (self.level - self.mean_level) * latest / max(self.held, latest)
+
+    def _allow_for_scatter(
+        self, undo: Undo, model: Watched, found: Explanations, precision: Floats
+    ) -> None:
+        """Discount the evidence if each arm's mean scatters from block to block."""
+        scatter = 1.0
+        if found.against_steady > REFUTED:
+            scatter = float(precision.sum() / (precision / (1 + precision * found.scatter)).sum())
         if abs(scatter / self.scatter - 1) > 0.3:
             model.scale(undo, self.scatter / scatter)
             self.scatter = scatter
@@ -274,25 +288,3 @@ class ResidualsWatch(Watch):
             model.scale(undo, before / self.dispersion)
         else:
             self.dispersion = before
-
-    def _forget_before(
-        self, undo: Undo, model: Watched, jump: float, z: Floats, precision: Floats, weights: int
-    ) -> None:
-        """Decay the evidence until each weight is about as uncertain as the jump was large."""
-        after = self.blocks.ends >= jump
-        new, old = precision @ after + 1e-300, precision @ ~after + 1e-300
-        new_mean, old_mean = (precision * z) @ after / new, (precision * z) @ ~after / old
-        both = new * old / (new + old)
-        size = max(float(both @ (new_mean - old_mean) ** 2 / both.sum()), changes.JUMP**2 / 4)
-        information = precision.sum() / self.blocks.traffic.sum() * self.held
-        factor = weights / (weights + 4 * information * size)
-        model.scale(undo, factor)
-        self.held, self.recent = self.held * factor, (0.0, 0.0)
-        self._forget()
-
-
-def _predictions(model: Watched, feedback: Feedback) -> Floats:
-    if (rows := len(feedback.arms)) <= AT_ONCE:
-        return model.predictions(feedback)
-    parts = np.split(np.arange(rows), range(AT_ONCE, rows, AT_ONCE))
-    return np.concatenate([model.predictions(feedback.take(part)) for part in parts])

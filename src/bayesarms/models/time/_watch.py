@@ -117,7 +117,7 @@ class Watch(ABC):
         self.pending: list[tuple[Any, ...]] = []  # single outcomes that are not yet in the blocks
         self.rows: dict[Any, int] = {}
         self.changes: tuple[Change, ...] = ()
-        self._forget()
+        self._forget_blocks()
 
     @abstractmethod
     def learn(self, undo: Undo, model: Watched, feedback: Feedback, now: float) -> None:
@@ -147,7 +147,7 @@ class Watch(ABC):
     def _decay_totals(self, factor: float) -> None:  # noqa: B027
         """Apply decay to any other weights that a subclass keeps."""
 
-    def _forget(self) -> None:
+    def _forget_blocks(self) -> None:
         self.blocks = Blocks(np.zeros((0, 0, 4)))
         self.watched: Ints = np.zeros(0, np.intp)
         self.explanations: tuple[Explanations, ...] = ()
@@ -210,21 +210,18 @@ class Watch(ABC):
         self.weighed_to, self.weighed = float(starts[count - 1]), float(traffic[count - 1])
         return after
 
-    def _latest_jump(self, found: Explanations) -> float | None:
-        """The likeliest time of a jump, if there has surely been one since the last reported."""
+    def _report_jump(self, found: Explanations) -> bool:
+        """Report a jump, if there has surely been one since the last. Returns whether there has."""
         traffic, probability = self.blocks.traffic, found.probability.sum(axis=0)
         since = np.append(traffic[::-1].cumsum()[::-1], 0)
         began = self.outcomes - since[self.blocks.starts.searchsorted(found.jumped_at)]
         reported = max((each.found for each in self.changes if each.kind == "arms"), default=0)
-        probability = (
-            probability
-            * (began > reported + 2 * self.size * bool(reported))
-            * (found.jumped_at > self.blocks.starts[0])
-        )
+        is_new = began > reported + 2 * self.size * bool(reported)
+        probability *= is_new & (found.jumped_at > self.blocks.starts[0])
         if probability.sum() < SURE or found.against_steady < REFUTED:
-            return None
-        self._report("arms", float(began[likeliest := probability.argmax()]))
-        return float(found.jumped_at[likeliest])
+            return False
+        self._report("arms", float(began[probability.argmax()]))
+        return True
 
     def _report(self, kind: Kind, began: float = 0.0) -> None:
         if kind == "arms" or all(each.kind != kind for each in self.changes):
