@@ -1,5 +1,6 @@
 """Budgets are kept to, and spent where they earn most."""
 
+from copy import deepcopy
 from datetime import datetime
 
 import numpy as np
@@ -70,6 +71,21 @@ def test_an_arm_that_has_always_been_free_is_served_once_a_total_is_used_up(kind
     agent = make_agent(kind, budget=Budget(total=5))
     update(agent, [0, 1, 1], arm=list("ABC"), cost=[0, 3, 3])
     assert set(pull(agent, 20)) == {"A"}
+
+
+def test_a_debt_does_not_cut_slates_short():
+    agent = make_agent("plain", budget=Budget(average=1))
+    update(agent, [1] * 30, arm=list("ABC") * 10, cost=[0, 3, 9] * 10)
+    assert {frozenset(slate) for slate in agent.pull(20, top_k=2)} == {frozenset("AB")}
+
+
+def test_doubt_about_outcomes_does_not_make_a_cheap_floor_an_error():
+    """Draws of B's outcome are often below 0, so no price keeps it from being chosen."""
+    arms = [ba.Arm(token, learner=ba.NormalRegressor(0.01, mu=1.0)) for token in "AB"]
+    for average in np.arange(0.3, 0.5, 0.02):
+        budget = Budget(average=average, cost={"B": 0.01}, cost_per_outcome={"B": 1})
+        agent = ba.Agent(deepcopy(arms), random_seed=0, min_probability=0.1, budget=budget)
+        assert len(agent.pull(300)) == 300
 
 
 def test_a_budget_that_does_not_bind_has_no_price():

@@ -94,7 +94,7 @@ def cell_sums(outcomes: Outcomes, grid: Grid, weights: tuple[Floats, Floats] | N
         between, squares = squares[0, 0], squares + grid.sum(weight**2 * inner)
         squares *= _scatter_of_rows(between, squares[0, 0], grid, trials)
     if outcomes.binary:
-        extreme = np.ones(grid.shape)
+        extreme: Floats = np.ones(grid.shape)
     elif inner is not None:  # a large outcome shows as squares beyond those of the arm's usual cell
         variances = divide(squares[0, 0], visitors)
         usual = [[np.median(own[own > 0]) if own.any() else 0] for own in variances]

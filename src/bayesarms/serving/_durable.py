@@ -168,10 +168,8 @@ class DurableAgent(Reports[Token], Controls[Token]):
             if (values := as_array(default_reward)).size != 1:
                 raise ValueError(f"default_reward must be one outcome, got {default_reward!r:.80}")
             (given["default_reward"],) = plain_tokens(values.reshape(1).tolist())
-        interval, template = (
-            read_seconds("sync_interval", sync_interval, zero=True),
-            Template(agent),
-        )
+        interval = read_seconds("sync_interval", sync_interval, zero=True)
+        template = Template(agent)
         self._connect(Database(url, _timeout(timeout)), name, clock, agent)
         self._serves, self._whole_lists = on_outage == "serve", bool(log_candidates)
         self._worker = Worker(self._bandit, template, interval, bool(background), bool(learn_early))

@@ -16,8 +16,9 @@ from bayesarms.inputs import as_array, as_frame, count_rows, is_missing
 from bayesarms.serving._arguments import read_seconds, read_time
 from bayesarms.serving._bandit import utc
 from bayesarms.serving._connected import Connected
+from bayesarms.serving._delays import comparable_until
 from bayesarms.serving._log import Log, read_log
-from bayesarms.serving._status import Status, comparable_until, read_status
+from bayesarms.serving._status import Status, read_status
 from bayesarms.serving.db import HOUR, OutageError, read_seen_slots, read_sums
 
 Metric = str | tuple[str, str]

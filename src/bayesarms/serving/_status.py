@@ -7,13 +7,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-import numpy as np
-from scipy.special import chdtrc
-
 from bayesarms.agents import Budget, BudgetStatus
-from bayesarms.core import group_rows
 from bayesarms.serving._bandit import Bandit, utc
-from bayesarms.serving.db import DECISIONS, HOUR, THIS_BANDIT, Row, id_at, read_sums, to_json
+from bayesarms.serving._delays import comparable_until
+from bayesarms.serving.db import DECISIONS, HOUR, THIS_BANDIT, Row, id_at, read_sums
 from bayesarms.serving.replica import Settings
 
 DAY = 24 * HOUR
@@ -93,37 +90,10 @@ def read_status(bandit: Bandit, unlogged: int, connected: bool, version: int | N
     if not connected:
         problems.append("This worker is serving decisions that it cannot log.")
     behind = None if version is None else max(head.version - version, 0)
-    shipped = next(iter(bandit.reader.value(list(settings.shipped))), None)
-    worker, until = (unlogged, connected, behind), comparable_until(bandit, now)
-    rest = head.decisions, serving, paused, shipped, spend, None if until is None else utc(until)
-    return Status(found.due, lag, found.failed, *worker, tuple(problems), *rest)
-
-
-def comparable_until(bandit: Bandit, now: float) -> float | None:
-    """The latest time of the decisions that have nearly all their rewards, if arms differ in speed.
-
-    If they do not, young decisions lack the same share in every arm, so lifts are unbiased.
-    """
-    late = "accepts_late = 1 AND default_reward IS NOT NULL AND excluded IS NULL"
-    latest = f"{DECISIONS} AND rewarded_at IS NOT NULL ORDER BY rewarded_at DESC LIMIT 5000"
-    rows = bandit.decisions.read(
-        f"SELECT tokens, rewarded_at - decided_at, closes_at - decided_at FROM (SELECT * {latest}) "
-        f"AS these WHERE {late} AND reward <> '[' || default_reward || ']' ORDER BY id"
-    )
-    delays = np.array([max(delay, window) for _, delay, window in rows]).round()
-    arms = np.unique([to_json(json.loads(row.tokens)[0]) for row in rows], return_inverse=True)[1]
-    groups = [own for _, own in group_rows(arms) if len(own) >= 5]
-    if len(groups) < 2:
-        return None
-    # Older decisions have had time for longer delays, so each is compared with its neighbours.
-    runs, logs = np.arange(len(rows)) // 20, np.log1p(delays)
-    errors = logs - (np.bincount(runs, logs) / np.bincount(runs))[runs]
-    between_arms = sum(len(own) * errors[own].mean() ** 2 for own in groups)
-    if chdtrc(len(groups) - 1, between_arms / max(errors.var(), 1e-12)) > 0.01:
-        return None
-    # The longest delays have not been seen yet, so go beyond the 90th percentile.
-    quantiles = np.array([np.quantile(delays[own], [0.5, 0.9]) for own in groups])
-    return now + 1 - float((2 * quantiles[:, 1] - quantiles[:, 0]).max())
+    shipped = next((t for t in bandit.reader.value(list(settings.shipped)) if t in serving), None)
+    until = None if (time := comparable_until(bandit, now)) is None else utc(time)
+    counts = found.due, lag, found.failed, unlogged, connected, behind
+    return Status(*counts, tuple(problems), head.decisions, serving, paused, shipped, spend, until)
 
 
 def read_budget(bandit: Bandit, budget: Budget | None) -> BudgetStatus | None:

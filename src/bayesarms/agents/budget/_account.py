@@ -66,9 +66,8 @@ class BudgetStatus:
     decisions: int
 
     def __str__(self) -> str:
-        spent, left, price = map(
-            display.number_as_text, (self.spent, abs(self.remaining), self.price)
-        )
+        numbers = self.spent, abs(self.remaining), self.price
+        spent, left, price = map(display.number_as_text, numbers)
         return (
             f"Budget: {spent} spent on {self.decisions:,} decisions, and {left} "
             f"{'over' if self.remaining < 0 else 'left'}. A unit of cost is priced at {price}."
@@ -100,12 +99,8 @@ class Account:
 
     @property
     def remaining(self) -> float:
-        allowed = (
-            self.budget.total
-            if self.budget.average is None
-            else self.budget.average * self.decisions
-        )
-        return float(allowed or 0) - self.spent - self.open_cost
+        allowed = self.budget.total or (self.budget.average or 0.0) * self.decisions
+        return allowed - self.spent - self.open_cost
 
     @property
     def settles(self) -> bool:
@@ -142,21 +137,16 @@ class Account:
         """Which candidates with these expected costs may be served, or None if all may."""
         if (average := self.budget.average) is not None:
             most = max(LUMP * average, self.remaining)
-            if not floored and -self.remaining > max(
-                MOST_DEBT * average * self.decisions, LUMP * average
-            ):
+            if not floored and -self.remaining > average * max(MOST_DEBT * self.decisions, LUMP):
                 most = average  # some policies hardly heed a price
             if costs.item(costs.argmax()) <= most:
                 return None
-            return np.asarray(costs <= np.maximum(most, costs.min(axis=1, keepdims=True)))
+            # The cheapest that fill a slate are always allowed.
+            return np.asarray(costs <= np.maximum(most, np.sort(costs)[:, :slots][:, -1:]))
         known, left = by_token(self.budget.cost, tokens), self.remaining
         if left > slots * known.max() * (1 + 1e-9):
             return None
-        free = (
-            by_token(self.budget.cost_per_outcome, tokens) == 0
-            if self.costs is None
-            else costs == 0
-        )
+        free = (costs if self.costs else by_token(self.budget.cost_per_outcome, tokens)) == 0
         return np.atleast_2d((slots * known <= max(left, 0) * (1 + 1e-9)) & (free | (left > 0)))
 
     def rows_at_once(self, request: Request) -> float:
@@ -190,10 +180,8 @@ class Account:
         """Count some decisions, with what they cost at once and are expected to cost in all."""
         self.decisions, self.spent = self.decisions + rows, self.spent + known
         if self.budget.cost is None or self.budget.cost_per_outcome is not None:
-            self.open_cost, self.open_slots = (
-                self.open_cost + expected - known,
-                self.open_slots + slots,
-            )
+            self.open_cost += expected - known
+            self.open_slots += slots
         if self.costs:
             self.costs.timeline.tick(rows)
 
@@ -205,16 +193,12 @@ class Account:
         if feedback.foreign or not self.settles:
             return
         if self.costs is None:
-            rates = by_token(self.budget.cost_per_outcome, feedback.candidates.tokens)[
-                feedback.arms
-            ]
-            incurred = rates * as_floats(feedback.outcomes)
+            rates = by_token(self.budget.cost_per_outcome, feedback.candidates.tokens)
+            incurred = rates[feedback.arms] * as_floats(feedback.outcomes)
         else:
             usual = self.open_cost / max(self.open_slots, 1)  # for a cost that was never reported
-            given = (
-                np.full(len(feedback.arms), np.nan) if feedback.costs is None else feedback.costs
-            )
-            incurred = np.where(np.isnan(given), usual, given)
+            given = np.nan if feedback.costs is None else feedback.costs
+            incurred = np.where(np.isnan(given), np.full(len(feedback.arms), usual), given)
         self.spent += float(incurred @ feedback.weights)
         outcomes = float(feedback.weights.sum())
         self.decisions += max(outcomes - self.open_slots, 0)  # chosen by some other route
@@ -240,7 +224,7 @@ class Account:
         return account
 
     def check(self, model: Model, policy: Policy, floor: Floor) -> None:
-        """Refuse a policy, tokens or floors that the budget cannot go with."""
+        """Refuse a policy, learners or floors that the budget cannot go with."""
         budget, tokens = self.budget, list(model.arms)
         if declared(policy, "needs_counts", *CHOOSING) or not (
             policy.samples_needed or hasattr(policy, "scores")

@@ -60,13 +60,8 @@ class Budget:
             raise ValueError("Only a total has an end, which is either decisions= or until=")
         if not isinstance(self.until, datetime | None):
             raise TypeError(f"until must be a datetime, got {self.until!r}")
-        readers: dict[str, Any] = {"decisions": checks.integer}
-        readers |= {
-            "average": _amount,
-            "total": _amount,
-            "cost": _costs,
-            "cost_per_outcome": _costs,
-        }
+        readers: dict[str, Any] = {"average": _amount, "total": _amount}
+        readers |= {"decisions": checks.integer, "cost": _costs, "cost_per_outcome": _costs}
         for name, read in readers.items():
             object.__setattr__(self, name, checks.optional(read)(name, getattr(self, name)))
 

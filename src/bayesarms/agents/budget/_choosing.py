@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesarms.agents._choosing import Chooser
+from bayesarms.agents._choosing import Chooser, View
 from bayesarms.agents._floors import Floors
 from bayesarms.agents._shortcut import Shortcut
 from bayesarms.agents.budget._account import Account, cannot_pay
@@ -42,18 +42,15 @@ class BudgetChooser(Chooser):
         vars(self).update(vars(plain))
         self.plain, self.account, self.model, self.recent = plain, account, model, account.recent
         self.price, since = account.price, account.decisions - account.priced_at
-        self.repriced = self.rows > 0 and since + self.rows > min(
-            account.decisions / 20, PRICE_LASTS
-        )
+        lasts = min(account.decisions / 20, PRICE_LASTS)
+        self.repriced = self.rows > 0 and since + self.rows > lasts
         single = self.rows == 1 and not (model.contextual or self.top_k or self.floor)
         self.shortcut = shortcut if single else None
         self.slots, self.costs = self.slate_length(), self._expected_costs()
         self.fixed, self.rates, budget = self.costs, None, account.budget
         if budget.cost_per_outcome is not None:  # that cost goes with each draw of the outcome
             self.rates = by_token(budget.cost_per_outcome, self.candidates.tokens)
-            self.fixed = self._by_list(
-                lambda _, __, own: by_token(budget.cost, own.tokens)[None], 0
-            )
+            self.fixed = self._by_list(lambda _, __, own: by_token(budget.cost, own.tokens)[None])
         self.barred: Any = 0.0
         self.concentrates = getattr(self.policy, "concentrates", False)
         if self.repriced or (self.rows and not self.request.contexts.constant and since % 8 == 0):
@@ -69,10 +66,8 @@ class BudgetChooser(Chooser):
         low, high = self.price.sides
         if self.rows == 1:
             return self._choose_one(low if self.rng.random() < self.price.low_chance else high)
-        slates, is_high = (
-            np.full((self.rows, self.slots), -1),
-            self.rng.random(self.rows) >= self.price.low_chance,
-        )
+        slates = np.full((self.rows, self.slots), -1)
+        is_high = self.rng.random(self.rows) >= self.price.low_chance
         for side, rows in group_rows(is_high.astype(int)):
             chosen = self._at(high if side else low, rows).choose()
             slates[rows, : chosen.shape[1]] = chosen
@@ -85,9 +80,8 @@ class BudgetChooser(Chooser):
         slates = np.where(self.rng.random((self.rows, 1)) < chance, first[0], second[0])
         rows, slots = np.arange(self.rows)[:, None], np.arange(slates.shape[1])
         table = chance * first[1] + (1 - chance) * second[1]
-        return slates, table[rows, slots, self.candidates.positions(rows, slates).clip(0)] * (
-            slates >= 0
-        )
+        positions = self.candidates.positions(rows, slates).clip(0)
+        return slates, table[rows, slots, positions] * (slates >= 0)
 
     def probabilities(self, runs: int | None = None) -> Floats:
         return np.asarray(sum(chance * side.probabilities(runs) for chance, side in self._sides()))
@@ -110,14 +104,12 @@ class BudgetChooser(Chooser):
             arms = slates[rows, slots]
             positions = self.candidates.positions(rows, arms)
             expected = float(self.costs[rows % len(self.costs), positions].sum())
-        at_once = (
-            expected
-            if account.budget.cost_per_outcome is None
-            else by_token(known, self.candidates.tokens)[arms].sum()
-        )
+        at_once = 0.0 if known is None else expected
+        if known is not None and self.rates is not None:  # the outcomes' part comes later
+            at_once = float(by_token(known, self.candidates.tokens)[arms].sum())
         if self.allowed is None:
             account.correct_bias(self.rows, expected)
-        account.charge(self.rows, len(arms), 0.0 if known is None else float(at_once), expected)
+        account.charge(self.rows, len(arms), at_once, expected)
 
     def _choose_one(self, price: float) -> Ints:
         if self.shortcut and self.rates is None:
@@ -142,18 +134,15 @@ class BudgetChooser(Chooser):
 
     def _sides(self) -> list[tuple[float, Chooser]]:
         chances = self.price.low_chance, 1 - self.price.low_chance
-        return [
-            (chance, self._at(price))
-            for chance, price in zip(chances, self.price.sides, strict=True)
-            if chance
-        ]
+        sides = zip(chances, self.price.sides, strict=True)
+        return [(chance, self._at(price)) for chance, price in sides if chance]
 
-    def _by_list(self, function: Any, fill: float) -> Floats:
+    def _by_list(self, function: Any) -> Floats:
         """`function(rows, contexts, candidates)` of each list, in shape (rows or 1, longest)."""
         contexts = self.request.contexts
         if self.candidates.spans is None:
             return np.asarray(function(ALL, contexts, self.candidates))
-        result = np.full((self.rows, self.candidates.longest), fill)
+        result = np.zeros((self.rows, self.candidates.longest))
         for rows, offered in self.candidates.lists():
             result[rows, : len(offered)] = function(rows, contexts.take(np.asarray(rows)), offered)
         return result
@@ -167,21 +156,18 @@ class BudgetChooser(Chooser):
             same = learned.candidates.tokens == self.candidates.tokens
             if same and recent.shape[2] == len(self.candidates) and recent[0, -1, -1] > NOT_OFFERED:
                 return recent[2, -1:]
-        return self._by_list(lambda _, *request: self.account.expected(self.model, *request), 0.0)
+        return self._by_list(lambda _, *request: self.account.expected(self.model, *request))
 
     def _affordable(self) -> Bools | None:
+        affordable = partial(self.account.affordable, slots=self.slots, floored=bool(self.floor))
         if self.candidates.spans is None:
-            return self.account.affordable(
-                self.costs, self.candidates.tokens, self.slots, bool(self.floor)
-            )
+            return affordable(self.costs, self.candidates.tokens)
 
         def allowed(rows: Ints, _: Contexts, offered: CandidateSet) -> Any:
-            flags = self.account.affordable(
-                self.costs[rows, : len(offered)], offered.tokens, self.slots, bool(self.floor)
-            )
+            flags = affordable(self.costs[rows, : len(offered)], offered.tokens)
             return 1.0 if flags is None else flags
 
-        return self._by_list(allowed, 0.0) > 0
+        return self._by_list(allowed) > 0
 
     def _restrict(self, allowed: Bools) -> None:
         """Leave out what cannot be afforded, unless under an `average` a row has nothing else."""
@@ -189,9 +175,8 @@ class BudgetChooser(Chooser):
         left = offered & allowed
         if np.count_nonzero(served := left.any(axis=1, keepdims=True)) < len(left):
             if (total := self.account.budget.total) is not None:
-                raise BudgetSpent(
-                    f"The total of {total:g} is used up, and no free arm is available"
-                )
+                message = f"The total of {total:g} is used up, and no free arm is available"
+                raise BudgetSpent(message)
             left = np.where(served, left, offered)
         if self.candidates.spans is not None:  # such a request has no mask, so they rank last
             self.barred = 1e100 * (offered & ~left)
@@ -203,13 +188,9 @@ class BudgetChooser(Chooser):
 
     def _offered(self) -> Bools:
         """Which candidates each row may have, of shape (rows or 1, longest)."""
-        available, spans, columns = (
-            self.request.available,
-            self.candidates.spans,
-            np.arange(self.candidates.longest),
-        )
-        if spans is not None:
-            return np.asarray(columns < np.diff(spans))
+        available, columns = self.request.available, np.arange(self.candidates.longest)
+        if self.candidates.spans is not None:
+            return np.asarray(columns < np.diff(self.candidates.spans))
         if not isinstance(available, slice) and available.ndim == 2:
             return np.asarray(available)
         offered = np.zeros((1, len(columns)), bool)
@@ -219,18 +200,15 @@ class BudgetChooser(Chooser):
     def _observe(self) -> None:
         """Add some of the request's rows to the recent ones, with a draw of their rewards."""
         rows = np.arange(0, self.rows, -(-self.rows // REQUESTS))
-        wanted = (
-            REQUESTS if self.request.contexts.constant else (REQUESTS - self.recent.shape[1]) // 8
-        )
-        times = max(wanted // len(rows), 1)
+        room = REQUESTS - self.recent.shape[1]
+        times = max((REQUESTS if self.request.contexts.constant else room // 8) // len(rows), 1)
         values = self._draw(rows, times, self.candidates)
         costs, drawn_costs = (
             each[rows % len(each)].repeat(times, axis=0) for each in (self.costs, self.fixed)
         )
         if self.rates is not None:
-            drawn_costs += values - self._draw(
-                rows, times, self.candidates.replace(outcome_charges=self.rates)
-            )
+            charged = self.candidates.replace(outcome_charges=self.rates)
+            drawn_costs += values - self._draw(rows, times, charged)
         offered = self._offered()
         values[~offered[rows % len(offered)].repeat(times, axis=0)] = NOT_OFFERED
         self.recent = with_rows(self.recent, np.array([values, drawn_costs, costs]))
@@ -238,18 +216,13 @@ class BudgetChooser(Chooser):
     def _draw(self, rows: Ints, times: int, candidates: CandidateSet) -> Floats:
         """Rewards as the policy might see them: (rows x times, longest)."""
         contexts, rng = self.request.contexts, self._side_stream()
-        # A policy that concentrates its choices follows the means more closely than a draw does.
-        spread = 0.5 if self.concentrates else 1.0
         values = np.zeros((len(rows), times, candidates.longest))
         for own, offered in candidates.at_rows(rows).lists():
-            view: CandidateView[Any] = CandidateView(
-                self.model, contexts.take(rows[own]), offered, ALL, rng
-            )
+            view: View = CandidateView(self.model, contexts.take(rows[own]), offered, ALL, rng)
             sample: Floats = view.draw(times)
-            means = view.means if spread < 1 else 0 * sample[:, :, 0]
-            values[own, :, : len(offered)] = (
-                spread * sample + (1 - spread) * means[:, :, None]
-            ).transpose(1, 2, 0)
+            if self.concentrates:  # it follows the means more closely than a draw does
+                sample = (sample + view.means[:, :, None]) / 2
+            values[own, :, : len(offered)] = sample.transpose(1, 2, 0)
         return values.reshape(len(rows) * times, -1)
 
     def _side_stream(self) -> np.random.Generator:
@@ -264,10 +237,10 @@ class BudgetChooser(Chooser):
         at_random = self.slots * float(recent[2].mean(where=recent[0] > NOT_OFFERED))
         share, spend = self._required(at_random)
         least = spend + (1 - share) * cheapest
-        if least > account.planned * (
-            1 + 1e-9
-        ) >= cheapest and account.decisions >= SURE_OF_COSTS * (account.budget.cost is None):
-            raise cannot_pay(least, account.planned)
+        if share and (account.decisions >= SURE_OF_COSTS or not account.settles):
+            rest = spend_at(recent[[0, 2, 2]], 1e9 * most, self.slots)  # by expected costs alone
+            if (needed := spend + (1 - share) * rest) > account.planned * (1 + 1e-9) >= rest:
+                raise cannot_pay(needed, account.planned)
         # The even share gets no more than that share of the spend beyond the cheapest choices.
         even = self.even_share * min(max(target - least, 0) / max(at_random - cheapest, 1e-300), 1)
         free = (target - spend - even * at_random) / max(1 - share - even, 1e-9)
@@ -291,9 +264,8 @@ class BudgetChooser(Chooser):
             return 0.0, 0.0
         first = self._at(0.0).first_view()
         floors = Floors(first, self.policy, self.plain.floor, 0.0, False)
-        own = (1 - (share := float(floors.share.mean()))) * (
-            exploration(first) if exploration else 0
-        )
+        share = float(floors.share.mean())
+        own = (1 - share) * (exploration(first) if exploration else 0)
         costs = self.costs[0, first.indices(np.arange(len(first))[None])[0]]
         others = share * at_random * (1 - 1 / self.slots)
         return share + own, float(floors.first[:, 0] @ costs) + others + own * at_random

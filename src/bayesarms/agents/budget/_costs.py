@@ -94,6 +94,5 @@ def _translated(
             if token not in costs.arms:
                 costs.add(Arm(token, None, AutoLearner()))
     own = costs.candidates
-    return contexts, own if own.tokens == offered.tokens else costs.prepare(
-        CandidateSet(offered.tokens)
-    )
+    same = own.tokens == offered.tokens
+    return contexts, own if same else costs.prepare(CandidateSet(offered.tokens))
