@@ -1,26 +1,27 @@
-"""Fit a hierarchy's prior to its evidence, by MacKay's updates.
+"""Fit a hierarchy's prior to its evidence: a variance for each group of features, and the noise.
 
-A group's variance becomes (its weights' sum of squares + a guess) / (how many of its weights the
-data determines + 1). The guess is the smallest effect that the data so far could detect. So the
-variance of a group that explains nothing shrinks as data comes, but never reaches 0.
+Most groups explain nothing, and a few explain much. So a group's variance is probably a guess that
+shrinks as data comes, and otherwise anywhere above it. The evidence weighs these possibilities: a
+chance pattern leaves the variance near the guess, and a real one raises it at once.
 
 Most features have a prior so narrow that the data could hardly move their weights. They are omitted
 from the solution, whose cost is cubic. Each is still judged alone, against the residuals, so it
 comes back once it explains something.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from bayesarms.core.types import Bools, Floats, Ints
 from bayesarms.features import Encoding, Family
 from bayesarms.learners.auto.hierarchy import Hierarchy, Variances, sum_like
 
-ITERATIONS = 4
-"""Each refit starts from the last, so a few are enough."""
+MOST_ITERATIONS, SETTLED = 5, 0.15
+"""A refit ends once an iteration changes how far the weights are determined by this fraction."""
 
-SHARED_GUESS, OWN_GUESS, IDENTITY_GUESS = 30.0, 0.5, 3.0
+SHARED_GUESS, OWN_GUESS, IDENTITY_GUESS = 30.0, 0.1, 3.0
 """Guesses, in units of the squared error of an arm's average outcome.
 
 An effect that the arms share changes no choice, so a generous guess costs little. One that differs
@@ -30,20 +31,23 @@ between the arms must be explored, so its guess is the smallest.
 RANGE_GUESS = 15.0
 """For own weights on a range or an embedding that was added, which has no family to draw on."""
 
-FEW_ROWS = 7.0
-"""With only about this many rows for each arm, any group may explain a third of the variance."""
+SURPRISE = 0.4
+"""The chance that a whole family's variance is above the guess, and that one group's is apart."""
 
-UNTRIED = 1e-3
-"""A group that has varied in less than this fraction of the rows is judged by those alone."""
+LARGEST_VARIANCE, STEPS = 3.0, 14
+"""The variances that are tried rise from the guess to this, in equal ratios."""
+
+LEANING = 0.25
+"""The chance of each is in proportion to this power of it, as slight effects are often chance."""
+
+FEW_ROWS = 10.0
+"""With only about this many rows for each arm, any group may explain a third of the variance."""
 
 LEAST_OWN, LEAST_SHARED = 0.1, 2.0
 """A feature is solved for if the data's precision about a weight is this many times the prior's."""
 
 ROWS_TO_COME = 30
 """A category or flag is judged as if it had this many more rows, since it may be about to come."""
-
-FAMILY_STRENGTH = 2.0
-"""A group's variance is drawn toward its family's, as if by this many more weights."""
 
 UNUSUAL_NOISE = 1.5
 """An arm with more than this many times the usual noise is drawn less toward the others."""
@@ -86,46 +90,71 @@ class Relevance(NamedTuple):
         return Variances(self.level, shared, each, self.unit * self.arm_noise.clip(self.noise))
 
 
+class _Weights(NamedTuple):
+    """What the data says of each weight, with the others free. Arrays are (arms or 1, features)."""
+
+    slopes: Floats
+    curvatures: Floats
+    """Of the log likelihood, at a weight of 0."""
+
+    def moments(self, prior: Floats) -> tuple[Floats, Floats]:
+        """The posterior means and variances, given these prior variances."""
+        variances = prior / (1 + prior * self.curvatures)
+        return variances * self.slopes, variances
+
+    def determined(self, prior: Floats) -> Floats:
+        """How far the data determines each weight, from 0 to 1."""
+        return 1 - 1 / (1 + prior * self.curvatures)
+
+    def with_solved(
+        self, kept: Ints, prior: Floats, means: Floats, variances: Floats
+    ) -> "_Weights":
+        """Replace the entries of the kept features, in place, by those that give these moments."""
+        self.slopes[:, kept] = means / variances
+        self.curvatures[:, kept] = (1 / variances - 1 / prior[:, kept]).clip(0)
+        return self
+
+
 def refit(cross: Floats, rest: Floats, encoding: Encoding, fit: Relevance) -> Relevance:
     """Improve a prior whose `level`, `unit` and `arm_weight` are those of this evidence."""
-    own, groups, families = cross.shape[1], encoding.groups, encoding.families
-    weight, total = fit.arm_weight, fit.arm_weight.sum()
-    # Items share their features' weights, so it is all their rows together that determine those.
-    each = _average(weight)
-    guesses = _guess(SHARED_GUESS, each if own == len(groups) else total), _guess(OWN_GUESS, each)
-    # An added feature is judged by the rows that have had it.
-    rows, added = added_weight(cross[:, 0], encoding).repeat(3), families == Family.ADDED
-    of_arm = rows * each / total
-    factor = np.where(np.diff(encoding.growth.starts) > 1, RANGE_GUESS, OWN_GUESS).repeat(3)
-    late = _guess(SHARED_GUESS, of_arm if own > 1 else rows), _guess(factor, of_arm)
-    for _ in range(ITERATIONS):
+    own, weight, total = cross.shape[1], fit.arm_weight, fit.arm_weight.sum()
+    guesses = _guesses(cross, encoding)
+    if not fit.determined:  # the first fit
+        fit = fit._replace(variances=guesses)
+    for _ in range(MOST_ITERATIONS):
         prior = fit.prior(encoding, own)
         kept = select_features(cross, rest, encoding, prior)
-        moments, errors = _fit_weights(cross, rest, prior, kept)
-        sums = [
-            _by_group(squares / fit.unit, counts, groups, kept, old)
-            for (squares, counts), old in zip(moments, fit.variances, strict=True)
-        ]
-        fitted = np.array([_pool(*sums[i], families, guesses[i]) for i in (0, 1)])
-        for i, (squares, determined) in enumerate(sums):
-            fitted[i, added] = (squares[added] + late[i]) / (determined[added] + 1)
-        if own == len(groups):  # what matters to some arm may well matter to them all
-            fitted[0] = fitted.max(axis=0)
+        shared, each, errors = _fit_weights(cross, rest, prior, kept)
+        fitted = fit.variances.copy()
+        fitted[0] = _fit_variances(shared, encoding, fit.unit, guesses[0], guesses[0])
+        if own > 1:
+            fitted[1] = _fit_variances(each, encoding, fit.unit, guesses[1], fitted[0])
+            fitted[0] = fitted.max(axis=0)  # what matters to some arm may well matter to them all
+        # It goes only halfway, or two groups that say the same would both come and go in turn.
+        fitted = np.sqrt(fitted * fit.variances)
         fitted[0, 0] = 1
 
-        shared, determined = (count[:, kept[: count.shape[1]]].sum(axis=1) for _, count in moments)
-        free = sum_like(rest, weight - determined - shared * weight / total).clip(0)
+        means, determined = each.moments(prior.own)[0], each.determined(prior.own)
+        common = shared.determined(prior.shared)[:, kept].sum()
+        used = determined[:, kept[:own]].sum(axis=1) + common * weight / total
+        free = sum_like(rest, weight - used).clip(0)
         doubt = 2 / (1 + total / 20)  # imaginary rows of noise keep the estimate above 0
         noise = max((errors.sum() / fit.unit + doubt) / (free.sum() + doubt), 1e-12)
         arm_noise = (errors / fit.unit + NOISE_STRENGTH * noise) / (free + NOISE_STRENGTH)
         fit = fit._replace(
             variances=fitted,
             noise=noise,
-            spread=sums[1][0][0],
-            determined=sums[1][1][0],
+            spread=means[:, 0] @ means[:, 0] / fit.unit,
+            determined=determined[:, 0].sum(),
             arm_noise=arm_noise * (len(rest) == len(weight)) + np.zeros_like(weight),
         )
-    return fit._replace(variances=np.maximum(fit.variances, _untried(cross, rest, encoding)))
+        before, after = (
+            np.append(shared.determined(p.shared), each.determined(p.own))
+            for p in (prior, fit.prior(encoding, own))
+        )
+        if np.abs(after - before).sum() < SETTLED * before.sum():
+            break
+    return fit
 
 
 def select_features(cross: Floats, rest: Floats, encoding: Encoding, prior: Variances) -> Ints:
@@ -142,73 +171,89 @@ def select_features(cross: Floats, rest: Floats, encoding: Encoding, prior: Vari
 
 def _fit_weights(
     cross: Floats, rest: Floats, prior: Variances, kept: Ints
-) -> tuple[list[tuple[Floats, Floats]], Floats]:
-    """For the shared weights and then the arms' own: the square of each one's mean, and how far
-    the data determines it, from 0 to 1. Also returns the residual sums of squares."""
+) -> tuple[_Weights, _Weights, Floats]:
+    """The shared weights, the arms' own, and the residual sums of squares."""
     own, noise = cross.shape[1], prior.noise[:, None]
     posterior = Hierarchy(cross, rest, prior, kept)
     own_means, own_variances = posterior.own_weights()
     weights = np.zeros((len(cross), cross.shape[2]))
-    weights[:, kept], weights[:, -1] = posterior.mean, -1
-    weights[:, kept[:own]] += own_means
+    weights[:, kept], weights[:, -1] = -posterior.mean, 1
+    weights[:, kept[:own]] -= own_means
+    # The sums of each feature, and of the outcome, times the residuals.
     first = (cross @ weights[:, :, None])[:, :, 0]
     last = (weights[:, None, :own] @ cross[:, :, own:])[:, 0]
     last = sum_like(rest, last) + rest @ weights[0, own:]
     errors = sum_like(rest, np.vecdot(first, weights[:, :own])) + last @ weights[0, own:]
-    # An omitted weight is fitted alone, from the slope and the curvature of the log likelihood.
-    slope = np.append((first / noise).sum(axis=0), last[0, :-1] / noise[0])
-    curvature = _sums_of_squares(cross, rest) / noise.mean()
-    moments = []
-    for variance, slopes, curvatures, mean, left in (
-        (prior.shared[None], slope, curvature, posterior.mean, posterior.covariance.diagonal()),
-        (
-            prior.own,
-            first / noise,
-            np.einsum("aii->ai", cross[:, :, :own]) / noise,
-            own_means,
-            own_variances,
-        ),
-    ):
-        remaining = variance / (1 + variance * curvatures)
-        means, solved = remaining * slopes, kept[: variance.shape[1]]
-        means[:, solved], remaining[:, solved] = mean, left
-        moments.append((means**2, (1 - remaining / variance).clip(0)))
-    return moments, errors.clip(0)
 
-
-def _by_group(
-    squares: Floats, counts: Floats, groups: Ints, kept: Ints, old: Floats
-) -> tuple[Any, Any]:
-    """Each group's sum of squared weights, and how many of its weights the data determines.
-
-    Omitted features may raise the `old` variance, but not lower it: the kept ones may have taken
-    up their effect.
-    """
-    index = groups + len(old)
-    index[kept] -= len(old)
-    total, count = (
-        np.bincount(index[: each.shape[1]], each.sum(axis=0), 2 * len(old)).reshape(2, -1)
-        for each in (squares, counts)
+    # An omitted feature is fitted to those residuals: first its shared weight, then the arms' own.
+    slopes, curvatures = first / noise, np.einsum("aii->ai", cross[:, :, :own]) / noise
+    shared = _Weights(
+        np.append(slopes.sum(axis=0), last[0, :-1] / noise[0])[None],
+        np.append(curvatures.sum(axis=0), rest[0].diagonal()[:-1] / noise[0])[None],
     )
-    return total.sum(axis=0), count[0] + np.minimum(count[1], total[1] / old)
+    mean, variance = (each[:, :own] for each in shared.moments(prior.shared))
+    each = _Weights(slopes - curvatures * mean, curvatures * (1 - curvatures * variance).clip(0))
+    return (
+        shared.with_solved(
+            kept, prior.shared[None], posterior.mean, posterior.covariance.diagonal()
+        ),
+        each.with_solved(kept[:own], prior.own, own_means, own_variances),
+        errors.clip(0),
+    )
+
+
+def _fit_variances(
+    weights: _Weights, encoding: Encoding, unit: float, guesses: Floats, hints: Floats
+) -> Floats:
+    """Each group's variance. One that would explain much at its variance in `hints` is likelier to.
+
+    So the arms are soon suspected to differ in a column that matters to the one that is shown most.
+    """
+    groups, families = encoding.groups, encoding.families
+    slopes, curvatures = weights.slopes * unit**0.5, weights.curvatures * unit
+
+    def by_group(values: Floats) -> Floats:
+        return np.asarray(np.bincount(groups, values.sum(axis=0), len(families)), float)
+
+    def log_likelihood(variances: Floats) -> Floats:
+        gain = 1 + variances[groups] * curvatures
+        return by_group(slopes**2 * variances[groups] / gain - np.log(gain)) / 2
+
+    trials = np.geomspace(guesses, LARGEST_VARIANCE, STEPS)
+    likelihood = softmax([*map(log_likelihood, trials)], axis=0)
+    information = by_group(curvatures)
+    sizes = softmax(np.log(trials) * LEANING, axis=0)
+    members = families[:, None] == np.arange(len(Family))
+    # A group has the level of its family, unless it is an exception, which may have any.
+    share = hints * information + 1e-9
+    rate = SURPRISE * share / np.bincount(families, share)[families]
+    usual, exception = (1 - rate) * likelihood, rate * likelihood * sizes
+    either = usual + exception.sum(axis=0)
+    prior = SURPRISE * sizes + (1 - SURPRISE) * (trials == trials[0])
+    prior = np.log(prior) @ members / members.sum(axis=0).clip(1)
+    levels = softmax(prior + np.log(either) @ members, axis=0)[:, families]
+    chances = usual * levels / either + exception * (levels / either).sum(axis=0)
+    # The one variance that shrinks a typical weight as much as the trials do on average.
+    chances /= 1 + trials * by_group(curvatures**2) / np.maximum(information, 1e-300)
+    return np.asarray(np.average(trials, axis=0, weights=chances))
+
+
+def _guesses(cross: Floats, encoding: Encoding) -> Floats:
+    """For each group's shared weights and own weights. An added one has had only some rows."""
+    weight, added = cross[:, 0, 0], encoding.families == Family.ADDED
+    rows, own = np.full(len(added), weight.sum()), np.full(len(added), OWN_GUESS)
+    rows[added] = added_weight(cross[:, 0], encoding).repeat(3)
+    own[added] = np.where(np.diff(encoding.growth.starts) > 1, RANGE_GUESS, OWN_GUESS).repeat(3)
+    of_arm = rows * _average(weight) / weight.sum()
+    # Items share their features' weights, so it is all their rows together that determine those.
+    shared = _guess(SHARED_GUESS, of_arm if cross.shape[1] > 1 else rows)
+    shared[0] = 1
+    return np.array([shared, _guess(own, of_arm)])
 
 
 def added_weight(sums: Floats, encoding: Encoding) -> Floats:
     """How many rows each of the encoding's additions has applied to, given each arm's sums."""
     return np.asarray(sums[:, encoding.flags].sum(axis=0))
-
-
-def _untried(cross: Floats, rest: Floats, encoding: Encoding) -> Floats:
-    """The least variance of each group, which is 0 unless its features have hardly ever varied.
-
-    Rows in which a flag was never set, or no category was new, say nothing of what one would do.
-    """
-    groups, weight = encoding.groups, cross[:, 0, 0]
-    rows, scale = np.zeros(len(encoding.families)), np.ones(len(encoding.families))
-    scale[groups[: len(encoding.scale)]] = encoding.scale**2
-    np.add.at(rows, groups, _sums_of_squares(cross, rest) / scale[groups])
-    untried = np.isin(encoding.families, _LINEAR) & (rows < UNTRIED * weight.sum())
-    return np.asarray(untried * _guess(OWN_GUESS, rows * _average(weight) / weight.sum()) / scale)
 
 
 def explained(cross: Floats, rest: Floats, posterior: Hierarchy, sets: list[Bools]) -> Floats:
@@ -246,16 +291,6 @@ def _average(weight: Floats) -> float:
 def _guess(factor: Floats | float, weight: Floats | float) -> Floats:
     weight = np.maximum(weight, 1)
     return np.asarray(np.minimum(1 / 3, factor / weight + (FEW_ROWS / weight) ** 2))
-
-
-def _pool(squares: Floats, determined: Floats, family: Ints, guess: Floats) -> Floats:
-    """The variance of each group, between its own estimate and its family's."""
-    alone = np.bincount(family)[family] == 1
-    pull = np.where(alone, 1, FAMILY_STRENGTH / (FAMILY_STRENGTH + determined))
-    total, count = (np.bincount(family, pull * each, len(Family)) for each in (squares, determined))
-    typical = ((total + guess) / (count + 1))[family]
-    drawn = (squares + FAMILY_STRENGTH * typical) / (determined + FAMILY_STRENGTH)
-    return np.where(alone, typical, drawn)
 
 
 def _sums_of_squares(cross: Floats, rest: Floats) -> Floats:
