@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesarms.core.types import Bools, Floats, Ints
 from bayesarms.inputs import cells
+from bayesarms.inputs.cells import EMBEDDING, MISSING, Cells
 
 WIDE = 128
 """A table's numeric columns are reduced together if there are at least this many."""
@@ -57,6 +58,18 @@ def fill_gaps(values: Floats) -> Floats:
     known = cells.kinds_of(values) == cells.NUMBER
     mean = np.sum(values, axis=0, where=known) / known.sum(axis=0).clip(1)
     return np.where(known, values, mean)
+
+
+def column_of(key: int) -> int:
+    """The column of an embedding's key. A block's is its first."""
+    return max(key, ~key)
+
+
+def embedding_lengths(table: Cells, column: int) -> Ints:
+    """For each row; 0 where the cell is no embedding."""
+    listed = cells.kinds_of(table.codes[:, column]) == EMBEDDING
+    details = table.details.get(column, table.codes[:, :0])
+    return np.asarray(listed * np.count_nonzero(details != MISSING, axis=1))
 
 
 def directions(rows: Floats) -> Floats:

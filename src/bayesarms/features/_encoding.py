@@ -11,8 +11,8 @@ from scipy import sparse
 from scipy.linalg import block_diag
 
 from bayesarms.core.types import Bools, Floats, Ints, Matrix
-from bayesarms.features._columns import ColumnEncoding, ColumnFeatures, column_of
-from bayesarms.features._embeddings import directions
+from bayesarms.features._columns import ColumnEncoding, ColumnFeatures
+from bayesarms.features._embeddings import column_of, directions
 from bayesarms.features._growth import RANGE, Growth, Novelties, find_novelties
 from bayesarms.inputs.cells import Cells
 

@@ -14,18 +14,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesarms.core.types import Floats, Ints
-from bayesarms.features._columns import (
+from bayesarms.features._categories import (
     Categories,
-    ColumnEncoding,
     indicators,
     join_categories,
     keys_of,
     numbered,
-    positions_of,
     tags_of,
-    without_tiny,
 )
+from bayesarms.features._columns import ColumnEncoding
 from bayesarms.features._embeddings import project
+from bayesarms.features._numbers import positions_of, without_tiny
 from bayesarms.inputs import cells
 from bayesarms.inputs.cells import DATE, FIRST_LABEL, LABEL, Cells
 

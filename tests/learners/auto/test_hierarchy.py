@@ -8,6 +8,7 @@ from bayesarms import ContextualAgent
 from bayesarms.features import Encoding
 from bayesarms.inputs.cells import Cells
 from bayesarms.learners.auto import hierarchy
+from bayesarms.learners.auto._joint import JointNormal
 from bayesarms.learners.auto._relevance import Relevance, refit
 from tests.support import ridge
 
@@ -91,7 +92,7 @@ def test_draws_have_the_covariance_of_the_arms(arms):
     rng = np.random.default_rng(0)
     loadings, apart, half = rng.normal(size=(2, arms, 4)), rng.random((arms, 2)), rng.random((4, 4))
     root = hierarchy.narrow_root(loadings, half @ half.T)
-    marginals = hierarchy.JointNormal(np.ones((arms, 2)), apart, root)
+    marginals = JointNormal(np.ones((arms, 2)), apart, root)
     draws = marginals.sample(rng, 2, 100_000)[:, 1]
     expected = loadings[1] @ half @ half.T @ loadings[1].T + np.diag(apart[:, 1] ** 2)
     assert_allclose(np.cov(draws), expected, atol=0.02 * expected.max())
@@ -107,7 +108,7 @@ def test_a_refit_finds_the_spread_of_the_arms_and_each_ones_noise():
     encoding = Encoding.fit(Cells(ones[:1]), ones[0], 0, True)
     variances = np.full((2, len(encoding.families)), 0.2)
     fit = Relevance(y.mean(), y.var(), variances, 0.5, 0, 0, np.zeros(count), np.full(count, 50.0))
-    for _ in range(3):
+    for _ in range(12):
         fit = refit(*sums(ones, arms, y, ones[:, 0], 1, count), encoding, fit)
     prior = fit.prior(encoding, 1)
     assert prior.own.mean() == pytest.approx(0.04, rel=0.2)
@@ -117,7 +118,7 @@ def test_a_refit_finds_the_spread_of_the_arms_and_each_ones_noise():
 
 def test_centring_keeps_the_differences_between_arms_and_what_is_reported():
     root = np.dstack([np.random.default_rng(0).normal(size=(2, 3, 3)), np.ones((2, 3))])
-    marginals = hierarchy.JointNormal(np.zeros((3, 2)), np.zeros((3, 2)), root.copy())
+    marginals = JointNormal(np.zeros((3, 2)), np.zeros((3, 2)), root.copy())
     whole, weight = marginals.deviation(), np.array([1.0, 2, 5])
     marginals.centre(weight / 8, 0.25)
     assert_allclose(np.diff(marginals.root, axis=1), np.diff(root, axis=1), atol=1e-12)
@@ -126,7 +127,7 @@ def test_centring_keeps_the_differences_between_arms_and_what_is_reported():
 
 
 def test_a_rate_that_is_fitted_below_zero_still_has_an_interval():
-    marginals = hierarchy.JointNormal(np.array([[-0.2]]), np.array([[0.05]]), np.zeros((1, 1, 1)))
+    marginals = JointNormal(np.array([[-0.2]]), np.array([[0.05]]), np.zeros((1, 1, 1)))
     marginals.click_noise = np.array([[0.1]])
     assert marginals.reported().quantile(0.975) == pytest.approx(0.098, abs=1e-3)
 

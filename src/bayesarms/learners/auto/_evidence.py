@@ -17,6 +17,8 @@ from bayesarms.inputs.cells import Cells
 from bayesarms.learners.auto import hierarchy
 from bayesarms.learners.auto._ids import ID_SHAPES
 from bayesarms.learners.auto._relevance import Relevance, added_weight, refit, select_features
+from bayesarms.learners.auto._schedule import CHECK_SPACING, REFIT_FACTOR, Totals
+from bayesarms.learners.auto._sizes import MOST_BYTES, bytes_needed, check_room, evidence_shapes
 from bayesarms.learners.auto._state import (
     ARM,
     FIRST_CELL,
@@ -31,9 +33,6 @@ from bayesarms.learners.auto._state import (
 )
 from bayesarms.posteriors import Posterior
 
-REFIT_FACTOR = 1.6
-"""The prior is refitted, and held rows are encoded anew, whenever the data has grown this much."""
-
 ENOUGH_CONTEXTS, MOST_HELD = 1_000, 10_000
 """The encoding is fixed at this many distinct contexts, or distinct pairs of context and arm."""
 
@@ -41,50 +40,8 @@ MOST_SAMPLED = 4_000
 """How many distinct contexts an encoding is fitted to."""
 
 
-FEWEST_OUTCOMES = 10
-"""With fewer outcomes than this, their variance is too uncertain for `can_stop` to rely on."""
-
-REFIT_SPACING = 100
-"""Added features bring on a refit of the prior at most once in this many rows."""
-
-CHECK_SPACING = 8
-"""It looks for a noisy arm, or for an added feature that has grown, once in this many rows."""
-
 MOST_WAITING = 1_000
 """How many encoded rows may wait to be added to `cross` together."""
-
-MOST_BYTES = 4 * 2**30
-
-
-def most_features(columns: int) -> int:
-    """How many the first rows can give, leaving dates, items and lists aside."""
-    return min(columns, 350) + 353
-
-
-def bytes_needed(arms: int, features: int, sharing: Sharing) -> int:
-    return 40 * arms * sharing.own(features) * features  # a refit has five such arrays
-
-
-def check_room(arms: int, features: int, sharing: Sharing) -> None:
-    if (size := bytes_needed(arms, features, sharing)) > MOST_BYTES:
-        raise ValueError(
-            f"AutoLearner needs up to {size / 2**30:,.1f} GiB for {arms:,} arms with these "
-            "columns, and the limit is 4 GiB. Use fewer, or describe the arms to a "
-            "SharedModelAgent with ArmFeatures(table)"
-        )
-
-
-def evidence_shapes(state: SharedState, arm_count: int) -> dict[str, tuple[int, ...]]:
-    """One learner's arrays. `fit` has each arm's noise and weight at the last refit."""
-    features = len(state.encoding.groups)
-    own = state.sharing.own(features)
-    rest = features + 1 - own
-    return {
-        "number": (),
-        "cross": (arm_count, own, features + 1),
-        "rest": (arm_count if own == features else 1, rest, rest),
-        "fit": (arm_count, 2),
-    }
 
 
 class GrowingEvidence(Posterior):
@@ -282,39 +239,17 @@ class GrowingEvidence(Posterior):
 
     def _review(self, latest: float = CHECK_SPACING) -> None:
         """Encode the held rows anew, and refit the prior, if the `latest` weight makes it time."""
-        state, (first, rest), self._merged = self.state, self.totals(), False
-        sums = first[:, 0], first[:, -1], rest[:, -1, -1], self.evidence["fit"][..., 1]
-        total, outcomes, squares, fitted = (float(np.add.reduce(each, None)) for each in sums)
-        if total < 1e-100:
+        state, self._merged = self.state, False
+        totals = Totals(*self.totals(), _flat(self.evidence["fit"]))
+        if totals.weight < 1e-100:
             return
-        level, square = outcomes / total, squares / total
-        unit = square - level**2 if square - level**2 > 1e-12 * square else 0.0
-        due = total >= REFIT_FACTOR * fitted or unit > 2 * state.unit
-        if not due and (total - fitted + 0.5) % CHECK_SPACING < latest:
-            due = self._has_noisy_arm() or (total >= fitted + REFIT_SPACING and self._has_grown())
+        due = totals.need_refit(state, latest)
         if (held := sum(map(len, state.held))) and (due or held >= state.next_review):
             due = self._encode_held(state) or due
         if due:
             # After long decay, one new row would make it seem that outcomes hardly vary.
-            self._refit(level, unit and unit + max(state.unit - unit, 0) / (1 + total))
-
-    def _has_grown(self) -> bool:
-        """Whether the rows of some added feature have grown enough to refit its variance."""
-        before = self.state.added_weight
-        now = added_weight(self.totals()[0], self.state.encoding)[: len(before)]
-        return bool((now >= REFIT_FACTOR * before + FEWEST_OUTCOMES).any())
-
-    def _has_noisy_arm(self) -> bool:
-        """Whether an arm's data has grown, and varies far more than the last refit allowed for."""
-        (first, rest), (noise, before) = self.totals(), _flat(self.evidence["fit"]).T
-        if len(rest) < len(first):  # the arms have one noise
-            return False
-        weight, total = first[:, 0], first[:, -1]
-        allowed = 2 * self.state.unit * np.maximum(noise, 1) * weight**2
-        noisy = weight * rest[:, -1, -1] - total**2 > allowed
-        return bool(
-            self.state.unit and (noisy & (weight >= REFIT_FACTOR * before + FEWEST_OUTCOMES)).any()
-        )
+            lost = max(state.unit - totals.variance, 0) / (1 + totals.weight)
+            self._refit(totals.mean, totals.variance and totals.variance + lost)
 
     def _encode_held(self, state: SharedState) -> bool:
         """Combine the held rows. If there are new contexts among them, fit an encoding to all."""

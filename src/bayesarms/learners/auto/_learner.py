@@ -6,18 +6,17 @@ from typing import Any, Self
 import numpy as np
 
 from bayesarms.core import Columns, Contexts
-from bayesarms.core.types import Bools, Floats, Ints, Seed
+from bayesarms.core.types import Floats, Ints, Seed
 from bayesarms.features import Family, Sharing
 from bayesarms.inputs import cells, read_table
 from bayesarms.learners._base import StackedLearner
 from bayesarms.learners._estimator import RegressorMixin
 from bayesarms.learners._stack import Evidence, Key, handle_of
-from bayesarms.learners.auto import hierarchy
-from bayesarms.learners.auto._evidence import check_room, evidence_shapes, most_features
+from bayesarms.learners.auto._explained import explained
 from bayesarms.learners.auto._ids import ID_SHAPES
 from bayesarms.learners.auto._no_context import SHAPES, AnyOutcome, teach
 from bayesarms.learners.auto._posterior import Adaptive
-from bayesarms.learners.auto._relevance import explained
+from bayesarms.learners.auto._sizes import check_room, evidence_shapes, most_features
 from bayesarms.learners.auto._state import SharedState
 from bayesarms.posteriors import Posterior
 
@@ -74,7 +73,7 @@ class AutoLearner(RegressorMixin, StackedLearner):
                 (family == Family.PRODUCTS) | (kernel & paired),
                 np.isin(family, [Family.CONTEXT_CURVES, Family.ITEM_CURVES, Family.KERNEL]),
             ]
-            shared, own = _explained(posterior, state, sets).tolist()
+            shared, own = explained(posterior, sets).tolist()
         return {
             "identity": own[0] * state.sharing.identity,
             "context": shared[1],
@@ -93,7 +92,7 @@ class AutoLearner(RegressorMixin, StackedLearner):
             posterior, state = self._fitted()
             columns = state.encoding.columns_of_groups[state.encoding.groups]
             sets = [columns == column for column in range(len(state.encoding.is_item))]
-            return np.asarray(_explained(posterior, state, sets).sum(axis=0))
+            return np.asarray(explained(posterior, sets).sum(axis=0))
 
     @property
     def encoding_fixed_(self) -> bool:
@@ -179,13 +178,3 @@ def _as_regression(posterior: Posterior) -> Adaptive:
     arms = np.arange(len(posterior.evidence["kinds"]))
     teach(regression := Adaptive(len(arms), Columns(1)), arms, posterior.evidence)
     return regression
-
-
-def _explained(posterior: Adaptive, state: SharedState, sets: list[Bools]) -> Floats:
-    """The fraction of the variance from each set's shared weights, and from the arms' own."""
-    cross, rest = posterior.sums()
-    if not (state.unit and cross[:, 0, 0].any()):
-        return np.zeros((2, len(sets)))
-    solved = posterior.solve()
-    sums = hierarchy.cut(cross, rest, solved.kept)
-    return explained(*sums, solved, [each[solved.kept] for each in sets]) / state.unit

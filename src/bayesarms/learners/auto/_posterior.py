@@ -11,15 +11,12 @@ from bayesarms.core.types import ALL, CELLS, Floats, Ints, Selection
 from bayesarms.features import ArmRows, Sharing
 from bayesarms.inputs import read_cells
 from bayesarms.inputs.cells import Cells
-from bayesarms.learners.auto._evidence import (
-    FEWEST_OUTCOMES,
-    GrowingEvidence,
-    check_room,
-    most_features,
-    slices,
-)
+from bayesarms.learners.auto._evidence import GrowingEvidence, slices
 from bayesarms.learners.auto._ids import ID_SHAPES, IdEffects
-from bayesarms.learners.auto.hierarchy import JointNormal, narrow_root
+from bayesarms.learners.auto._joint import JointNormal
+from bayesarms.learners.auto._schedule import FEWEST_OUTCOMES
+from bayesarms.learners.auto._sizes import check_room, most_features
+from bayesarms.learners.auto.hierarchy import narrow_root
 
 LONG_LOG = CELLS // 2
 """A log of more rows than this is read in blocks of this size, or less if they are wide."""

@@ -14,11 +14,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from bayesarms.core.types import Bools, Floats, Ints
+from bayesarms.core.types import Floats, Ints
 from bayesarms.features import Encoding, Family
 from bayesarms.learners.auto.hierarchy import Hierarchy, Variances, sum_like
 
-MOST_ITERATIONS, SETTLED = 5, 0.15
+MOST_ITERATIONS, SETTLED = 5, 0.1
 """A refit ends once an iteration changes how far the weights are determined by this fraction."""
 
 SHARED_GUESS, OWN_GUESS, IDENTITY_GUESS = 30.0, 0.1, 3.0
@@ -28,8 +28,11 @@ An effect that the arms share changes no choice, so a generous guess costs littl
 between the arms must be explored, so its guess is the smallest.
 """
 
-RANGE_GUESS = 15.0
-"""For own weights on a range or an embedding that was added, which has no family to draw on."""
+LATE_GUESS = 2.0
+"""For own weights on features that were added, or have hardly ever varied."""
+
+UNTRIED = 1e-3
+"""A group that has varied in less than this fraction of the rows is judged by those alone."""
 
 SURPRISE = 0.4
 """The chance that a whole family's variance is above the guess, and that one group's is apart."""
@@ -40,7 +43,7 @@ LARGEST_VARIANCE, STEPS = 3.0, 14
 LEANING = 0.25
 """The chance of each is in proportion to this power of it, as slight effects are often chance."""
 
-FEW_ROWS = 10.0
+FEW_ROWS = 7.0
 """With only about this many rows for each arm, any group may explain a third of the variance."""
 
 LEAST_OWN, LEAST_SHARED = 0.1, 2.0
@@ -118,7 +121,7 @@ class _Weights(NamedTuple):
 def refit(cross: Floats, rest: Floats, encoding: Encoding, fit: Relevance) -> Relevance:
     """Improve a prior whose `level`, `unit` and `arm_weight` are those of this evidence."""
     own, weight, total = cross.shape[1], fit.arm_weight, fit.arm_weight.sum()
-    guesses = _guesses(cross, encoding)
+    guesses = _guesses(cross, rest, encoding)
     if not fit.determined:  # the first fit
         fit = fit._replace(variances=guesses)
     for _ in range(MOST_ITERATIONS):
@@ -210,16 +213,16 @@ def _fit_variances(
     So the arms are soon suspected to differ in a column that matters to the one that is shown most.
     """
     groups, families = encoding.groups, encoding.families
-    slopes, curvatures = weights.slopes * unit**0.5, weights.curvatures * unit
+    squares, curvatures = weights.slopes**2 * unit, weights.curvatures * unit
 
     def by_group(values: Floats) -> Floats:
         return np.asarray(np.bincount(groups, values.sum(axis=0), len(families)), float)
 
     def log_likelihood(variances: Floats) -> Floats:
         gain = 1 + variances[groups] * curvatures
-        return by_group(slopes**2 * variances[groups] / gain - np.log(gain)) / 2
+        return by_group(squares * variances[groups] / gain - np.log(gain)) / 2
 
-    trials = np.geomspace(guesses, LARGEST_VARIANCE, STEPS)
+    trials = np.geomspace(guesses, guesses + LARGEST_VARIANCE, STEPS)
     likelihood = softmax([*map(log_likelihood, trials)], axis=0)
     information = by_group(curvatures)
     sizes = softmax(np.log(trials) * LEANING, axis=0)
@@ -238,49 +241,28 @@ def _fit_variances(
     return np.asarray(np.average(trials, axis=0, weights=chances))
 
 
-def _guesses(cross: Floats, encoding: Encoding) -> Floats:
-    """For each group's shared weights and own weights. An added one has had only some rows."""
-    weight, added = cross[:, 0, 0], encoding.families == Family.ADDED
-    rows, own = np.full(len(added), weight.sum()), np.full(len(added), OWN_GUESS)
+def _guesses(cross: Floats, rest: Floats, encoding: Encoding) -> Floats:
+    """For each group's shared weights and own weights, from the rows that say anything of it.
+
+    Rows in which a flag was never set, or from before a feature was added, do not.
+    """
+    groups, families, weight = encoding.groups, encoding.families, cross[:, 0, 0]
+    added, scale = families == Family.ADDED, np.ones(len(families))
+    scale[groups[: len(encoding.scale)]] = encoding.scale**2
+    rows = np.bincount(groups, _sums_of_squares(cross, rest), len(families)) / scale
+    late = added | (np.isin(families, _LINEAR) & (rows < UNTRIED * weight.sum()))
     rows[added] = added_weight(cross[:, 0], encoding).repeat(3)
-    own[added] = np.where(np.diff(encoding.growth.starts) > 1, RANGE_GUESS, OWN_GUESS).repeat(3)
+    rows[~late], scale[~late] = weight.sum(), 1
     of_arm = rows * _average(weight) / weight.sum()
     # Items share their features' weights, so it is all their rows together that determine those.
     shared = _guess(SHARED_GUESS, of_arm if cross.shape[1] > 1 else rows)
     shared[0] = 1
-    return np.array([shared, _guess(own, of_arm)])
+    return np.array([shared, _guess(np.where(late, LATE_GUESS, OWN_GUESS), of_arm)]) / scale
 
 
 def added_weight(sums: Floats, encoding: Encoding) -> Floats:
     """How many rows each of the encoding's additions has applied to, given each arm's sums."""
     return np.asarray(sums[:, encoding.flags].sum(axis=0))
-
-
-def explained(cross: Floats, rest: Floats, posterior: Hierarchy, sets: list[Bools]) -> Floats:
-    """The variance, over the rows seen, of what each set of features adds to the estimates.
-
-    The first row is for the shared weights and the second for the arms' own. The constant stands
-    for the differences between the arms at the average context.
-    """
-    own, means, weight = cross.shape[1], posterior.own_weights()[0], cross[:, 0, 0]
-    top = cross.sum(axis=0)
-    gram = np.block([[top], [top[:, own:].T, rest.sum(axis=0)]])
-    average, sums = gram[0] / weight.sum(), np.zeros((2, len(sets)))
-
-    def squares(grams: Floats, weights: Floats, index: Ints) -> float:
-        """Of the weights' effects about their value at the average context."""
-        index, weights = np.append(0, index), weights[:, index]
-        weights = np.column_stack([-weights @ average[index[1:]], weights])
-        return float(np.einsum("ai,aij,aj->", weights, grams[:, index[:, None], index], weights))
-
-    for i, index in enumerate(map(np.flatnonzero, sets)):
-        if 0 in index:
-            levels = means @ average[:own]
-            sums[1, i] = weight @ (levels - np.average(levels, weights=weight)) ** 2
-        else:
-            sums[0, i] = squares(gram[None], posterior.mean[None], index)
-            sums[1, i] = squares(cross, means, index[index < own])
-    return np.asarray(sums.clip(0) / weight.sum())
 
 
 def _average(weight: Floats) -> float:
