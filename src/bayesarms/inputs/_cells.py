@@ -1,7 +1,9 @@
 """Read a table as the user has it into `Cells`."""
 
 import re
-from collections.abc import Callable
+from array import array
+from collections import deque
+from collections.abc import Callable, Set
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -25,10 +27,16 @@ from bayesarms.inputs.cells import MISSING, Cells
 MOST_COLUMNS, LONGEST_EMBEDDING, MOST_TAGS = 5_000, 4_096, 256
 
 _NUMBERS: Any = (Real, Decimal, np.bool_)
+_LISTS: Any = (list, tuple, Set, range, deque, array)
+_IN_EMBEDDINGS = {float, Decimal, int, type(None)}
 _PLAIN = {float, int, bool}
 _EPOCH = datetime(1970, 1, 1)
 _NUMERAL = re.compile(r"\s*[-+]?(\d{1,15}(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*", re.ASCII)
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_AMOUNT = re.compile(
+    r"\s*([-+]?)[$€£¥₹]? ?([1-9]\d{0,2}(?:,\d{3})+|\d+)(\.\d+)? ?[%$€£]?\s*", re.ASCII
+)
+_DATE = re.compile(r"\d{4}[-/]\d\d[-/]\d\d")
+_TRUTHS = {"false": 0.0, "true": 1.0}
 
 Reading = tuple[float, Any]
 """A cell's code, and its details."""
@@ -139,7 +147,7 @@ def _read_cell(value: Any) -> Reading:
         return float(value), ()
     if isinstance(value, cells.Cell):
         return value.code, value.details
-    if isinstance(value, list | tuple | set | frozenset) or len(getattr(value, "shape", ())):
+    if isinstance(value, _LISTS) or len(getattr(value, "shape", ())):
         return _read_list(value)
     if isinstance(value, np.datetime64 | np.timedelta64):
         value = value.astype(f"{value.dtype.kind}8[us]").item()
@@ -158,6 +166,8 @@ def _read_cell(value: Any) -> Reading:
         return value.total_seconds(), ()
     if isinstance(value, time):
         return 3600.0 * value.hour + 60 * value.minute + value.second, ()
+    if hasattr(value, "start_time") and hasattr(value, "freq"):  # a pandas Period
+        return cells.label_cell(str(value)), _read_cell(value.start_time)[:1]
     if isinstance(value, complex | dict) or " at 0x" in str(value):
         raise TypeError(f"holds {value!r:.60}, which is not a real number, a date or a label")
     return cells.label_cell(str(value)), ()
@@ -166,12 +176,15 @@ def _read_cell(value: Any) -> Reading:
 @lru_cache(4096)
 def _read_text(text: str) -> Reading:
     """A label, with the number or the date that it spells."""
-    if _NUMERAL.fullmatch(text) and abs(float(text)) < EXACT:
-        return cells.label_cell(text), (float(text),)
-    if _ISO_DATE.match(text):
+    label, amount = cells.label_cell(text), _AMOUNT.fullmatch(text)
+    numeral = "".join(amount.groups("")).replace(",", "") if amount else text
+    if _NUMERAL.fullmatch(numeral) and abs(float(numeral)) < EXACT:
+        return label, (float(numeral),)
+    if _DATE.match(text):
         with suppress(ValueError):
-            return cells.label_cell(text), _read_cell(datetime.fromisoformat(text))[:1]
-    return cells.label_cell(text), ()
+            moment = datetime.fromisoformat(text.replace("/", "-").removesuffix(" UTC"))
+            return label, _read_cell(moment)[:1]
+    return label, (_TRUTHS[text.lower()],) if text.lower() in _TRUTHS else ()
 
 
 def _read_label(value: Any) -> Reading:
@@ -191,12 +204,12 @@ def _read_list(value: Any) -> Reading:
         raise ValueError(
             f"holds a list of {len(value):,} values. An embedding may have {LONGEST_EMBEDDING:,}"
         )
-    items = [*value] if isinstance(value, set | frozenset) else value
+    items = [*value] if isinstance(value, Set) else value
     items = items if type(items) is np.ndarray and items.dtype.kind == "f" else as_array(items)
     if items.ndim != 1:
         raise TypeError("holds lists inside a list, which may hold tags or numbers")
-    if items.dtype == object and {*map(type, items)} <= {float, int, type(None)}:
-        items = items.astype(float) if float in map(type, items) else items
+    if items.dtype == object and (kinds := {*map(type, items)}) <= _IN_EMBEDDINGS:
+        items = items.astype(float) if kinds & {float, Decimal} else items
     if items.size and items.dtype != object and (items.dtype.kind in "bf" or _are_counts(items)):
         items = items.astype(float)
         if not np.abs(items).max() <= LARGEST:
@@ -213,9 +226,9 @@ def _read_list(value: Any) -> Reading:
 
 
 def _are_counts(items: Any) -> bool:
-    return bool(
-        items.min() < 0 or (items == 0).sum() > 1 or (len(items) > 64 and items.max() < 256)
-    )
+    """Whether these integers are unlike ids: negative, flags, often 0, or many small ones."""
+    flags_or_bytes = items.max() < (256 if len(items) > 64 else 2) and len(items) > 2
+    return bool(flags_or_bytes or items.min() < 0 or (items == 0).sum() > 1)
 
 
 def _called(names: Any, column: int) -> str:

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 from bayesarms import AutoLearner
+from bayesarms.inputs import read_cells
 
 RNG = np.random.default_rng(0)
 START = pd.Timestamp("2025-01-06")
@@ -97,6 +98,33 @@ def test_a_stray_among_numbers_or_numerals_is_a_gap(stray, spell):
     learner.partial_fit([[spell(age + 0.5)] for age in X.age], Y)
     expected = AutoLearner().fit([[None]], [0.0]).partial_fit(X[["age"]].to_numpy() + 0.5, Y)
     assert_allclose(learner.predict([[20], ["70"]]), expected.predict([[20], [70]]), 1e-6)
+
+
+DAYS = START + pd.to_timedelta(range(60), "D")
+AMOUNTS = X.age * 37.25 - 1000
+VECTORS = RNG.integers(-99, 99, (60, 3)) / 4
+SPELLINGS = {
+    "thousands": (AMOUNTS, AMOUNTS.map("{:,.2f}".format)),
+    "money": (AMOUNTS.abs(), AMOUNTS.abs().map("${:,.2f}".format)),
+    "percent": (AMOUNTS, AMOUNTS.map("{:.2f} %".format)),
+    "slashes": (DAYS, DAYS.strftime("%Y/%m/%d")),
+    "a named zone": (DAYS, DAYS.strftime("%Y-%m-%d %H:%M:%S UTC")),
+    "periods": (DAYS, DAYS.to_period("D")),
+    "decimals": (VECTORS.tolist(), [[*map(Decimal, row)] for row in VECTORS]),
+    "flags": ((1.0 * (VECTORS > -15)).tolist(), (1 * (VECTORS > -15)).tolist()),
+    "keys": ([[device] for device in X.device], [{device: 1}.keys() for device in X.device]),
+}
+
+
+@pytest.mark.parametrize(("plain", "spelled"), SPELLINGS.values(), ids=SPELLINGS)
+def test_a_column_reads_alike_however_it_is_written(plain, spelled):
+    first, second = (read_cells(pd.DataFrame({"x": column})) for column in (plain, spelled))
+    assert_array_equal(first.values, second.values)
+
+
+def test_booleans_match_their_text():
+    learner = AutoLearner().fit([[True], [False]] * 50, [1, 0] * 50)
+    assert_allclose(learner.predict([["true"], ["False"]]), [1, 0], atol=0.01)
 
 
 def test_each_time_keeps_its_own_zone():
