@@ -19,6 +19,9 @@ from bayesarms.inputs.cells import Cells
 LANDMARKS, COMPONENTS = 256, 128
 """The kernel is measured against this many points, and kept to this many principal components."""
 
+AT_ONCE = 128
+"""How many rows the kernel takes at a time, so that their distances stay in the cache."""
+
 NEIGHBOURS = 4
 """A landmark is the average of this many rows that are alike, so that it is nobody's own."""
 
@@ -90,7 +93,7 @@ class Encoding:
             mean=np.zeros(1),
             scale=np.ones(1),
         )
-        features, family = raw._assemble(parts), raw.families[raw.groups]
+        features, family = np.hstack(raw._blocks(parts)), raw.families[raw.groups]
         mean = features.mean(axis=0) * (family != Family.CONSTANT)
         features -= mean
         squares = np.bincount(family, np.einsum("ij,ij->j", features, features)) / len(features)
@@ -159,9 +162,11 @@ class Encoding:
             novel = Novelties(parts.rare, np.ones(len(parts.rare.rows)), {})
         else:
             novel = find_novelties(self.columns, table, parts.rare, self.growth)
-        fitted, features = self._assemble(parts), np.zeros((len(table), len(self.groups)))
+        features = np.empty((len(table), len(self.groups)))
+        fitted, features[:, len(self.scale) :] = features[:, : len(self.scale)], 0
+        np.concatenate(self._blocks(parts), axis=1, out=fitted)
         fitted -= self.mean
-        np.multiply(fitted, self.scale, out=features[:, : len(self.scale)])
+        fitted *= self.scale
         if not self.growth.numbers.keys().isdisjoint(novel.found.keys.tolist()):
             axes = (parts.linear - self.linear_mean) @ self._scaled_axes
             factors = np.concatenate([features[:, :1], axes, self.growth(table, novel)], axis=1)
@@ -176,21 +181,26 @@ class Encoding:
         first, second = (factors[np.ix_(old._added[i], self._added[i])] for i in (0, 1))
         return sparse.block_diag([sparse.eye_array(len(self.scale)), first * second], "csr")
 
-    def _assemble(self, parts: ColumnFeatures) -> Floats:
+    def _blocks(self, parts: ColumnFeatures) -> list[Floats]:
+        """The features that were fitted to the first rows, before they are centred and scaled."""
         ones = np.ones((len(parts.linear), 1))
         if self.constant:
-            return ones
-        distances = _distances(parts.place * self.in_kernel, self.landmarks, self._squares)
-        blocks = [ones, parts.hashed, _matern(distances, self.length) @ self.components]
+            return [ones]
+        blocks = [ones, parts.hashed, self._kernel(parts.place * self.in_kernel)]
         if self.item_axes.size:
             centred = parts.linear - self.linear_mean
-            products = (centred @ self.context_axes)[:, :, None] * (centred @ self.item_axes)[
-                :, None
-            ]
-            blocks.append(products.reshape(len(ones), -1))
+            context, item = centred @ self.context_axes, centred @ self.item_axes
+            blocks.append(np.einsum("ri,rj->rij", context, item).reshape(len(ones), -1))
         pairs = ([directions(parts.embeddings[key]) for key in pair] for pair in self._alike)
         cosines = [np.vecdot(*pair)[:, None] for pair in pairs]
-        return np.concatenate([*blocks, parts.linear, parts.curves, *cosines], axis=1)
+        return [*blocks, parts.linear, parts.curves, *cosines]
+
+    def _kernel(self, place: Floats) -> Floats:
+        result = np.empty((len(place), self.components.shape[1]))
+        for at in (slice(start, start + AT_ONCE) for start in range(0, len(place), AT_ONCE)):
+            distances = _distances(place[at], self.landmarks, self._squares)
+            np.matmul(_matern(distances, self.length), self.components, out=result[at])
+        return result
 
     @cached_property
     def _labels_numbers(self) -> bool:

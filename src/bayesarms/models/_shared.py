@@ -218,11 +218,22 @@ class SharedModel(Model):
         return [(gather([self._stackable], evidence.columns if evidence else None), [])]
 
     def expected(self, feedback: Feedback) -> tuple[Stack, float | None]:
+        stack, X = self._rows_of(feedback)
+        return stack, stack.posterior.expected(0, X)
+
+    def predictions(self, feedback: Feedback) -> Floats:
+        if not isinstance(self._stackable, AutoLearner):
+            return super().predictions(feedback)
+        stack, X = self._rows_of(feedback)
+        means = stack.posterior.means(np.zeros_like(feedback.arms), X)
+        offsets: Any = 0 if feedback.offsets is None else feedback.offsets
+        return np.asarray(means + offsets + self.timeline.watch.mean_level)
+
+    def _rows_of(self, feedback: Feedback) -> tuple[Stack, Any]:
+        """The learner's stack, and what it reads for these outcomes."""
         ((_, pairs),) = self.featurizer.bound_to(feedback.candidates).batches(self, feedback)
-        stack = gather([self._stackable], pairs.columns)
-        return stack, stack.posterior.expected(
-            0, pairs.raw if self.accepts_frames else pairs.matrix
-        )
+        X = pairs.raw if self.accepts_frames else pairs.matrix
+        return gather([self._stackable], pairs.columns), X
 
     def _decay(self, undo: Undo, factor: float) -> None:
         undo.keep(self._tallies, ALL)

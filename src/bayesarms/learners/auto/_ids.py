@@ -58,11 +58,11 @@ class IdEffects(NamedTuple):
             seen, totals, ratios = old[..., 0], values[at] * old[..., 1], self._ratios(rows)[groups]
             effects = totals * ratios / (1 + ratios * seen)
             left = errors[at, None] - effects.sum(axis=1, keepdims=True) + effects
-            trials = totals[..., None] / (1 / RATIOS + seen[..., None])
-            gains = np.tensordot(weight[at], trials * (2 * left[..., None] - trials), 1)
-            np.add.at(self.gains, groups, gains)
-            new = np.dstack([values[at] ** 2, values[at] * left]) * weight[at, None, None]
-            np.add.at(self.sums, buckets[at], new)
+            trials = totals / (1 / RATIOS[:, None, None] + seen)
+            np.add.at(self.gains, groups, (weight[at] @ (trials * (2 * left - trials))).T)
+            weighted, index = values[at] * weight[at, None], buckets[at].ravel()
+            np.add.at(self.sums[:, 0], index, (weighted * values[at]).ravel())
+            np.add.at(self.sums[:, 1], index, (weighted * left).ravel())
 
     def _ratios(self, rows: ArmRows) -> Floats:
         best = self.gains.max(axis=1)
@@ -71,6 +71,16 @@ class IdEffects(NamedTuple):
             # Only tokens tell these items apart. Group 0 is theirs, and starts from a guess.
             ratios[0] = RATIOS[np.argmax(self.gains[0] / self.noise - np.log(RATIOS / 0.05) ** 2)]
         return np.asarray(ratios)
+
+
+def rows_with_ids(rows: ArmRows) -> Ints:
+    """The rows that may show an effect which the regression has no feature for.
+
+    If items have both features and weights of their own, that takes a context with a label or a
+    whole number. The codes of labels are whole numbers too.
+    """
+    whole = (rows.cells.codes == np.floor(rows.cells.codes)).any(axis=1)
+    return np.flatnonzero(whole | (not (rows.sharing.identity and rows.sharing.items)))
 
 
 def _terms(rows: ArmRows, every: bool, wanted: Bools) -> tuple[Ints, Floats, Ints]:

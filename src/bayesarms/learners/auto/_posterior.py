@@ -12,7 +12,7 @@ from bayesarms.features import ArmRows, Sharing
 from bayesarms.inputs import read_cells
 from bayesarms.inputs.cells import Cells
 from bayesarms.learners.auto._evidence import GrowingEvidence, slices
-from bayesarms.learners.auto._ids import ID_SHAPES, IdEffects
+from bayesarms.learners.auto._ids import ID_SHAPES, IdEffects, rows_with_ids
 from bayesarms.learners.auto._joint import JointNormal
 from bayesarms.learners.auto._schedule import FEWEST_OUTCOMES
 from bayesarms.learners.auto._sizes import check_room, most_features
@@ -189,7 +189,8 @@ class Adaptive(GrowingEvidence):
     def _learn_ids(self, arms: Ints, rows: ArmRows, y: Floats, weight: Floats) -> None:
         for name in ID_SHAPES.keys() - self.evidence.keys():
             self.evidence[name] = np.zeros((1, *ID_SHAPES[name]))
-        for at in slices(len(y), rows.size):
+        useful = rows_with_ids(rows)
+        for at in (useful[block] for block in slices(len(useful), rows.size)):
             errors = y[at] - self._regression(arms[at], rows[at])
             changed = self._overwritten if len(y) <= FEW_ROWS else []
             self._ids().learn(rows[at], errors, weight[at], changed)
