@@ -147,7 +147,7 @@ def refit(cross: Floats, rest: Floats, encoding: Encoding, fit: Relevance) -> Re
         fit = fit._replace(
             variances=fitted,
             noise=noise,
-            spread=means[:, 0] @ means[:, 0] / fit.unit,
+            spread=float(means[:, 0] @ means[:, 0]) / fit.unit,
             determined=determined[:, 0].sum(),
             arm_noise=arm_noise * (len(rest) == len(weight)) + np.zeros_like(weight),
         )
