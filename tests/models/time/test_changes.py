@@ -49,6 +49,16 @@ def test_every_learner_follows_a_fall_of_the_best_arm(name):
     assert str(agent.changes_[-1]) in repr(agent.summary())
 
 
+def test_a_leader_that_fades_slowly_loses_its_lead():
+    """It has nearly all the traffic, so its fall looks like a trend that the arms share."""
+    agent = ba.Agent(range(2), random_seed=0)
+    for batch in range(100):
+        agent.pull()
+        views = np.array([1000, 1000] if batch < 10 else [1970, 30])
+        agent.update_counts(range(2), (views * [0.045 - batch / 4000, 0.033]).round(), views)
+    assert agent.summary().p_best[0] < 0.5
+
+
 def test_single_pulls_follow_a_change_unless_the_agent_does_not_adapt():
     for adapt in (True, False):
         rng, agent = np.random.default_rng(0), make_agent("plain", range(2), adapt=adapt)

@@ -196,10 +196,13 @@ class MeansWatch(Watch):
         found = self._weigh(z, precision, settled)
         trend = changes.trend(z[:, :settled], precision[:, :settled]) * (settled > FEW_BLOCKS)
         if found.against_steady > REFUTED:
-            if not changes.trend_fits_better(trend, found):
-                self.drifts |= found.shared_drift > LIKELY_DRIFT
-                return self._block_weights(found, z, precision)
-            self._report("shared")
+            # A trend may be shared, or the busiest arm's own, so old blocks count for less too.
+            if smooth := changes.trend_fits_better(trend, found):
+                self._report("shared")
+            else:
+                self._report_jump(found)
+            self.drifts |= smooth or found.shared_drift > LIKELY_DRIFT
+            return self._block_weights(found, z, precision)
         # A slow trend makes a false winner long before steady means are refuted.
         self.drifts |= abs(trend) > changes.TREND
         return steady
@@ -231,7 +234,6 @@ class MeansWatch(Watch):
         self, found: Explanations, z: Floats, precision: Floats
     ) -> tuple[Floats, Floats]:
         """Each cell's weight, and each block's chance of being after the latest jump."""
-        self._report_jump(found)
         if found.shared_drift > SURE and not self.named_periods:
             self._report("shared")
         likely = found.likeliest(SHARPENING, self.drifts and not self.named_periods)
