@@ -8,8 +8,9 @@ import numpy as np
 import bayesarms as ba
 from benchmarks._common import table
 
-RUNS, CONTEXTUAL_RUNS = 50, 25
-DAYS, VISITORS = 28, 5_000
+RUNS, CONTEXTUAL_RUNS = 150, 75
+DAYS, VISITORS, SHOWN_TO = 28, 5_000, 10
+CHOICES = VISITORS // SHOWN_TO
 LEARNERS = {
     "`AutoLearner`": (ba.AutoLearner, "clicks"),
     "`BetaBernoulli`": (ba.BetaBernoulli, "clicks"),
@@ -40,21 +41,20 @@ def falsely_sure(name, traffic, arms, seed, contextual=False, adapt=True):
     own = [ba.Arm(arm, worth, learner()) for arm in range(arms)]
     agent = kind(own, ba.ThompsonSampling(), rng, adapt=adapt)
     for day in range(DAYS):
-        X = [
-            np.column_stack([np.ones(VISITORS), rng.integers(2, size=VISITORS) - 0.5])
-        ] * contextual
-        shown = np.array(agent.pull(*X or [VISITORS]))
-        agent.update(*X, OUTCOMES[outcome](TRAFFIC[traffic](day, arms, rng)[shown], rng))
+        X = np.column_stack([np.ones(CHOICES), rng.integers(2, size=CHOICES) - 0.5])
+        shown = np.repeat(agent.pull(X if contextual else CHOICES), SHOWN_TO)
+        y = OUTCOMES[outcome](TRAFFIC[traffic](day, arms, rng)[shown], rng)
+        agent.update(*[X.repeat(SHOWN_TO, axis=0)] * contextual, y, arm=shown)
     return agent.summary(*[[[1, 0]]] * contextual).p_best.max() > 0.95
 
 
 METHOD = f"""## False certainty
 
 Equal arms get {DAYS} days of {VISITORS:,} visitors, under Thompson sampling, with no period given.
-Their rate is 3%; or rises from 2.4% to 3.9%; or is multiplied each day, for each arm, by
-exp(N(0, 0.25²)). A figure is the share of {RUNS} runs ({CONTEXTUAL_RUNS} with a context) that end
-with a `p_best` over 95%. Near 5%, its standard error is 3 points. With two arms, a correct
-posterior gives that by chance in some runs."""
+Each choice is shown to {SHOWN_TO} of them. Their rate is 3%; or rises from 2.4% to 3.9%; or is
+multiplied each day, for each arm, by exp(N(0, 0.25²)). A figure is the share of {RUNS} runs
+({CONTEXTUAL_RUNS} with a context) that end with a `p_best` over 95%. Near 5%, its standard error is
+2 points. With two arms, a correct posterior gives that by chance in some runs."""
 
 
 def run(data: Path | None = None) -> str:
