@@ -301,3 +301,24 @@ def test_a_slow_arm_is_rated_fairly_while_its_rewards_are_still_coming(serve, cl
         live.sync()
         clock.now += 1200
     assert live.summary().mean == pytest.approx([0.1, 0.2], abs=0.02)
+
+
+@pytest.mark.parametrize("options", [{"default_reward": None}, {"reward_window": None}])
+def test_other_metrics_count_for_decisions_that_get_no_reward(serve, clock, options):
+    """B is rated higher, but fails for half of its visitors, who then give no rating."""
+    live = serve(beta("AB", ba.EpsilonGreedy(1.0)), **options)
+    decisions = live.decide(n=600)
+    for arm, (fails, good) in {"A": (20, 2), "B": (2, 9)}.items():
+        for at, decision in enumerate(d for d in decisions if d.token == arm):
+            if at % fails == 1:
+                live.add_reward(decision, 1, metric="error")
+            elif at % 2 == 0:
+                live.reward(decision, at // 2 % 10 < good)
+    clock.now += 3600
+    live.decide(n=10 * ("default_reward" in options))  # still open
+    rated, guarded = (live.compare(control="A", guardrails=g) for g in (None, ["error"]))
+    assert (rated.winner, guarded.winner) == ("B", None)
+    assert guarded.mean == pytest.approx(rated.mean) and guarded.observations.sum() == 600
+    errors = live.compare(control="A", metric="error", guardrails=["reward"])
+    assert errors.mean == pytest.approx([0.05, 0.5], abs=0.01)
+    assert errors.guardrails["reward"].lift == pytest.approx(guarded.lift)

@@ -72,15 +72,20 @@ class Log(Mapping[str, Any]):
         return f"Log(<{len(set(self.id)):,} decisions>)"
 
 
-def read_log(bandit: Bandit, since: float, slot: int | None, until: float | None = None) -> Log:
-    """A row for this slot of each decision, or for each of its slots in turn, if it was seen."""
+def read_log(
+    bandit: Bandit, since: float, slot: int | None, until: float | None = None, silent: bool = False
+) -> Log:
+    """A row for this slot of each decision, or for each of its slots in turn, if it was seen.
+
+    With `silent`, those that have no outcome and no default are kept, with a reward of None.
+    """
     entries: list[tuple[Any, ...]] = []
     top_k = 1
-    for batch in bandit.archive.learned(since, until or 1e10):
+    for batch in bandit.archive.learned(since, until or 1e10, bandit.now() if silent else -1):
         top_k = max(top_k, *(row.probabilities.count(",") + 1 for row in batch))
         for row, *slots in zip(batch, *read_seen_slots(batch, bandit.reader), strict=True):
             wanted = range(len(slots[0]))[ALL if slot is None else slice(slot, slot + 1)]
-            known = (at for at in wanted if slots[2][at] is not None)  # those with an outcome
+            known = (at for at in wanted if silent or slots[2][at] is not None)
             entries += [(row, at, *(each[at] for each in slots)) for at in known]
     rows, at, arm, probability, reward = ([entry[i] for entry in entries] for i in range(5))
     X = bandit.codec.decode([row.context for row in rows]) if rows and rows[0].context else None

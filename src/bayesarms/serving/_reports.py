@@ -231,9 +231,10 @@ class Reports(Connected[Token]):
             )
         self._sync_if_possible()
         until = comparable_until(self._bandit, self._bandit.now())
-        if not (log := read_log(self._bandit, start, 0, until)).id:
+        other_metrics = bool(metric or per or guardrails)  # which count with no reward too
+        if not (log := read_log(self._bandit, start, 0, until, silent=other_metrics)).id:
             why = "some arms' rewards are slower than others', and are still coming"
-            why = why if until else "no decision's window has closed"
+            why = why if until else "no decision's window has closed, or all are pruned or excluded"
             raise ValueError(f"There is nothing to compare yet: {why}")
         if not isinstance(guardrails, Mapping):
             names = _listed(guardrails or ())
@@ -246,32 +247,39 @@ class Reports(Connected[Token]):
         starts = (log.time // length * length).astype("datetime64[s]")
         # A contextual agent's probabilities allow for any split, so its log needs no runs.
         runs = (np.arange(len(starts)) - starts.searchsorted(starts)) // RUN * (log.X is None)
+        judged = metric or "reward"
+        reward, denominator = _metric(log, judged if per is None else (judged, per))
+        costs = {label: _metric(log, name) for label, name in guardrails.items()}
         return compare(
             arm=log.arm,
-            reward=_metric(log, metric or "reward"),
+            reward=reward,
             control=control,
             period=starts,
             goal=goal,
-            per=None if per is None else _metric(log, per),
+            per=denominator,
             covariate=np.column_stack(covariates) if covariates else None,
             cap=cap,
             probability=log.probability if probability or log.X is not None else None,
             segment=segments,
             stratum=(runs << 32) + log.stratum,
-            guardrails={label: _metric(log, name) for label, name in guardrails.items()},
+            guardrails=costs,
             peek=peek,
             level=level,
         )
 
 
-def _metric(log: Log, name: Any) -> Any:
-    """A metric's column, or for a pair of names a pair of columns."""
+def _metric(log: Log, name: Any) -> tuple[Any, Any]:
+    """A metric's column and any denominator, from its name or a pair of names."""
     if isinstance(name, tuple):
-        return tuple(_metric(log, each) for each in name)
+        top, bottom = (_metric(log, each)[0] for each in name)
+        return top, bottom
     metrics = {"reward": log.reward, **log.metrics}
     if not isinstance(name, str) or name not in metrics:
         raise ValueError(f"No metric {name!r:.80} has been logged. There are {list(metrics)}")
-    return metrics[name]
+    if (column := metrics[name]).dtype != object:
+        return column, None
+    came = np.array([y is not None for y in column])  # the mean is of the rewards that came
+    return np.where(came, column, 0.0), came
 
 
 def _listed(names: Any) -> list[Any]:

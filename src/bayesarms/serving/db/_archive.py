@@ -25,10 +25,15 @@ _SETTLED = (
 
 
 class Archive(Queries):
-    def learned(self, since: float, until: float) -> Iterator[Sequence[Row]]:
-        """The learned decisions made in that time, oldest first, a batch at a time."""
-        kept = f"{_LEARNED} AND decided_at BETWEEN :since AND :until"
-        return self._pages(f"{LOGGED}, offered", kept, id_at(since), since=since, until=until)
+    def learned(self, since: float, until: float, closed: float = -1) -> Iterator[Sequence[Row]]:
+        """The learned decisions made in that time, oldest first, a batch at a time.
+
+        With `closed`, also those whose silence is not learned, unless they are open at that time.
+        """
+        silent = "default_reward IS NULL AND excluded IS NULL AND coalesce(closes_at, 0) <= :closed"
+        kept = f"({_LEARNED} OR {silent}) AND decided_at BETWEEN :since AND :until"
+        times = {"since": since, "until": until, "closed": closed}
+        return self._pages(f"{LOGGED}, offered", kept, id_at(since), **times)
 
     def latest_learned(self, count: int) -> list[Row]:
         """The end of what `learned` gives."""
