@@ -29,7 +29,7 @@ def beta(tokens, policy=None, **options):
     return Agent(arms, policy or EpsilonGreedy(1.0))
 
 
-def serve(address, name, agent, winner, hours=3, size=100):
+def serve(address, name, agent, winner, hours=4, size=100):
     """Each hour has `size` decisions. The winner always converts, and other arms once in ten."""
     now = START
     with DurableAgent(agent, address, name=name, clock=lambda: now) as live:

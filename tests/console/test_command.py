@@ -42,7 +42,7 @@ def run(capsys, monkeypatch):
 def test_list_and_status_report_health(run, shop, monkeypatch):
     code, listed = run("list", shop, "--json")
     assert (code, [each["name"] for each in listed]) == (0, bandits(shop))
-    assert ["checkout", "3", "300", "none"] in map(str.split, run("list", shop)[1].splitlines())
+    assert ["checkout", "3", "400", "none"] in map(str.split, run("list", shop)[1].splitlines())
     code, text = run("status", shop, "silent")
     assert code == 1 and "No reward has come for 500 decisions" in text
     monkeypatch.setenv("BAYESARMS_URL", shop)

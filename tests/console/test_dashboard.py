@@ -43,7 +43,7 @@ def test_a_page_shows_the_bandit_s_own_figures(url):
         summary, log = live.summary(), live.log()
         verdict = compare(**live.totals(), control="C").verdict
     text = words(get(url, bandit="checkout", control="C"))
-    assert verdict in text and "Paused arm 'A'." in text and "120 decisions learned" in text
+    assert verdict in text and "Paused arm 'A'." in text and "160 decisions learned" in text
     assert all(f"{arm} ({log.arm.count(arm)})" in text for arm in "ABC")
     shown = re.search(r" B ([\d.]+) ([\d.]+) to ([\d.]+)", text).groups()
     expected = summary.mean[0], summary.lower[0], summary.upper[0]
@@ -171,4 +171,4 @@ def test_a_visit_in_chromium_to_a_mounted_dashboard(shop, tmp_path):
     seen = {page["title"]: page for page in pages}
     assert MARKUP[:35] in seen[ODD_NAME]["text"]
     assert "'B' beats the control 'C'" in seen["checkout"]["text"]
-    assert seen["checkout"]["bars"] == 9
+    assert seen["checkout"]["bars"] == 12

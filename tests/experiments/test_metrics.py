@@ -277,3 +277,13 @@ def test_one_arm_s_heavy_row_does_not_blur_a_starved_control():
         arm=arm, reward=np.arange(20_000) % every == 0, probability=probability, control="A"
     )
     assert result.winner == "B" and 0.05 < result.difference_lower[1] < 0.2
+
+
+@pytest.mark.parametrize("days", [1, 3, 4])
+def test_a_series_of_totals_names_no_winner_before_it_can_show_scatter(days):
+    day, arm = np.indices((days, 2)).reshape(2, -1)
+    totals = {"arm": arm, "reward": 150 + 150 * arm, "trials": 5000, "control": 0}
+    series = compare(**totals, period=day)
+    assert series.winner == (1 if days == 4 else None)
+    assert ("Too few periods" in str(series)) == (days < 4) and "little room" not in str(series)
+    assert compare(**totals).winner == compare(**totals, period=day, peek=False).winner == 1

@@ -10,7 +10,7 @@ from bayesarms.core import checks, group_rows
 from bayesarms.core.types import Floats, Ints, Numbers, Periods, Table, Tokens
 from bayesarms.experiments._comparison import Comparison
 from bayesarms.experiments._findings import Findings, Metric, Setting
-from bayesarms.experiments._lifts import Lifts, Rule, contrasts, scatter_of_periods
+from bayesarms.experiments._lifts import LEAST_PERIODS, Lifts, Rule, contrasts, scatter_of_periods
 from bayesarms.experiments._probabilities import served, weigh
 from bayesarms.experiments._strata import stratify
 from bayesarms.experiments._sums import (
@@ -75,7 +75,8 @@ def compare(
         segment: A label for each row, such as a country. Each label also gets its own verdict.
         stratum: A label for each row, if the split differs within a period, as by country.
             Arms are compared only where both labels agree.
-        trials: How many visitors each row sums up. Rows of no trials are ignored.
+        trials: How many visitors each row sums up. Rows of no trials are ignored. With `period`,
+            a winner needs four periods, unless this is the only look.
         squares: With `trials`, for amounts: each row's sum of its visitors' squared outcomes. For
             guardrails too, a dict by their names, with the reward's under "reward".
         guardrails: Costs by name, each a column like `reward`, or a pair of them for a ratio. An
@@ -172,6 +173,9 @@ def _findings(
     grid = Grid(visitors.arms * count + strata, (arms, count))
     weights, mismatch = weigh(visitors.probability, visitors.trials, grid)
 
+    # Totals by period are a series, and whoever will look again can wait for it to show scatter.
+    series = ends is not None and setting.rule.peek and visitors.reward.squares is not None
+
     def largest_so_far(values: Floats) -> Floats:
         return np.maximum.accumulate(np.maximum.reduceat(values, looks, axis=-1), axis=-1)
 
@@ -196,6 +200,7 @@ def _findings(
             mean=totals[0] / np.where(totals[1] > 0, totals[1], np.nan),
             size=totals[1],
             shared=np.append(np.inf, sums.visitors[..., -1].min(axis=0)),
+            early=np.append(False, series & ((parts.weight > 0).sum(axis=-1) < LEAST_PERIODS)),
             scatter=np.append(1, scatter[:, 0]),
             binary=outcomes.binary,
             signed=bool(outcomes.signed),

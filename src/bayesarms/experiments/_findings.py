@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesarms.core import Estimate, display
 from bayesarms.core.types import Bools, Floats
-from bayesarms.experiments._lifts import LEAST_VISITORS, Lifts, Rule
+from bayesarms.experiments._lifts import LEAST_PERIODS, LEAST_VISITORS, Lifts, Rule
 
 STARVED = 0.2
 """The control is starved if its recent traffic is under this share of the busiest arm's."""
@@ -35,6 +35,7 @@ class Metric(NamedTuple):
     mean: Floats
     size: Floats  # the mean's denominator
     shared: Floats  # the arm's or the control's visitors in the periods they share, if fewer
+    early: Bools  # whether they share too few periods of totals to tell how those scatter
     scatter: Floats  # the factor by which variation between periods raised the variance
     binary: bool
     signed: bool
@@ -87,7 +88,8 @@ class Findings:
         # Name no winner over a control with no reward at all: its logging is probably broken.
         self.comparable = ~np.isnan(self.reward.difference.lift)
         self.comparable &= ~undefined[:, -1] | self.reward.absolute
-        self.enough = self.reward.shared >= LEAST_VISITORS
+        self.few = self.reward.shared < LEAST_VISITORS
+        self.enough = ~self.few & ~self.reward.early
 
     def harms(self, arm: int) -> list[str]:
         """The guardrails that the arm is shown to raise."""
@@ -160,7 +162,9 @@ class Findings:
                 ~self.comparable & ~apart
             ),
             f"Too few visitors for {{}} to win: an arm and the control each need {LEAST_VISITORS} "
-            "in the periods that they share.": self.comparable & ~self.enough,
+            "in the periods that they share.": self.comparable & self.few,
+            f"Too few periods for {{}} to win: totals need {LEAST_PERIODS}, to show whether they "
+            "vary more than their trials allow.": self.comparable & self.reward.early & ~self.few,
         }
         reasons += [text.format(self._names(arms)) for text, arms in lacking.items() if arms.any()]
         undecided = [arm for arm in self.ranking if self.status(arm) == "undecided"]
@@ -223,7 +227,8 @@ class Findings:
             f"The best undecided arm is {self._name(leader)}, with {self._effect(leader)}. "
             "That may still be no gain at all."
         ]
-        if min(self.direction * end[leader] for end in self.reward.difference[1:]) > 0:
+        worst_case = min(self.direction * end[leader] for end in self.reward.difference[1:])
+        if worst_case > 0 and self.enough[leader]:
             reasons.append("Its interval leaves too little room for rare or large outcomes.")
         so_far = self.traffic.sum(axis=0).cumsum()
         recent = self.traffic[:, so_far > so_far[-1] / 2].sum(axis=1)

@@ -18,6 +18,9 @@ _DECIDING_SHARE = 0.8
 LEAST_VISITORS = 50
 """The normal approximation is not trusted to name a winner with fewer, in the arm or control."""
 
+LEAST_PERIODS = 4
+"""Fewer periods of totals cannot show whether they scatter more than their trials allow."""
+
 
 class Lifts(NamedTuple):
     """Each arm's lift over the control, or its difference from it, and the ends of its interval."""
