@@ -183,6 +183,8 @@ def test_a_starved_control_is_named():
     counts = {"arm": list("ABAB"), "period": [1, 1, 2, 2], "control": "A"}
     starved = compare(**counts, reward=[15, 20, 1, 400], trials=[500, 500, 40, 10_000])
     assert "starved" in starved.reasons[-1]
+    no_sale = compare(**counts, reward=[0, 20, 0, 400], trials=[50, 500, 4, 10_000])
+    assert "starved" in no_sale.reasons[-1]
     assert "starved" not in str(compare(**counts, reward=[15, 20, 15, 20], trials=500))
 
 

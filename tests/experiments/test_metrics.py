@@ -287,3 +287,11 @@ def test_a_series_of_totals_names_no_winner_before_it_can_show_scatter(days):
     assert series.winner == (1 if days == 4 else None)
     assert ("Too few periods" in str(series)) == (days < 4) and "little room" not in str(series)
     assert compare(**totals).winner == compare(**totals, period=day, peek=False).winner == 1
+
+
+@pytest.mark.parametrize("sure", [0.9, 0.995])
+def test_a_policy_that_leaves_a_few_rows_with_all_the_weight_is_named(sure):
+    rng = np.random.default_rng(0)
+    arm, usual, y = rng.random((3, 6000)) < [[0.5], [sure], [0.1]]
+    result = compare(arm=arm, reward=y, probability=np.where(usual, sure, 1 - sure), control=False)
+    assert ("min_probability=0.25" in result.reasons[-1]) == (sure > 0.9)

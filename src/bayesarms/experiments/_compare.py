@@ -11,7 +11,7 @@ from bayesarms.core.types import Floats, Ints, Numbers, Periods, Table, Tokens
 from bayesarms.experiments._comparison import Comparison
 from bayesarms.experiments._findings import Findings, Metric, Setting
 from bayesarms.experiments._lifts import LEAST_PERIODS, Lifts, Rule, contrasts, scatter_of_periods
-from bayesarms.experiments._probabilities import served, weigh
+from bayesarms.experiments._probabilities import efficiency, served, weigh
 from bayesarms.experiments._strata import stratify
 from bayesarms.experiments._sums import (
     Grid,
@@ -214,4 +214,5 @@ def _findings(
         traffic = traffic.sum(axis=1, keepdims=True)
     periods = None if ends is None else read_tokens("period", ends)
     overall = served(visitors, setting.rule, reward.scatter.max())
-    return Findings(setting, periods, traffic, reward, costs, mismatch, overall)
+    worth = np.ones(arms) if weights is None else efficiency(weights[0], visitors.trials, grid)
+    return Findings(setting, periods, traffic, reward, costs, mismatch, worth, overall)

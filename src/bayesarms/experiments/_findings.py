@@ -11,7 +11,8 @@ from bayesarms.core.types import Bools, Floats
 from bayesarms.experiments._lifts import LEAST_PERIODS, LEAST_VISITORS, Lifts, Rule
 
 STARVED = 0.2
-"""The control is starved if its recent traffic is under this share of the busiest arm's."""
+"""The control is starved if its recent traffic is under this share of the busiest arm's, and any
+arm is if its weighted rows count for less than this share of them."""
 
 
 class Setting(NamedTuple):
@@ -76,6 +77,7 @@ class Findings:
     reward: Metric
     guardrails: dict[str, Metric]
     mismatch: Floats  # each arm's visitors over those due by `probability`, or 1 if they agree
+    efficiency: Floats  # the share of each arm's visitors that its weighted rows count for
     served: Estimate | None = None
     segments: dict[Any, "Findings"] = field(default_factory=dict)
 
@@ -170,6 +172,8 @@ class Findings:
         undecided = [arm for arm in self.ranking if self.status(arm) == "undecided"]
         if self.winner is None and undecided:
             reasons += self._why_undecided(undecided[0])
+        if self.winner is None and (undecided or not self.comparable.all()):
+            reasons += self._why_starved()
         return reasons
 
     def notes(self) -> list[str]:
@@ -230,15 +234,24 @@ class Findings:
         worst_case = min(self.direction * end[leader] for end in self.reward.difference[1:])
         if worst_case > 0 and self.enough[leader]:
             reasons.append("Its interval leaves too little room for rare or large outcomes.")
+        return reasons
+
+    def _why_starved(self) -> list[str]:
+        if (lopsided := self.efficiency < STARVED).any():
+            return [
+                f"Some visitors had next to no chance of {self._names(lopsided)}, so a few rows "
+                "carry most of the weight. Give every arm a floor, such as "
+                f"min_probability={0.5 / len(self.tokens):.2g}."
+            ]
         so_far = self.traffic.sum(axis=0).cumsum()
         recent = self.traffic[:, so_far > so_far[-1] / 2].sum(axis=1)
         if recent[0] < STARVED * recent[1:].max():
-            reasons.append(
+            return [
                 f"The control is starved: it got {percent(recent[0] / recent.sum())} of recent "
                 "traffic, so more visitors to the other arms add little. Give it a floor, such "
                 f"as min_probability={{{self.tokens[0]!r}: 0.4}}."
-            )
-        return reasons
+            ]
+        return []
 
     def _name(self, arm: int) -> str:
         name = str(self.tokens[arm])

@@ -43,6 +43,12 @@ def weigh(
     return None if np.allclose(first**2, count * second, 1e-9, 0) else (weight, share), mismatch
 
 
+def efficiency(weight: Floats, trials: Floats, grid: Grid) -> Floats:
+    """Each arm's effective sample size over its visitors, or 1 if it has none."""
+    count, first, second = (grid.sum(trials * weight**power).sum(axis=1) for power in range(3))
+    return np.where(count > 0, divide(first**2, count * second), 1)
+
+
 @np.errstate(divide="ignore", invalid="ignore")
 def served(visitors: Visitors, rule: Rule, scatter: float) -> Estimate | None:
     """The lift of all the traffic over what the control would have earned from the same visitors.
