@@ -295,3 +295,13 @@ def test_a_policy_that_leaves_a_few_rows_with_all_the_weight_is_named(sure):
     arm, usual, y = rng.random((3, 6000)) < [[0.5], [sure], [0.1]]
     result = compare(arm=arm, reward=y, probability=np.where(usual, sure, 1 - sure), control=False)
     assert ("min_probability=0.25" in result.reasons[-1]) == (sure > 0.9)
+
+
+def test_timestamps_whose_order_is_unknown_are_refused():
+    log = moving(0, 2000).sample(frac=1, random_state=0)
+    times = pd.to_datetime(log.index * 600, unit="s")
+    for spelling in ("%Y-%m-%dT%H:%M:%SZ", "%Y/%m/%d %H:%M", "%Y-%m-%d %H:%M:%S UTC"):
+        result = judge(log, period=times.strftime(spelling))
+        assert figures(result) == pytest.approx(figures(judge(log, period=times)))
+    with pytest.raises(ValueError, match="M' is not read as a time"):
+        judge(log, period=times.strftime("%m/%d/%Y %I:%M %p"))

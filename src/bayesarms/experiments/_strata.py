@@ -1,5 +1,6 @@
 """Divide a log into strata: groups of rows within which the split of the traffic held still."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from scipy.special import chdtrc
 
 from bayesarms.core.types import Floats, Ints
 from bayesarms.experiments._visitors import Visitors
+from bayesarms.inputs import periods
 
 MOST_CELLS = 5_000_000
 """The most arms times strata. Each takes about 300 bytes while it is compared."""
@@ -35,6 +37,7 @@ def stratify(
             times = rounds - 1
     short = labels is not None and sizes.mean() < 5 * arms
     if short and not _hold_every_arm(times, visitors.arms, arms):  # timestamps: pool into blocks
+        _check_time_order(labels)
         blocks = _renumber((sizes.cumsum() - sizes).astype(np.intp) // block)
         times, labels = blocks[times], labels[np.flatnonzero(np.diff(blocks, append=-1))]
     strata = _renumber(times * (groups.max() + 1) + groups)
@@ -50,6 +53,17 @@ def stratify(
     ends = held[np.unique(np.linspace(len(held) - 1, 0, MOST_LOOKS).round().astype(int))]
     starts = np.append(0, time_of.searchsorted(ends[:-1], side="right"))
     return strata, starts, None if labels is None else labels[ends]
+
+
+def _check_time_order(labels: Any) -> None:
+    """Refuses text such as "1/30/2026 8:05 PM", which is left in the order of its rows."""
+    first = labels[0]
+    unread = ":" in str(first) and periods.is_hashed(np.array(periods.number(first)))
+    if unread and len({re.sub(r"\d+", "", str(label)) for label in labels}) > 1:
+        raise ValueError(
+            f"period has few rows a label, so they must be put in time order, but {first!r} "
+            "is not read as a time. Pass timestamps, or text such as '2026-01-30 20:05:00'"
+        )
 
 
 def _renumber(keys: Ints) -> Ints:
