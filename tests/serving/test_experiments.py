@@ -4,6 +4,7 @@ import asyncio
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from bayesarms import (
@@ -11,7 +12,9 @@ from bayesarms import (
     Arm,
     BetaBernoulli,
     ContextualAgent,
+    EpsilonGreedy,
     GammaPoisson,
+    SharedModelAgent,
     ThompsonSampling,
     ZeroInflated,
 )
@@ -20,7 +23,7 @@ from bayesarms.serving import AsyncDurableAgent, _requests
 from bayesarms.serving.db import Archive
 from bayesarms.serving.replica import _early
 from tests.serving.conftest import sqlite_only
-from tests.serving.helpers import WINDOW, assert_same, beta, counts, eventually
+from tests.serving.helpers import WINDOW, assert_same, beta, counts, eventually, sql
 
 HOUR = timedelta(hours=1)
 
@@ -190,6 +193,22 @@ def test_compare_gives_no_credit_for_visitors_that_only_one_arm_could_get(start,
     result = live.compare(control="B")
     assert result.winner is None
     assert result.lift == pytest.approx([0, 0], abs=0.4)
+
+
+@pytest.mark.parametrize("by_row", [False, True])
+def test_candidates_are_compared_only_where_they_were_offered_together(start, clock, url, by_row):
+    live = start(SharedModelAgent(policy=EpsilonGreedy(1.0)))
+    items = pd.DataFrame({"price": [1.0, 2.0, 3.0]}, index=list("ABC"))
+    for tokens in ("ABC", "AC", "CBA", "AC") * 2:  # only eager visitors are offered B
+        table = items.loc[list(tokens)]
+        lists = [table, table[::-1]] * 25 if by_row else table
+        for decision in live.decide(np.ones((50, 1)), candidates=lists):
+            live.reward(decision, "B" in tokens)
+    clock.now += WINDOW
+    result = live.compare(control="A")
+    assert result.lift == pytest.approx([0, 0, 0]) and "mismatch" not in str(result)
+    assert len(set(live.log().stratum)) == 2
+    assert sql(url, "SELECT DISTINCT stratum FROM bayesarms_sums") == [(0,)]
 
 
 def test_compare_refuses_what_the_log_cannot_judge(start):

@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesarms.agents import BudgetSpent, Decision
 from bayesarms.core import Request
-from bayesarms.core.types import Ints
+from bayesarms.core.types import Selection
 from bayesarms.serving._rewards import outcome_cost
 from bayesarms.serving._worker import Worker
 from bayesarms.serving.codec import Definitions, read_decision, write_offered, write_shown
@@ -196,13 +196,17 @@ def _can_serve(replica: Replica, call: Call, tokens: tuple[Any, ...]) -> bool:
 def _strata(replica: Replica, request: Request) -> list[int]:
     """For each row, a checksum of the arms that it could get."""
 
-    def checksum(indices: Ints) -> int:
-        some = indices[: 0 if len(indices) == len(request.candidates) else None]
-        return zlib.crc32(some.astype("<i8").tobytes(), replica.stratum)
+    def checksum(indices: Selection) -> int:
+        if not offered.own:  # each request numbers its candidates anew
+            names = sorted(map(str, offered.token_array[indices]))
+            return zlib.crc32(ascii(names).encode(), replica.stratum)
+        if isinstance(indices, slice) or len(indices) == len(offered):
+            return replica.stratum
+        return zlib.crc32(indices.astype("<i8").tobytes(), replica.stratum)
 
-    available, rows = request.available, request.contexts.rows
-    if isinstance(available, slice):
-        return [replica.stratum] * rows
-    if available.ndim == 1:
+    offered, available, rows = request.candidates, request.available, request.contexts.rows
+    if offered.spans is not None:
+        return [checksum(slice(*span)) for span in offered.spans.tolist()]
+    if isinstance(available, slice) or available.ndim == 1:
         return [checksum(available)] * rows
     return [checksum(np.flatnonzero(mask)) for mask in available]

@@ -35,9 +35,9 @@ def sum_changes(added: Sequence[Logged], removed: Sequence[Logged] = ()) -> list
             if not slate or (y := outcomes[0]) is None:
                 continue
             y, chance = y if type(y) is float else 0.0, max(chances[0], 1e-12)
-            arm = "" if row.candidates else _first(row.tokens)
+            arm, stratum = ("", 0) if row.candidates else (_first(row.tokens), row.stratum or 0)
             band = 1 + round(-2 * math.log2(chance)) if row.context else 0
-            cell = cells[int(row.decided_at // HOUR), arm, row.stratum or 0, band]
+            cell = cells[int(row.decided_at // HOUR), arm, stratum, band]
             cell[0] += sign
             cell[1] += sign * y
             cell[2] += sign * min(y * y, 1e290)
