@@ -178,8 +178,7 @@ def test_a_reward_model_narrows_the_interval_and_is_not_itself_fitted():
         assert dr.value == pytest.approx(log["X"][:, 0].mean(), abs=0.015)
         assert width(dr) < 0.75 * width(blind)
     assert not hasattr(model, "coef_")
-    with pytest.raises(ValueError, match=r"'shop'.*reward_model"):
-        evaluate(TARGET, **log | {"X": frame})
+    assert evaluate([0, 0, 1], **log | {"X": frame}).dr == blind
 
 
 def test_no_row_is_predicted_by_a_model_that_saw_it():

@@ -62,10 +62,9 @@ class Target(ABC):
 
     def features(self, X: Any) -> Matrix:
         """X as numbers for the default reward model, or None if it must do without."""
-        try:
+        with suppress(ValueError):  # contexts that are not all numbers
             return None if X is None else read_contexts(X, None).matrix
-        except ValueError as error:
-            raise ValueError(f"{error}, or pass a reward_model that reads X as it is") from None
+        return None
 
     def chunks(self, rows: Ints) -> Iterator[Ints]:
         step = _CELLS // (self.width * self.slots) or 1
