@@ -108,6 +108,7 @@ def test_tokens_stay_text_in_a_terminal(run, shop):
         ("list sqlite:///missing.db", "There is no database"),
         ("dashboard sqlite:///missing.db", "There is no database"),
         ("list bandits.db", "url must be like"),
+        ("list sqlite://data/bandits.db", "three slashes"),
         ("dashboard {url} --port 70000", "--port"),
         ("status {url} chekout", "Did you mean 'checkout'?"),
         ("pause {url} checkout", "An argument is missing"),

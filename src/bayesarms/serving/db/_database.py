@@ -206,6 +206,8 @@ def _read_url(url: str | sa.URL) -> sa.URL:
         return address.set(drivername="postgresql+psycopg")
     if address.drivername not in ("sqlite", "sqlite+pysqlite"):
         raise ValueError(f"{wanted}, not {address.drivername}://...")
+    if address.username or address.password or address.host or address.port:
+        raise ValueError(f"{wanted}, with three slashes before a file's path")
     return address
 
 
