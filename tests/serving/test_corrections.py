@@ -322,3 +322,28 @@ def test_other_metrics_count_for_decisions_that_get_no_reward(serve, clock, opti
     errors = live.compare(control="A", metric="error", guardrails=["reward"])
     assert errors.mean == pytest.approx([0.05, 0.5], abs=0.01)
     assert errors.guardrails["reward"].lift == pytest.approx(guarded.lift)
+
+
+@pytest.mark.parametrize("bots_click", [True, False])
+def test_excluded_bots_do_not_make_rewards_seem_to_have_stopped(serve, clock, bots_click):
+    live = serve(beta("AB"))
+    for decision in live.decide(n=100)[:10]:
+        live.reward(decision, 1)
+    clock.now += 60
+    began = at(clock)
+    for bot in live.decide(n=300)[: 300 * bots_click]:
+        live.reward(bot, 1)
+    clock.now += 3600
+    ended = at(clock)
+    live.decide(n=40)
+    assert "stopped" in live.status().problems[0]
+    live.exclude(since=began, until=ended)
+    assert live.status().problems == ()
+
+
+def test_totals_add_up_classes_that_are_numbers(serve, clock):
+    stars = ba.Arm("A", lambda p: p[..., 1], ba.DirichletCategorical({1: 1, 5: 1}))
+    live = serve(ba.Agent([stars]), default_reward=1)
+    live.reward(live.decide(n=3)[0], 5)
+    clock.now += 3600
+    assert live.log().reward.sum() == live.totals()["reward"].sum() == 7

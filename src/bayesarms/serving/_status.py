@@ -127,9 +127,9 @@ def _stopped_rewards(bandit: Bandit, now: float) -> Iterator[str]:
     """Rewards may be slow or come in a daily batch, so the silence must outlast their delays."""
 
     def count(where: str, time: float) -> Row:
-        rows = f"SELECT rewarded_at {DECISIONS} AND id {where} :id ORDER BY id DESC"
-        rows += f" LIMIT {MOST_ROWS}"
-        query = f"SELECT count(*) AS size, count(rewarded_at) AS rewarded FROM ({rows}) AS these"
+        rows = f"SELECT rewarded_at, excluded {DECISIONS} AND id {where} :id ORDER BY id DESC"
+        kept = f"FROM ({rows} LIMIT {MOST_ROWS}) AS these WHERE excluded IS NULL"
+        query = f"SELECT count(*) AS size, count(rewarded_at) AS rewarded {kept}"
         return bandit.decisions.read(query, id=id_at(time))[0]
 
     rewarded = f"{DECISIONS} AND rewarded_at IS NOT NULL ORDER BY 1 DESC LIMIT 1000"

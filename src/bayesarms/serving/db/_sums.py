@@ -34,7 +34,7 @@ def sum_changes(added: Sequence[Logged], removed: Sequence[Logged] = ()) -> list
         for row, slate, chances, outcomes in zip(rows, *read_seen_slots(rows, None), strict=True):
             if not slate or (y := outcomes[0]) is None:
                 continue
-            y, chance = y if type(y) is float else 0.0, max(chances[0], 1e-12)
+            y, chance = float(y) if isinstance(y, int | float) else 0.0, max(chances[0], 1e-12)
             arm, stratum = ("", 0) if row.candidates else (_first(row.tokens), row.stratum or 0)
             band = 1 + round(-2 * math.log2(chance)) if row.context else 0
             cell = cells[int(row.decided_at // HOUR), arm, stratum, band]
