@@ -223,3 +223,16 @@ def test_the_history_names_only_the_settings_that_were_given(url):
         ["Set min_probability to 0.0."],
         0,
     )
+
+
+@sqlite_only
+def test_a_worker_with_no_code_puts_a_resumed_arm_back_in_its_place(start, url, clock):
+    """Otherwise one mask would mean different arms to different workers."""
+    live = start(beta("ABC"))
+    live.remove_arm("A")
+    live.decide()
+    clock.now += 3600
+    live.prune(timedelta(0))  # which writes a snapshot
+    with DurableAgent.open(url, clock=clock) as other:
+        other.sync(), other.add_arm("A")
+        assert other.decide(available=np.array([[True, False, False]]))[0].token == "A"

@@ -50,7 +50,9 @@ class Connected(Generic[Token]):
         if ("own" in policy or policy.get("lent")) and not self._database.read_only:
             raise MissingCodeError("its policy")
         saved = self._bandit.saved(whole=True)[1]
-        return self._join(restore(saved.agent, "The stored agent", None))
+        agent = restore(saved.agent, "The stored agent", None)
+        engine_of(agent).model.reorder(list(self._bandit.arms()[1]))  # paused ones are saved last
+        return self._join(agent)
 
     @property
     def _loaded(self) -> bool:
