@@ -133,6 +133,20 @@ def test_slates_count_early_by_the_slots_seen(start):
     assert counts(live)[decision.tokens[2]] == (0, 0) and not any(observations(live))
 
 
+@pytest.mark.parametrize("paused", [0, 1])
+def test_an_arm_can_be_paused_while_its_cascades_are_open(start, paused):
+    live = start(beta("ABCD", positions="cascade"), learn_early=True)
+    (decision,) = live.decide(top_k=4)
+    live.add_reward(decision.id, 1, slot=2)
+    live.sync()
+    before = counts(live)
+    live.remove_arm(decision.tokens[paused])
+    live.sync()
+    passed, clicked, unseen = (counts(live)[decision.tokens[at]] for at in (1 - paused, 2, 3))
+    assert passed[1] > 0 and clicked[0] > 0 and unseen == before[decision.tokens[3]] == (0, 0)
+    assert live.decide(top_k=3)
+
+
 def test_many_open_decisions_are_counted_less_often(start, clock, monkeypatch):
     monkeypatch.setattr(_early, "FEW", 20)
     live, read, cohorts = start(learn_early=True), [], Archive.open_cohorts

@@ -58,11 +58,14 @@ class OpenDecisions:
         for start in range(0, len(edges) - 1, step):
             rows += self._archive.open_cohorts(edges[start : start + step + 1])
         tokens, _, outcomes = read_seen_slots(rows, replica.template.reader)
+        # A paused arm leaves a gap in its slates, so each seen slot of a cascade stands alone.
+        cascade = replica.agent.positions == "cascade"
         slots = [
             (token, y, (r.cohort, r.size, r.time, r.first, r.last, r.seen is not None, slot))
             for r, slate, ys in zip(rows, tokens, outcomes, strict=True)
-            for slot, (token, y) in enumerate(zip(slate, ys, strict=True))
-            if y is not None
+            for at, (token, y) in enumerate(zip(slate, ys, strict=True))
+            if y is not None and not (cascade and any(ys[:at]))
+            for slot in [0 if cascade else at]
         ]
         self._tokens, self._outcomes = [s[0] for s in slots], as_array([s[1] for s in slots])
         self._cells = np.array([s[2] for s in slots], float).reshape(-1, 7)
