@@ -92,7 +92,7 @@ class SeparateModel(Model):
 
     _cached: Groups | None = None
     _implied: Columns | None = None  # the features that the arms added so far are made for
-    _not_numbers: str | None = None  # why the first contexts are not numbers, or "" if they are
+    _not_numbers: bool | None = None  # whether the first contexts had anything but numbers
 
     def __init__(
         self,
@@ -165,11 +165,11 @@ class SeparateModel(Model):
 
     def bind(self, contexts: Contexts, candidates: CandidateSet) -> None:
         if self._not_numbers is None:
-            self._not_numbers, features = "", contexts.features
+            self._not_numbers, features = False, contexts.features
             try:
                 read_contexts(features.raw, None, numeric=features.matrix is None)
-            except ValueError as error:
-                self._not_numbers = str(error)
+            except ValueError:  # its message quotes someone's row, so it is not kept
+                self._not_numbers = True
         elif self.transformer is None and contexts.columns is self.columns is self.features:
             return
         super().bind(contexts, candidates)
@@ -319,7 +319,10 @@ class SeparateModel(Model):
     def _check_fit(self, learner: Stackable, alike: int) -> Columns | None:
         """Refuse a learner that is made for other features, and say what is then known of them."""
         if self._not_numbers and _needs_numbers(learner):
-            raise ValueError(self._not_numbers)
+            raise ValueError(
+                f"For {learner!r}, X must hold numbers, but this agent's contexts have had text, "
+                "gaps or other values. Give the arm an AutoLearner"
+            )
         own, known = _made_for(learner), best_known(self.features, self._implied)
         if own and known and not own.fits(known):  # the arm that implied them may be gone
             known = self.features

@@ -122,3 +122,14 @@ def test_whatever_a_durable_agent_accepts_is_learned(tmp_path):
             live.reward(decision.id, rng.random())
         live.sync()
         assert (live.status().failed, live.status().backlog, len(live.log().reward)) == (0, 0, 30)
+
+
+@pytest.mark.parametrize("first", [1, 1200])
+def test_a_copy_of_an_agent_has_nobody_s_text_or_outcome(first):
+    spend, agent = np.random.default_rng(0).lognormal(size=1200), ba.ContextualAgent([0, 1])
+    X = [{"email": f"user{i}@example.org"} for i in range(1200)]
+    for rows in np.s_[:first], np.s_[first:]:
+        agent.update(X[rows], spend[rows], arm=0)
+    saved = pickle.dumps(agent)
+    assert b"example.org" not in saved
+    assert not any(each.tobytes() in saved for each in spend[:20])

@@ -182,8 +182,7 @@ class GrowingEvidence(Posterior):
             if whole:
                 self._learn(sample)
                 return
-            _, contexts, weight = combine(Cells.stack([*state.held, sample]))
-            self._restart(state.encoded_by(_fit_encoding(contexts, weight, state.sharing)).fixed())
+            self._restart(_fitted_to(state, *combine(Cells.stack([*state.held, sample]))).fixed())
             self._add(state.rows)
         with display.progress("Learning", length) as advance:
             for rows in read():
@@ -249,7 +248,8 @@ class GrowingEvidence(Posterior):
         if due:
             # After long decay, one new row would make it seem that outcomes hardly vary.
             lost = max(state.unit - totals.variance, 0) / (1 + totals.weight)
-            self._refit(totals.mean, totals.variance and totals.variance + lost)
+            level = totals.mean + (state.origin - self.state.origin)
+            self._refit(level, totals.variance and totals.variance + lost)
 
     def _encode_held(self, state: SharedState) -> bool:
         """Combine the held rows. If there are new contexts among them, fit an encoding to all."""
@@ -258,7 +258,7 @@ class GrowingEvidence(Posterior):
         review = min(review, ENOUGH_CONTEXTS) if len(held) < ENOUGH_CONTEXTS else review
         self.state = state.but(held=(held,), next_review=review, encoded=len(contexts))
         if changed := len(contexts) != state.encoded:
-            self._restart(self.state.encoded_by(_fit_encoding(contexts, weight, state.sharing)))
+            self._restart(_fitted_to(self.state, held, contexts, weight))
             # If none were combined, the order that they came in lets `_encode` reuse the result.
             self._add(held if len(held) < len(state.rows) else state.rows, restarted=True)
         if len(contexts) >= ENOUGH_CONTEXTS or len(held) >= MOST_HELD:
@@ -355,6 +355,13 @@ def _fit_encoding(contexts: Cells, weight: Floats, sharing: Sharing) -> Encoding
     """Fit to a random sample of the contexts, since a log may be sorted."""
     rows = np.sort(np.random.default_rng(0).permutation(len(contexts))[:MOST_SAMPLED])
     return Encoding.fit(contexts[rows], weight[rows], sharing.items, sharing.interactions)
+
+
+def _fitted_to(state: SharedState, rows: Cells, contexts: Cells, weight: Floats) -> SharedState:
+    """With these contexts' encoding. The origin is the rows' mean, so it is nobody's outcome."""
+    shift = float(np.average(rows.codes[:, MEAN] - state.origin, weights=rows.codes[:, WEIGHT]))
+    state = state.encoded_by(_fit_encoding(contexts, weight, state.sharing))
+    return state.but(origin=state.origin + shift, level=state.level - shift)
 
 
 def _flat(array: Floats) -> Floats:
