@@ -133,3 +133,17 @@ def test_a_copy_of_an_agent_has_nobody_s_text_or_outcome(first):
     saved = pickle.dumps(agent)
     assert b"example.org" not in saved
     assert not any(each.tobytes() in saved for each in spend[:20])
+
+
+@pytest.mark.parametrize("make", [ba.ContextualAgent, ba.SharedModelAgent])
+@pytest.mark.parametrize(("first", "later"), [("UK", ["FR", "DE"]), (0, [1, 2]), (None, ["a", 2])])
+def test_an_encoding_that_was_fixed_on_one_context_grows(make, first, later, tmp_path):
+    agent = make([0, 1])
+    agent.update([[first]] * 60, [1, 0, 1, 0, 0, 1] * 10, arm=[0, 1] * 30)
+    before = agent.summary([[first]]).mean
+    getattr(agent, "learner", agent.arms[0].learner).fix_encoding()
+    agent.save(tmp_path / "agent")
+    agent, X = ba.load(tmp_path / "agent"), [[value] for value in later]
+    assert_allclose(agent.summary([[first]]).mean, before, atol=0.02)
+    agent.update(X * 100, [1, 0, 0, 1] * 50, arm=[0, 0, 1, 1] * 50)
+    assert_allclose([agent.summary([row]).mean for row in X], np.eye(2), atol=0.1)

@@ -125,6 +125,21 @@ class GrowingEvidence(Posterior):
             self._solved = hierarchy.Hierarchy(cross, rest, prior, self.state.kept)
         return self._solved
 
+    def fix(self) -> None:
+        """Fix the encoding, and drop the held rows.
+
+        A `constant` encoding cannot grow, so it is first fitted anew with one context repeated.
+        """
+        if (state := self.state).encoding.constant:
+            if not len(state.rows):
+                return
+            held, contexts, weight = combine(state.rows)
+            twice = np.append(np.arange(len(contexts)), 0)
+            self._restart(_fitted_to(state, held, contexts[twice], weight[twice]))
+            self._add(held, restarted=True)
+            self._merged = True
+        self.state = self.state.fixed()
+
     def flush(self) -> None:
         """Add the waiting rows to a copy of `cross`, so that no checkpoint needs to copy it."""
         if self._waiting:
@@ -262,7 +277,8 @@ class GrowingEvidence(Posterior):
             # If none were combined, the order that they came in lets `_encode` reuse the result.
             self._add(held if len(held) < len(state.rows) else state.rows, restarted=True)
         if len(contexts) >= ENOUGH_CONTEXTS or len(held) >= MOST_HELD:
-            self.state = self.state.fixed()
+            changed |= self.state.encoding.constant
+            self.fix()
         return changed
 
     def _refit(self, level: float, unit: float) -> None:

@@ -112,7 +112,8 @@ class AutoLearner(RegressorMixin, StackedLearner):
         """Fix the encoding now, and drop the rows that are held. Their evidence stays."""
         with handle_of(self).locked():
             posterior, state = self._fitted()
-            posterior.state = state if state.basis else state.fixed()
+            if not state.basis:
+                posterior.fix()
 
     def stack_key(self) -> Key:
         return ("AutoLearner",)
