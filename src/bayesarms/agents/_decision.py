@@ -93,8 +93,15 @@ def _features(
     if (pairs := model.pair_features(contexts, candidates, arms)) is not None:
         return [deepcopy(take_rows(pairs, span)) for span in spans]
     shown = candidates.take(arms)
+    if shown.features is not None and shown.features.dtype == object:
+        shown = shown.replace(features=np.frompyfunc(_own_cell, 1, 1)(shown.features))
     records = list(zip(shown.tokens, shown.records(), strict=True))
     return [dict(records[span[0] : span[-1] + 1]) for span in spans]
+
+
+def _own_cell(cell: Any) -> Any:
+    """Tags and embeddings are copied, since the caller may change them in place."""
+    return cell.copy() if isinstance(cell, list | set | np.ndarray) else cell
 
 
 def _rows(contexts: Contexts) -> Iterable[Any]:

@@ -133,3 +133,11 @@ def test_packed_rows_unpack_to_the_same_cells():
     table = read_cells(read_table(rows, None).raw)
     again = Cells.unpack(table.pack(), 3)
     np.testing.assert_equal([again.codes, again.details], [table.codes, table.details])
+
+
+def test_a_decision_keeps_its_item_s_tags_and_embedding_as_they_were():
+    item = {"tags": ["new"], "text": np.ones(3)}
+    (decision,) = ba.SharedModelAgent().decide([[0]], candidates={"hat": item})
+    item["tags"].append("sold out")
+    item["text"][:] = 0
+    np.testing.assert_equal(decision.features, {"hat": {"tags": ["new"], "text": np.ones(3)}})
