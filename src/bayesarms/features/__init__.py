@@ -6,7 +6,7 @@ from bayesarms.features._encoding import Encoding, Family
 from bayesarms.features._featurizer import Featurizer
 from bayesarms.features._function import FunctionFeaturizer
 from bayesarms.features._growth import Growth, Novelties, Sightings
-from bayesarms.features._hashing import CONSTANT, FIRST_AXIS, FIRST_FINE, LABEL, find_terms
+from bayesarms.features._hashing import CONSTANT, FIRST_AXIS, LABEL, find_terms
 from bayesarms.features._migrations import upgrade_featurizer
 from bayesarms.features._raw import ArmRows, Sharing
 from bayesarms.features._stored import from_arrays, to_arrays
@@ -14,7 +14,6 @@ from bayesarms.features._stored import from_arrays, to_arrays
 __all__ = [
     "CONSTANT",
     "FIRST_AXIS",
-    "FIRST_FINE",
     "LABEL",
     "ArmFeatures",
     "ArmRows",

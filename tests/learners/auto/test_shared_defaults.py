@@ -141,3 +141,11 @@ def test_a_decision_keeps_its_item_s_tags_and_embedding_as_they_were():
     item["tags"].append("sold out")
     item["text"][:] = 0
     np.testing.assert_equal(decision.features, {"hat": {"tags": ["new"], "text": np.ones(3)}})
+
+
+def test_bare_tokens_tell_close_numbers_apart():
+    rng = np.random.default_rng(0)
+    agent, X = ba.SharedModelAgent(), rng.uniform(50, 54, (1000, 1))
+    shown = rng.integers(2, size=1000)
+    agent.update(X, rng.normal(shown == (X[:, 0] > 52), 0.5), arm=shown, candidates=[0, 1])
+    assert np.mean(best(agent, X[:100], [0, 1]) == (X[:100, 0] > 52)) > 0.9

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesarms.core.types import Bools, Floats, Ints
-from bayesarms.features import CONSTANT, FIRST_AXIS, FIRST_FINE, LABEL, ArmRows, find_terms
+from bayesarms.features import CONSTANT, FIRST_AXIS, LABEL, ArmRows, find_terms
 from bayesarms.inputs import cells
 from bayesarms.inputs.cells import Cells
 
@@ -105,7 +105,7 @@ def _plan(users: Any, items: Any, interactions: bool, bare: bool) -> tuple[Any, 
     """
     (left, part), (right, item_part) = np.transpose(users), np.transpose(items)
     usable = np.outer(part == LABEL, item_part == LABEL)
-    usable |= np.outer(bare & ((part < FIRST_FINE) | (part >= FIRST_AXIS)), right == 0)
+    usable |= bare & (right == 0)
     pair = np.outer(left != CONSTANT, right != CONSTANT)
     usable[0, 0] = False  # the two constants
     first, second = np.nonzero(usable & (interactions | ~pair))
