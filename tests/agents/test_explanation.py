@@ -49,6 +49,13 @@ def test_it_names_the_column_that_decides(likes, reason):
     assert found.to_frame("polars")["columns"].to_list() == [*found.to_frame()["columns"]]
 
 
+@pytest.mark.parametrize("values", [("007", "7"), (2**62, 2**62 + 1), (17, 12345678)])
+def test_a_value_is_told_apart_and_written_in_full(values):
+    rows = pd.DataFrame({"store": values * 100})
+    agent = taught(ba.ContextualAgent(["A", "B"]), rows, rows.store == values[0])
+    assert agent.explain(rows).reasons == [[f"store is {value}"] for value in values]
+
+
 def test_shares_and_means_follow_the_probabilities_and_the_rewards():
     arms = [ba.Arm(t, lambda y: 3 * y, ba.NormalRegressor()) for t in "AB"]
     rows = RNG.normal(size=(50, 2))

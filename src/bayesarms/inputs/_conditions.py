@@ -36,25 +36,23 @@ def find_conditions(contexts: Contexts) -> list[Condition]:
         Condition(name, holds, f"{called} {true}", f"{called} {false}")
         for i, name in enumerate(names)
         for called in [name if isinstance(name, str) else f"column {name}"]
-        for holds, true, false in _tests(
-            given[:, i], table.values[:, i], table.details.get(i), levels
-        )
+        for holds, true, false in _tests(given[:, i], table, i, levels)
     ]
 
 
 def _tests(
-    given: Any, codes: Floats, details: Any, levels: Floats
+    given: Any, table: cells.Cells, column: int, levels: Floats
 ) -> Iterator[tuple[Bools, str, str]]:
+    codes, exact = table.values[:, column], table.codes[:, column]  # "007" and "7" are two labels
     kinds = cells.kinds_of(codes)
     yield kinds == cells.GAP, "is missing", "is given"
-    for code, _ in Counter(codes[kinds <= cells.LABEL]).most_common(MOST_VALUES):
-        value = given[np.argmax(codes == code)]
-        yield codes == code, f"is {value}", f"is not {value}"
+    for code, _ in Counter(exact[kinds <= cells.LABEL]).most_common(MOST_VALUES):
+        text = _as_text(given[np.argmax(exact == code)])
+        yield exact == code, f"is {text}", f"is not {text}"
     if len(ordered := np.flatnonzero(kinds <= cells.DATE)):
         ordered = ordered[codes[ordered].argsort()]
         for cut in dict.fromkeys(codes[ordered[(levels * len(ordered)).astype(int)]]):
-            value = given[np.argmax(codes == cut)]
-            text = f"{value:.6g}" if isinstance(value, float) else value
+            text = _as_text(given[np.argmax(codes == cut)])
             yield (codes > cut) & (kinds <= cells.DATE), f"> {text}", f"<= {text}"
     if (dates := kinds == cells.DATE).any():
         hours = cells.seconds_of(codes) // 3600
@@ -67,7 +65,14 @@ def _tests(
     for tag, _ in Counter(tag for tags in lists for tag in sorted(tags)).most_common(MOST_VALUES):
         yield np.array([tag in tags for tags in lists]), f"has {tag}", f"lacks {tag}"
     if (kinds == cells.EMBEDDING).any():  # try the rows that lean toward each of a few
-        numbers = details * (details < cells.FIRST_LABEL)
+        numbers = table.details[column] * (table.details[column] < cells.FIRST_LABEL)
         numbers = numbers - numbers.mean(axis=0)
         for likeness in numbers[:MOST_VALUES] @ numbers.T:
             yield likeness > likeness.std() / 2, "(an embedding)", "(an embedding)"
+
+
+def _as_text(value: Any) -> str:
+    """A float has six digits, or all of its whole part."""
+    if isinstance(value, float | np.floating):
+        return f"{value:.0f}" if 1e5 <= abs(value) < 1e16 else f"{value:.6g}"
+    return str(value)
