@@ -28,14 +28,14 @@ MOST_COLUMNS, LONGEST_EMBEDDING, MOST_TAGS = 5_000, 4_096, 256
 
 _NUMBERS: Any = (Real, Decimal, np.bool_)
 _LISTS: Any = (list, tuple, Set, range, deque, array)
-_IN_EMBEDDINGS = {float, Decimal, int, type(None)}
+_FLOATS: Any = (float, np.floating, Decimal)
 _PLAIN = {float, int, bool}
 _EPOCH = datetime(1970, 1, 1)
 _NUMERAL = re.compile(r"\s*[-+]?(\d{1,15}(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*", re.ASCII)
 _AMOUNT = re.compile(
     r"\s*([-+]?)[$€£¥₹]? ?([1-9]\d{0,2}(?:,\d{3})+|\d+)(\.\d+)? ?[%$€£]?\s*", re.ASCII
 )
-_DATE = re.compile(r"\d{4}[-/]\d\d[-/]\d\d")
+_DATE, _TIME = re.compile(r"\d{4}[-/]\d\d[-/]\d\d"), re.compile(r"\d\d:\d\d")
 _TRUTHS = {"false": 0.0, "true": 1.0}
 
 Reading = tuple[float, Any]
@@ -149,6 +149,8 @@ def _read_cell(value: Any) -> Reading:
         return value.code, value.details
     if isinstance(value, _LISTS) or len(getattr(value, "shape", ())):
         return _read_list(value)
+    if isinstance(value, np.ndarray):  # which has no dimensions, as from `squeeze`
+        return _read_cell(value[()]) if value is not np.ma.masked else (MISSING, ())
     if isinstance(value, np.datetime64 | np.timedelta64):
         value = value.astype(f"{value.dtype.kind}8[us]").item()
     if is_missing(value):
@@ -156,8 +158,8 @@ def _read_cell(value: Any) -> Reading:
     if isinstance(value, _NUMBERS):
         if not abs(float(value) if isinstance(value, np.floating) else value) <= LARGEST:
             raise ValueError(f"holds {value!r:.40}. Numbers may be up to 1e+50; use NaN for gaps")
-        if isinstance(value, Integral) and abs(int(value)) >= EXACT:  # an id, which must not round
-            return cells.label_cell(str(value)), (float(value),)
+        if isinstance(value, Integral | Decimal) and abs(whole := int(value)) >= EXACT:
+            return cells.label_cell(str(whole)), (float(value),)  # an id, which must not round
         return float(value), ()
     if isinstance(value, date):
         clock = value.time() if isinstance(value, datetime) else time()
@@ -180,9 +182,9 @@ def _read_text(text: str) -> Reading:
     numeral = "".join(amount.groups("")).replace(",", "") if amount else text
     if _NUMERAL.fullmatch(numeral) and abs(float(numeral)) < EXACT:
         return label, (float(numeral),)
-    if _DATE.match(text):
+    if kind := (_DATE.match(text) and datetime) or (_TIME.match(text) and time):
         with suppress(ValueError):
-            moment = datetime.fromisoformat(text.replace("/", "-").removesuffix(" UTC"))
+            moment = kind.fromisoformat(text.replace("/", "-").removesuffix(" UTC"))
             return label, _read_cell(moment)[:1]
     return label, (_TRUTHS[text.lower()],) if text.lower() in _TRUTHS else ()
 
@@ -208,8 +210,10 @@ def _read_list(value: Any) -> Reading:
     items = items if type(items) is np.ndarray and items.dtype.kind == "f" else as_array(items)
     if items.ndim != 1:
         raise TypeError("holds lists inside a list, which may hold tags or numbers")
-    if items.dtype == object and (kinds := {*map(type, items)}) <= _IN_EMBEDDINGS:
-        items = items.astype(float) if kinds & {float, Decimal} else items
+    if items.dtype == object and any(isinstance(item, _FLOATS) for item in items):
+        numbers = [np.nan if is_missing(item) else item for item in items]
+        if all(isinstance(item, _NUMBERS) for item in numbers):
+            items = np.array(numbers, float)
     if items.size and items.dtype != object and (items.dtype.kind in "bf" or _are_counts(items)):
         items = items.astype(float)
         if not np.abs(items).max() <= LARGEST:
@@ -226,9 +230,18 @@ def _read_list(value: Any) -> Reading:
 
 
 def _are_counts(items: Any) -> bool:
-    """Whether these integers are unlike ids: negative, flags, often 0, or many small ones."""
-    flags_or_bytes = items.max() < (256 if len(items) > 64 else 2) and len(items) > 2
-    return bool(flags_or_bytes or items.min() < 0 or (items == 0).sum() > 1)
+    """Whether these integers are unlike ids: negative, flags, often 0, or many small ones.
+
+    Ids may be signed hashes, and a list of them may be padded at one end with 0 or -1.
+    """
+    low, high = int(items.min()), int(items.max())
+    if max(high, -low) >= 2**16:
+        return False
+    if high < (256 if len(items) > 64 else 2) and len(items) > 2:
+        return True
+    is_id = items > 0
+    padded = low >= -1 and np.count_nonzero(np.diff(is_id)) == 1
+    return not padded and bool(low < 0 or np.count_nonzero(~is_id) > 1)
 
 
 def _called(names: Any, column: int) -> str:

@@ -78,7 +78,8 @@ def match_columns(
         return X, None
     # pandas calls the field of a namedtuple _2 if its column's name is no identifier.
     unnamed = labels.is_default(record[0]) or any(n == f"_{i}" for i, n in enumerate(record[0]))
-    columns = Columns.named(wanted or record[0]) if wanted or not unnamed else None
+    named = wanted or not unnamed or (as_lists and isinstance(first, Mapping))
+    columns = Columns.named(wanted or record[0]) if named else None
     if as_lists:
         wanted = columns.names if columns else None
         return [labels.by_column(f"Row {i} of {name}", r, wanted) for i, r in enumerate(X)], columns

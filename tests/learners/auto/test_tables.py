@@ -112,6 +112,11 @@ SPELLINGS = {
     "periods": (DAYS, DAYS.to_period("D")),
     "decimals": (VECTORS.tolist(), [[*map(Decimal, row)] for row in VECTORS]),
     "flags": ((1.0 * (VECTORS > -15)).tolist(), (1 * (VECTORS > -15)).tolist()),
+    "gaps in embeddings": ([[0.5, np.nan]] * 2, [[0.5, pd.NA], [np.float32(0.5), None]]),
+    "signed hashes": ([[str(-(2**62)), "5"]], [[-(2**62), 5]]),
+    "padded ids": ([["7", "0"], ["7", "-1"]], [[7, 0, 0], [-1, -1, 7]]),
+    "clock times": ([dt.time(9, 30), dt.time(23, 5, 7)], ["09:30", "23:05:07"]),
+    "arrays with no dimensions": ([0.5, "a"], [np.array(0.5), np.array("a")]),
     "keys": ([[device] for device in X.device], [{device: 1}.keys() for device in X.device]),
 }
 
@@ -120,6 +125,12 @@ SPELLINGS = {
 def test_a_column_reads_alike_however_it_is_written(plain, spelled):
     first, second = (read_cells(pd.DataFrame({"x": column})) for column in (plain, spelled))
     assert_array_equal(first.values, second.values)
+
+
+def test_records_may_have_numbers_for_keys():
+    rows = pd.DataFrame(VECTORS).to_dict("records")
+    found = AutoLearner().fit(rows, Y).predict([dict(reversed(row.items())) for row in rows])
+    assert_allclose(found, AutoLearner().fit(VECTORS, Y).predict(VECTORS))
 
 
 def test_booleans_match_their_text():
@@ -156,6 +167,10 @@ EFFECTS = {
     ),
     "a store's code": (lambda n: RNG.integers(30, size=n).astype(str), lambda x: x.astype(int) % 2),
     "a large id": (lambda n: 2**60 + RNG.integers(6, size=n), lambda x: x % 2),
+    "a decimal id": (
+        lambda n: [Decimal(2**60 + i) for i in RNG.integers(6, size=n).tolist()],
+        lambda x: x % 2,
+    ),
     "an embedding": (
         lambda n: [*np.outer(RNG.choice([-1, 1], n), np.ones(384)) + RNG.normal(size=(n, 384))],
         lambda x: x.map(np.mean) > 0,
