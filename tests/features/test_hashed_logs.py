@@ -62,6 +62,8 @@ def test_a_log_takes_less_memory_than_its_features(small_blocks):
     X = X.assign(**{f"c{i}": "x" for i in range(5)})
     wide = CATALOGUE[["colour"]].assign(**{f"c{i}": "x" for i in range(20)})
     agent = shop(learner=ba.NormalRegressor(covariance="diagonal"))
+    agent.set_params(adapt=False)  # the watch has blocks of its own, which are not made small
+    agent.fresh().update(X[:1001], y[:1001], arm=item[:1001], candidates=wide)  # lazy imports
     tracemalloc.start()
     try:
         agent.update(X, y, arm=item, candidates=wide)
