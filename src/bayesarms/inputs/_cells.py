@@ -35,7 +35,7 @@ _NUMERAL = re.compile(r"\s*[-+]?(\d{1,15}(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*", re.
 _AMOUNT = re.compile(
     r"\s*([-+]?)[$€£¥₹]? ?([1-9]\d{0,2}(?:,\d{3})+|\d+)(\.\d+)? ?[%$€£]?\s*", re.ASCII
 )
-_DATE, _TIME = re.compile(r"\d{4}[-/]\d\d[-/]\d\d"), re.compile(r"\d\d:\d\d")
+_MOMENT = re.compile(r"\d{4}[-/]\d\d[-/]\d\d|\d\d:\d\d")
 _TRUTHS = {"false": 0.0, "true": 1.0}
 
 Reading = tuple[float, Any]
@@ -182,8 +182,9 @@ def _read_text(text: str) -> Reading:
     numeral = "".join(amount.groups("")).replace(",", "") if amount else text
     if _NUMERAL.fullmatch(numeral) and abs(float(numeral)) < EXACT:
         return label, (float(numeral),)
-    if kind := (_DATE.match(text) and datetime) or (_TIME.match(text) and time):
+    if _MOMENT.match(text):
         with suppress(ValueError):
+            kind = time if text[2] == ":" else datetime
             moment = kind.fromisoformat(text.replace("/", "-").removesuffix(" UTC"))
             return label, _read_cell(moment)[:1]
     return label, (_TRUTHS[text.lower()],) if text.lower() in _TRUTHS else ()

@@ -74,5 +74,5 @@ def _tests(
 def _as_text(value: Any) -> str:
     """A float has six digits, or all of its whole part."""
     if isinstance(value, float | np.floating):
-        return f"{value:.0f}" if 1e5 <= abs(value) < 1e16 else f"{value:.6g}"
+        return f"{value:.0f}" if 1e5 <= abs(float(value)) < 1e16 else f"{value:.6g}"
     return str(value)
