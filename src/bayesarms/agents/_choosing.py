@@ -102,9 +102,8 @@ class Chooser:
         result = np.empty(self.rows)
         for rows, view, _, by_slot in self._pieces(1000):
             table = by_slot(0)
-            result[rows] = table[
-                arms[rows] - view.candidates.start, np.arange(view.rows) % table.shape[1]
-            ]
+            columns = np.arange(view.rows) % table.shape[1]  # alike rows share one column
+            result[rows] = table[arms[rows] - view.candidates.start, columns]
         return result
 
     def is_exact(self) -> bool:

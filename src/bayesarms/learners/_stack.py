@@ -196,13 +196,8 @@ class Stack(Evidence):
         self.posterior.update_one(undo, row, X, y - offset, weight)
 
     def _learn(self, undo: Undo, feedback: Feedback) -> None:
-        rows, contexts, y, weights = (
-            feedback.arms,
-            feedback.contexts,
-            feedback.outcomes,
-            feedback.weights,
-        )
-        importance, offsets = feedback.importance, feedback.offsets
+        rows, contexts, y = feedback.arms, feedback.contexts, feedback.outcomes
+        weights, importance, offsets = feedback.weights, feedback.importance, feedback.offsets
         posterior, X = self.posterior, self._input(contexts) if self.reads_features else None
         emphasis = weights if importance is None else weights * importance
         if offsets is not None and not posterior.takes_offsets:

@@ -185,10 +185,8 @@ class Model(Source):
 
     def _means_watch(self) -> MeansWatch | None:
         reads_features, can_adapt, changes_outcomes = self._traits()
-        watch, built_in = (
-            self.timeline.watch,
-            not any(isinstance(e, Adapter) for e in self.learners()),
-        )
+        watch = self.timeline.watch
+        built_in = not any(isinstance(learner, Adapter) for learner in self.learners())
         suits = (
             can_adapt
             and built_in

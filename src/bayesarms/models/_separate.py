@@ -227,10 +227,8 @@ class SeparateModel(Model):
         ]
 
     def expected(self, feedback: Feedback) -> tuple[Stack, float | None]:
-        features, arm = (
-            feedback.contexts.features,
-            feedback.candidates.numbers.item(feedback.arms.item()),
-        )
+        features = feedback.contexts.features
+        arm = feedback.candidates.numbers.item(feedback.arms.item())
         stack, *others = self._groups().gather(features.columns)
         X = features.raw if stack.accepts_frames else features.matrix
         return stack, None if others else stack.posterior.expected(arm, X)

@@ -104,10 +104,8 @@ class Gaussian(Posterior):
         self.units, (mean, _, beta, noise) = units, self.prior
         precision = units.precision(self.link is not None)
         if noise is not None:  # the weights' precision is in units of the noise's
-            precision, noise = (
-                precision * units.noise,
-                np.broadcast_to([1, units.noise], noise.shape),
-            )
+            precision = precision * units.noise
+            noise = np.broadcast_to([1, units.noise], noise.shape)
         elif self.link is None:
             beta = np.full_like(beta, 1 / units.noise)
         self.prior = GaussianPrior(mean, np.broadcast_to(precision, mean.shape), beta, noise)
@@ -229,9 +227,8 @@ class Joint(Marginals):
         if size > 1 and (factors := self._factors(min(size, MOST_RANK))):
             if self._root is None:
                 self._root = factors[0] @ _cholesky_of_gram(factors[1])
-            errors: Floats = (self._root @ rng.standard_normal((self._root.shape[1], size)))[
-                :, None
-            ]
+            normals = rng.standard_normal((self._root.shape[1], size))
+            errors: Floats = (self._root @ normals)[:, None]
         else:
             weights = posterior.weight_errors(self.arm, self.design.columns, rng, rows * size)
             errors = self.design.apply(weights.reshape(len(weights), rows, size).transpose(1, 0, 2))

@@ -40,9 +40,8 @@ class Blocks(NamedTuple):
         np.maximum.at(ends, block_of, periods)
         cells = rows * len(starts) + block_of[period_of]
         for kind, column in enumerate(values.T):
-            sums[:, :, kind] += np.bincount(cells, column, sums[:, :, 0].size).reshape(
-                len(sums), -1
-            )
+            added = np.bincount(cells, column, len(sums) * len(starts))
+            sums[:, :, kind] += added.reshape(len(sums), -1)
         return Blocks(sums, starts, ends)
 
     def within(self, most: int) -> "Blocks":

@@ -48,10 +48,8 @@ def three_points(
     weight = np.maximum(sums[:, WEIGHT], 1e-300)
     own_share, squares, own_mean = sums.T[NOT_ZERO : TOTAL + 1] / weight
     share = np.where(own_share > 1 - 1e-9, 1, share)
-    amount, own_amount = (
-        mean / np.maximum(share, 1e-300),
-        own_mean / np.maximum(own_share, 1e-300),
-    )
+    amount = mean / np.maximum(share, 1e-300)
+    own_amount = own_mean / np.maximum(own_share, 1e-300)
     variance = (squares - (own_mean - origin) ** 2) / np.maximum(own_share, 1e-300)
     spread = (variance - (1 - own_share).clip(0) * own_amount**2).clip(0)
     below = np.sqrt(spread)

@@ -18,6 +18,7 @@ from bayesarms.models.time._evidence import (
     sums_of,
     three_points,
 )
+from bayesarms.models.time._spread import SCALE_OF_RATES, Scale, Spread
 from bayesarms.models.time._watch import (
     FEW_BLOCKS,
     LATE,
@@ -59,8 +60,8 @@ class MeansWatch(Watch):
     origin = lowest = 0.0
     """`SQUARES` are about the origin, so that they keep their digits if outcomes are far from 0."""
 
-    scale = (0.0, 0.0, 0.5, 1.0)
-    """The scale of the explanations: the weight when it was set, the shift, centre and unit."""
+    scale: tuple[float, ...] = tuple(SCALE_OF_RATES)
+    """The `Scale` of the explanations, as plain data."""
 
     clock = 0.0
     """When the latest late reward came."""
@@ -153,10 +154,8 @@ class MeansWatch(Watch):
         sums[..., SQUARES] += (self.origin - theirs) * move
         self.named_periods |= other.named_periods
         self.add_sums(list(other.rows), other.totals[:, COUNTED], sums, times)
-        self.lowest, self.rewritten = (
-            min(self.lowest, other.lowest),
-            self.rewritten or other.rewritten,
-        )
+        self.lowest = min(self.lowest, other.lowest)
+        self.rewritten |= other.rewritten
 
     def review(self, undo: Undo, model: Watched) -> None:
         """Weigh the blocks, and give the learners the evidence that then counts."""
@@ -166,13 +165,12 @@ class MeansWatch(Watch):
             self._reconcile(stack, rows)
         self._drop_gone(stacks)
         if not len(self.blocks.starts):
-            self._add(
-                np.zeros(1, np.intp),
-                np.full(1, BEFORE_ALL),
-                np.zeros((1, self.blocks.sums.shape[2])),
-            )
+            nothing = np.zeros((1, self.blocks.sums.shape[2]))
+            self._add(np.zeros(1, np.intp), np.full(1, BEFORE_ALL), nothing)
         sums, settled = self._sums()
-        events = self._as_events(sums, stacks[0][0].posterior, len(stacks) == 1)
+        events = self._as_events(
+            Spread(sums, self.origin), stacks[0][0].posterior, len(stacks) == 1
+        )
         weights, current = self._explain(*events.working(*self.scale[2:]), settled)
         compare_within = (self.drifts and settled > 1) or self.provisional is not None
         changed = compare_within or settled < sums.shape[1] or self.dispersion > 1
@@ -244,10 +242,8 @@ class MeansWatch(Watch):
         # The jump may have come inside its first block, which later ones soon make needless.
         first = ends.searchsorted(found.jumped_at)
         first += (first > 0) & (first < len(ends) - 1)
-        after_jump, times = (
-            1.0 * (np.arange(len(ends)) >= first[:, None]),
-            likely.probability.sum(0),
-        )
+        after_jump = 1.0 * (np.arange(len(ends)) >= first[:, None])
+        times = likely.probability.sum(axis=0)
         weights = changes.block_weights(z, precision * discount, after_jump, times, not self.drifts)
         return discount * weights, times @ after_jump
 
@@ -266,62 +262,34 @@ class MeansWatch(Watch):
             surely = delays.completeness(late, sums[..., NOT_ZERO], ages / delays.EDGES[1])
             settled = max(int((surely.min(axis=0) > 0.9).sum()), 1)
         if self.provisional is not None:
-            more = self.provisional
-            sums = np.hstack([sums, np.pad(more, ((0, len(sums) - len(more)), (0, 0), (0, 0)))])
+            sums = np.hstack([sums, _with_rows(self.provisional, len(sums))])
         return sums, settled
 
-    def _as_events(self, sums: Floats, posterior: Any, one_kind: bool) -> Events:
-        """Also finds the dispersion."""
-        weight, total = sums[..., WEIGHT], sums[..., TOTAL]
-        means = total / np.maximum(weight, 1e-300)
-        within = (sums[..., SQUARES] - weight * (means - self.origin) ** 2).clip(0)
-        by_arm = sums.sum(axis=1)
-        count, mean = by_arm[:, WEIGHT], total.sum() / max(weight.sum(), 1e-300)
-        arm_means = by_arm[:, TOTAL] / np.maximum(count, 1e-300)
-        squares = (by_arm[:, SQUARES] - count * (arm_means - self.origin) ** 2).clip(0)
-        allowed = posterior.outcome_variance(means) if one_kind else None
-        freedom = (weight - 1).clip(0)
-        if allowed is None:
-            variance = squares.sum() / max(count.sum(), 1e-300)
-        else:
-            seen = float(by_arm[:, NOT_ZERO].sum())
+    def _as_events(self, spread: Spread, posterior: Any, one_kind: bool) -> Events:
+        """Also finds the dispersion, and keeps the scale up to date."""
+        variance, bounded = spread.variance, spread.is_of_clicks() and self.lowest >= 0
+        if one_kind and (allowed := posterior.outcome_variance(spread.cell_means)) is not None:
+            freedom = (spread.cells[..., WEIGHT] - 1).clip(0)
             self._find_dispersion(
-                within.sum(), float((freedom * allowed).sum()), freedom.sum(), seen
+                spread.cell_squares.sum(),
+                float((freedom * allowed).sum()),
+                freedom.sum(),
+                float(spread.arms[:, NOT_ZERO].sum()),
             )
-            variance = self.dispersion * posterior.outcome_variance(np.array(mean)).item()
-        clicks = self.origin == 0 and np.allclose(
-            by_arm[:, [NOT_ZERO, SQUARES]].T, by_arm[:, TOTAL]
-        )
-        rates = clicks and 0 <= arm_means.max() <= 1 and self.lowest >= 0
-        if rates or (allowed is not None and posterior.outcome_variance(np.array(2.0)) < 0):
-            self._keep_scale(0.0, 0.0, 0.5, 1.0)
-            return Events(weight, total, 0.0, 1.0, np.ones((1, 1)), True)
-        # With little or no noise, as fixed costs have, the shift must still reach the lowest arm.
-        gap = np.abs(arm_means - mean).max(where=count > 0, initial=0)
-        deviation = max(np.sqrt(variance), gap / 15, 1e-9 * abs(mean)) or 1.0
-        shift = 20 * deviation - mean if self.lowest < 0 or not 0 < mean < 20 * deviation else 0.0
-        unit = min(1.0, 0.5 * deviation / (mean + shift))  # a jump is a fraction of a deviation
-        shift = self._keep_scale(count.sum(), shift, mean + shift, unit)
-        size = deviation**2 / (mean + shift)
-        # A cell with an outlier, or an arm with large amounts, is noisier than the rest.
-        own = squares / np.maximum(by_arm[:, TOTAL] + shift * count, 1e-300)
-        noise = np.maximum(
-            own[:, None], within / np.maximum(weight * (arm_means[:, None] + shift), 1e-300)
-        )
-        return Events(weight, total, shift, size, np.maximum(noise / size, 1), False)
+            variance = self.dispersion * posterior.outcome_variance(np.array(spread.mean)).item()
+            bounded |= bool(posterior.outcome_variance(np.array(2.0)) < 0)  # no mean is above 1
+        if bounded:
+            self._keep_scale(SCALE_OF_RATES)
+            return spread.successes()
+        deviation = spread.deviation(variance)
+        scale = self._keep_scale(spread.scale(deviation, signed=self.lowest < 0))
+        return spread.events(deviation, scale.shift)
 
-    def _keep_scale(self, weight: float, shift: float, centre: float, unit: float) -> float:
-        """Adopt this scale and weigh all blocks anew, unless the last suits. Gives the shift."""
-        old_weight, old_shift, old_centre, _ = self.scale
-        suits = 0.5 < (centre - shift + old_shift) / old_centre < 2 and bool(shift) == bool(
-            old_shift
-        )
-        if not (suits and (0 < weight < 2 * old_weight or weight == 0 == old_weight)):
-            self.scale, self.late = (
-                (float(weight), float(shift), float(centre), float(unit)),
-                np.inf,
-            )
-        return self.scale[1]
+    def _keep_scale(self, newer: Scale) -> Scale:
+        """The last scale if it still suits. A newer one means weighing all the blocks again."""
+        if not Scale(*self.scale).still_suits(newer):
+            self.scale, self.late = tuple(newer), np.inf
+        return Scale(*self.scale)
 
     def _discount(
         self, undo: Undo, stack: Any, rows: Ints, size: Floats, mean: Floats, events: Events
@@ -355,9 +323,8 @@ class MeansWatch(Watch):
         grown = count > own[:, WEIGHT]
         sums[rows[odd][~grown]] = 0
         if (known := stack.posterior.outcome_sums()) is not None:  # it may have been discounted
-            brought *= np.where(own[:, WEIGHT] > 0, 1, known[odd, 0] / np.maximum(count, 1e-300))[
-                :, None
-            ]
+            kept = known[odd, 0] / np.maximum(count, 1e-300)
+            brought *= np.where(own[:, WEIGHT] > 0, 1, kept)[:, None]
         brought -= own * grown[:, None]
         self.totals[rows[odd], HELD:DELAYS] = own[:, [WEIGHT, TOTAL]] * grown[:, None]
         self.lowest = min(self.lowest, float(mean.min()))
@@ -383,14 +350,11 @@ class MeansWatch(Watch):
     def _values(self, y: Floats, weights: Floats, exposures: Floats | None = None) -> Floats:
         classes, y = (y, y @ class_values(y.shape[1])) if y.ndim > 1 else (y[:, None][:, :0], y)
         if not self.blocks.starts.size:
-            self.origin = (
-                float(y[0]) if exposures is None and abs(y[0]) > 1e3 * np.ptp(y) > 0 else 0.0
-            )
+            far_from_zero = exposures is None and abs(y[0]) > 1e3 * np.ptp(y) > 0
+            self.origin = float(y[0]) if far_from_zero else 0.0
             self.blocks = Blocks(np.zeros((len(self.totals), 0, 4 + classes.shape[1])))
-        self.lowest, seen = (
-            min(self.lowest, float(y.min())),
-            1 + 0 * y if exposures is None else exposures,
-        )
+        self.lowest = min(self.lowest, float(y.min()))
+        seen = np.ones_like(y) if exposures is None else exposures
         squares = (y - self.origin) ** 2 - (1 - seen) * self.origin**2
         return np.column_stack([seen, y != 0, squares, y, classes]) * weights[:, None]
 
@@ -410,11 +374,9 @@ class MeansWatch(Watch):
         totals = np.zeros((len(self.rows), self.totals.shape[1]))
         totals[: len(self.totals)] = self.totals
         totals[:, COUNTED] += np.bincount(rows, weights, len(totals))
-        self.totals, sums = totals, self.blocks.sums
-        if len(sums) < len(totals):
-            self.blocks = self.blocks._replace(
-                sums=np.pad(sums, ((0, len(totals) - len(sums)), (0, 0), (0, 0)))
-            )
+        self.totals = totals
+        if len(self.blocks.sums) < len(totals):
+            self.blocks = self.blocks._replace(sums=_with_rows(self.blocks.sums, len(totals)))
 
     def _decay_totals(self, factor: float) -> None:
         self.totals = self.totals * factor
@@ -426,14 +388,9 @@ class MeansWatch(Watch):
             return
         at = (blocks.starts.searchsorted(times, "right") - 1).clip(0)
         pooled = (blocks.starts[at] < blocks.ends[at]) & (times <= blocks.ends[at])
-        absent = (
-            blocks.sums[rows.clip(max=len(blocks.sums) - 1), at, WEIGHT] * (rows < len(blocks.sums))
-            == 0
-        )
-        if (
-            len(np.unique(at[pooled & absent])) > 8
-            and weights[pooled & absent].sum() > LATE * blocks.traffic.sum()
-        ):
+        last = len(blocks.sums) - 1
+        missed = pooled & ((rows > last) | (blocks.sums[rows.clip(max=last), at, WEIGHT] == 0))
+        if len(np.unique(at[missed])) > 8 and weights[missed].sum() > LATE * blocks.traffic.sum():
             raise ValueError(
                 "These outcomes are from early periods, which have been pooled without this arm. "
                 "Pass all the arms of a period together, or the whole history in one call"
@@ -447,6 +404,10 @@ def _reference(traffic: Floats, settled: int) -> Floats:
     """
     so_far = traffic.cumsum()
     return np.diff(so_far.clip(max=max(so_far[settled - 1], so_far[-1] / 10)), prepend=0)
+
+
+def _with_rows(sums: Floats, rows: int) -> Floats:
+    return np.pad(sums, ((0, rows - len(sums)), (0, 0), (0, 0)))
 
 
 def _cut(watch: Watch, length: int, unreviewed: float) -> None:

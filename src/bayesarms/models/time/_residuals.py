@@ -87,19 +87,13 @@ class ResidualsWatch(Watch):
         excess = self.dispersion * self.scatter
         taught = feedback if excess == 1 else scaled(feedback, 1 / excess)
         if self.level:
-            taught = replace(
-                taught,
-                offsets=self.level + (0 * y if feedback.offsets is None else feedback.offsets),
-            )
+            taught = replace(taught, offsets=_offsets_plus(feedback, self.level))
         y = model.teach(undo, taught)
         if afterwards and y.ndim == 1:
             self.checkpoint(undo)
-            self.held = (
-                sum(float(stack.count.sum()) for stack, _ in model.stacks()) / self.fade
-                if not self.changes
-                else self.held + weight / self.fade
-            )
-            self.held -= weight / self.fade
+            if not self.changes:  # the learners may have come with evidence of their own
+                count = sum(float(stack.count.sum()) for stack, _ in model.stacks())
+                self.held = (count - weight) / self.fade
             self._watch(undo, model, feedback, y, now, weight)
 
     def _watch(
@@ -119,11 +113,7 @@ class ResidualsWatch(Watch):
             self.checkpoint(undo)
             self.flush()
             link = model.stacks()[0][0].posterior.link if len(model.stacks()) == 1 else None
-            offsets = (
-                self.level
-                - self.mean_level
-                + (0 * y if feedback.offsets is None else feedback.offsets)
-            )
+            offsets = _offsets_plus(feedback, self.level - self.mean_level)
             mean = model.predictions(replace(feedback, offsets=offsets if offsets.any() else None))
             tokens, index = self._tokens_of(feedback.candidates, feedback.arms)
             times = np.full(len(y), now) if feedback.periods is None else feedback.periods
@@ -288,3 +278,8 @@ class ResidualsWatch(Watch):
             model.scale(undo, before / self.dispersion)
         else:
             self.dispersion = before
+
+
+def _offsets_plus(feedback: Feedback, level: float) -> Floats:
+    given = np.zeros(len(feedback.arms)) if feedback.offsets is None else feedback.offsets
+    return given + level

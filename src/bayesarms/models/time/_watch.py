@@ -27,6 +27,9 @@ LATE = 0.02
 MOST_BLOCKS, MOST_PERIODS = 192, 400
 """How many blocks are kept, and how many if the user gives periods."""
 
+MOST_CELLS = 2**18
+"""With very many arms, fewer blocks are kept, so that arms times blocks stays near this."""
+
 FEW_BLOCKS = 4
 """So few are always weighed from the start."""
 
@@ -169,15 +172,8 @@ class Watch(ABC):
     def _add(self, rows: Ints, times: Floats, values: Floats) -> None:
         self.late += float(np.abs(values[times < self.weighed_to, 0]).sum())
         blocks = self.blocks.plus(rows, times, values, self.size * self.has_timestamps)
-        self.blocks = blocks.within(
-            int(
-                np.clip(
-                    2**18 // len(blocks.sums),
-                    8,
-                    MOST_PERIODS if self.named_periods else MOST_BLOCKS,
-                )
-            )
-        )
+        most = MOST_PERIODS if self.named_periods else MOST_BLOCKS
+        self.blocks = blocks.within(max(min(most, MOST_CELLS // len(blocks.sums)), 8))
 
     def _start_review(self, undo: Undo) -> None:
         self.checkpoint(undo)
