@@ -347,3 +347,14 @@ def test_totals_add_up_classes_that_are_numbers(serve, clock):
     live.reward(live.decide(n=3)[0], 5)
     clock.now += 3600
     assert live.log().reward.sum() == live.totals()["reward"].sum() == 7
+
+
+def test_the_first_decision_s_late_reward_leaves_a_likely_rate(serve, clock):
+    live = serve(ba.Agent(["A"]))
+    (first,) = live.decide()
+    clock.now += 5 * 3600
+    for decision in live.decide(n=30)[:6]:
+        live.reward(decision, 1)
+    clock.now += 3600
+    live.sync(), live.reward(first, 1)
+    assert 0.2 < live.summary().mean[0] < 0.5  # some of the young ones may be late too

@@ -29,9 +29,11 @@ def completeness(late: Floats, rewards: Floats, ages: Floats) -> Floats:
         ages: The cohorts' ages in seconds.
     """
     old_enough = ages[:, None] >= EDGES
+    old_enough[ages.argmax()] = True  # its first decisions are older than its mean age
     slower = late[:, ::-1].cumsum(axis=1)[:, ::-1] - late
     no_slower = np.maximum(rewards @ old_enough - slower, late)
-    hazard = late.sum(axis=0) / np.maximum(no_slower.sum(axis=0), 1e-300)
+    # With one more prompt reward, a lone late one cannot show that all are late.
+    hazard = late.sum(axis=0) / (no_slower.sum(axis=0) + 1)
     slowness = (late.sum(axis=1) + POOLING) / (no_slower @ hazard + POOLING)
     own = np.minimum(slowness[:, None] * hazard, 0.95)
     return np.asarray(np.exp(np.log1p(-own) @ ~old_enough.T))
