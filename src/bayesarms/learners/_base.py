@@ -265,9 +265,8 @@ class StackedLearner(Stackable, BaseEstimator):
         if not state:
             return None
         columns = state["columns"] and Columns(*state["columns"])
-        evidence = Evidence(
-            state["key"], columns, state["arrays"], deepcopy(state.get("shared"))
-        ).take([0])
+        shared = deepcopy(state.get("shared"))
+        evidence = Evidence(state["key"], columns, state["arrays"], shared).take([0])
         check_evidence(evidence, self, None)
         check_arrays(evidence, self, rows=1)
         return evidence

@@ -231,11 +231,9 @@ class NormalRegressor(Regressor):
             return None
         mean, precision, _ = fit_normal(posterior, rows)
         prior = {"mu": mean, "fit_intercept": posterior.intercept, "alpha": precision[0]}
-        return (
-            prior | {"beta": posterior.prior.beta[0]}
-            if np.ptp(posterior.prior.beta) == 0
-            else prior
-        )
+        if np.ptp(posterior.prior.beta) == 0:
+            prior["beta"] = posterior.prior.beta[0]
+        return prior
 
     def _noise_prior(self, learners: Sequence[Self]) -> tuple[Floats, None]:
         return np.array([each.prior_value("beta") for each in learners], dtype=float), None

@@ -154,9 +154,8 @@ class Model(Source):
 
     def unlearn(self, feedback: Feedback) -> bool:
         """See `Engine.unlearn`. It works where the blocks hold all of the evidence."""
-        if (watch := self._means_watch()) is None or not len(watch.blocks.starts) + len(
-            watch.pending
-        ):
+        watch = self._means_watch()
+        if watch is None or not (len(watch.blocks.starts) or watch.pending):
             return False
         y = self._checked(feedback)
         with Undo() as undo:
@@ -168,9 +167,8 @@ class Model(Source):
             for stack, own in self.stacks():
                 stack.checkpoint(undo, ALL)
                 rows = CandidateSet(own).find(tokens, "arm", strict=False)
-                stack.count[:] = (stack.count - np.bincount(rows + 1, seen, len(own) + 1)[1:]).clip(
-                    0
-                )
+                taken = np.bincount(rows + 1, seen, len(own) + 1)[1:]  # other stacks' arms are -1
+                stack.count[:] = (stack.count - taken).clip(0)
             watch.rewritten = True
             watch.review(undo, self)
         return True
@@ -390,9 +388,8 @@ class Model(Source):
             learners = self.learners()
             reads = any(each.reads_features for each in learners)
             decays = all(hasattr(getattr(each, "learner", each), "decay") for each in learners)
-            if any(
-                each.outcome_classes for each in learners
-            ):  # no one number tracks a mix of kinds
+            if any(each.outcome_classes for each in learners):
+                # No one number can follow a mix of kinds.
                 decays &= not reads and len({each.stack_key() for each in learners}) == 1
             self._known_traits = reads, decays, any(e.overrides_partial_fit for e in learners)
         return self._known_traits

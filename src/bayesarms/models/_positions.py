@@ -85,9 +85,8 @@ class Positions:
                 positions = self._taught(model, feedback)
             elif self.setting == "learn":
                 positions = self._counted(feedback, names := _arm_names(model, feedback))
-                feedback.weights = feedback.weights * positions.counts.outcome_weights(
-                    names, feedback.slots
-                )
+                factors = positions.counts.outcome_weights(names, feedback.slots)
+                feedback.weights = feedback.weights * factors
         return positions, positions.discounted(feedback)
 
     def check_log(self, feedback: Feedback) -> None:

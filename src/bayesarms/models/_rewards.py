@@ -37,12 +37,11 @@ def reward_marginals(
 
 def mean_outcomes(source: Source, contexts: Contexts, candidates: CandidateSet) -> Floats:
     """The candidates' posterior means before reward functions, of shape (rows or 1, candidates)."""
-    rows = 1 if contexts.constant else contexts.rows
-    means = np.empty((len(candidates), rows))
-    for at, part in _with_offsets(
-        source, contexts.take(np.zeros(1, int)) if contexts.constant else contexts, candidates, ALL
-    ):
-        means[at] = estimated_mean(part, rows)
+    if contexts.constant:
+        contexts = contexts.take(np.zeros(1, int))
+    means = np.empty((len(candidates), contexts.rows))
+    for at, part in _with_offsets(source, contexts, candidates, ALL):
+        means[at] = estimated_mean(part, contexts.rows)
     return means.T
 
 

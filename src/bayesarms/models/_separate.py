@@ -58,9 +58,8 @@ class Groups:
             basis = evidence.basis if evidence else None
             if basis is not None and basis != first_bases.setdefault(key, basis):
                 key = (*key, basis)  # it was fitted apart from the others, so it stays apart
-            by_key.setdefault(
-                (*key, learner.overrides_partial_fit, learner.has_own_prior), []
-            ).append(index)
+            key = (*key, learner.overrides_partial_fit, learner.has_own_prior)
+            by_key.setdefault(key, []).append(index)
         self.learners = [[learners[index] for index in group] for group in by_key.values()]
         self.indices = [np.array(group) for group in by_key.values()]
         self.group_of, self.row_of = np.zeros((2, len(learners)), dtype=np.intp)

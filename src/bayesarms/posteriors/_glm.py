@@ -120,9 +120,8 @@ def match_moments(
         mass, first, second = _POWERS.dot(likelihood).tolist()
         if mass > 1e-200 and abs(shift := first / mass) < 2.5:  # the posterior lies within the grid
             spread = second / mass - shift**2
-            if (
-                4 * _STEP**2 < spread < 1 - 1e-8
-            ):  # neither too narrow nor within rounding of the prior
+            # It must be neither too narrow for the grid nor within rounding of the prior.
+            if 4 * _STEP**2 < spread < 1 - 1e-8:
                 outcome = location + deviation * shift / (1 - spread)
                 return outcome, (1 - spread) / (spread * variance)
     return _match_at_mode(link, location, variance, y, weight)

@@ -86,9 +86,8 @@ class RateTimesAmount(Posterior):
         # all the arms, since its large orders may be yet to come.
         errors, freedom = (squares / average**2 - sales).clip(0), (sales - 1).clip(0)
         overall = (errors.sum() + DISPERSION_STRENGTH) / (freedom.sum() + DISPERSION_STRENGTH)
-        dispersion = ((errors + POOLED_STRENGTH * overall) / (freedom + POOLED_STRENGTH)).clip(
-            overall
-        )
+        own = (errors + POOLED_STRENGTH * overall) / (freedom + POOLED_STRENGTH)
+        dispersion = np.maximum(own, overall)
         precision, gaps = sales / dispersion, np.log(average / pooled)
 
         reliability = precision / (precision + 1)
