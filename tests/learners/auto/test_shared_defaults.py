@@ -149,3 +149,13 @@ def test_bare_tokens_tell_close_numbers_apart():
     shown = rng.integers(2, size=1000)
     agent.update(X, rng.normal(shown == (X[:, 0] > 52), 0.5), arm=shown, candidates=[0, 1])
     assert np.mean(best(agent, X[:100], [0, 1]) == (X[:100, 0] > 52)) > 0.9
+
+
+def test_one_long_list_of_tags_leaves_room_for_the_ids_in_other_rows():
+    rng, items = np.random.default_rng(0), {i: {"tags": [*"abcd", f"k{i}"]} for i in (0, 1)}
+    users, shown = rng.integers(300, size=3000), rng.integers(2, size=3000)
+    X = [{"read": ["news"], "groups": [f"g{user}"]} for user in users]
+    X[-1]["read"] = [f"page {i}" for i in range(250)]
+    agent = ba.SharedModelAgent()
+    agent.update(X, rng.normal(shown == users % 2, 0.1), arm=shown, candidates=items)
+    assert np.mean(best(agent, X[:200], items) == users[:200] % 2) > 0.9

@@ -10,6 +10,7 @@ rows before. Until that does better than chance the variance is 0, and the group
 """
 
 from functools import lru_cache
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,6 +103,7 @@ def _plan(users: Any, items: Any, interactions: bool, bare: bool) -> tuple[Any, 
     """For each term: its slot on each side, its salt, its group, and where its buckets start.
 
     Labels are crossed with labels. If items are `bare` tokens, so are ranges and embeddings.
+    The ends of lists of tags are cut first, since in most rows they are only padding.
     """
     (left, part), (right, item_part) = np.transpose(users), np.transpose(items)
     usable = np.outer(part == LABEL, item_part == LABEL)
@@ -109,9 +111,15 @@ def _plan(users: Any, items: Any, interactions: bool, bare: bool) -> tuple[Any, 
     pair = np.outer(left != CONSTANT, right != CONSTANT)
     usable[0, 0] = False  # the two constants
     first, second = np.nonzero(usable & (interactions | ~pair))
-    order = np.argsort(pair[first, second], kind="stable")[:MOST_TERMS]
+    depth = _places(users)[first] * _places(items)[second]
+    order = np.lexsort([pair[first, second], depth])[:MOST_TERMS]
     first, second = first[order], second[order]
     names = (left[first] - CONSTANT) * 2**32 + right[second] * 2**16
     salts = cells.scramble((names + part[first]).view(np.uint64))
     groups = cells.buckets_of((names + part[first].clip(max=FIRST_AXIS)).view(np.uint64), GROUPS)
     return first, second, salts, groups, BUCKETS * pair[first, second]
+
+
+def _places(slots: Any) -> Ints:
+    """For each slot, its place in its cell's list of tags, from 1."""
+    return np.array([place for _, run in groupby(slots) for place, _ in enumerate(run, 1)])
