@@ -40,7 +40,9 @@ def frame_values(frame: "nw.DataFrame[Any]") -> NDArray[Any]:
 def count_rows(X: Any) -> int:
     shape: Any = getattr(X, "shape", ())
     if not len(shape) and not isinstance(X, list | tuple):
-        raise ValueError(f"X must be a frame, array or list of rows, got {type(X).__name__}")
+        raise ValueError(
+            f"X must be a frame, array or list of rows, got {type(X).__name__}. One row is [row]"
+        )
     return int(shape[0]) if len(shape) else len(X)
 
 

@@ -146,7 +146,7 @@ class Explanations(NamedTuple):
         gain, kept = variance * weight, lasting / (shared + 1e-300)
         loading = kept[:, :, None] - gain  # how each new mean depends on the shared error
         mean = mean + gain * errors + loading * level[:, :, None]
-        variance = variance * (1 - gain)
+        variance = np.maximum(variance * (1 - gain), 1e-30)  # a huge weight rounds the gain to 1
         # Keep the part of that dependence that is common, and count the rest as each arm's own.
         usual = np.vecdot(loading, 1 / variance) / (1 / variance).sum(axis=2)
         variance += (loading - usual[:, :, None]) ** 2 * left[:, :, None] + 1e-12

@@ -59,6 +59,15 @@ def test_a_leader_that_fades_slowly_loses_its_lead():
     assert agent.summary().p_best[0] < 0.5
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_huge_weight_leaves_the_estimates_finite():
+    rng, agent = np.random.default_rng(0), ba.Agent(range(3), random_seed=0)
+    for weight in [1, 1, 1e45, 1, 1]:
+        agent.pull(100)
+        agent.update(rng.random(100) < 0.3, sample_weight=weight)
+    assert np.isfinite(agent.summary().mean).all()
+
+
 def test_single_pulls_follow_a_change_unless_the_agent_does_not_adapt():
     for adapt in (True, False):
         rng, agent = np.random.default_rng(0), make_agent("plain", range(2), adapt=adapt)
