@@ -147,6 +147,19 @@ def test_an_arm_can_be_paused_while_its_cascades_are_open(start, paused):
     assert live.decide(top_k=3)
 
 
+def test_open_decisions_count_once_if_their_arm_is_paused_while_they_settle(start, clock):
+    live = start(beta("AB"), learn_early=True, half_life=timedelta(seconds=2 * WINDOW))
+    serve(live, "B", 0, 10)
+    clock.now += WINDOW
+    serve(live, "B", 0, 10), live.sync()
+    live.remove_arm("B")
+    clock.now += WINDOW
+    live.sync()
+    live.add_arm("B")
+    for each in (live, start(beta("AB"))):
+        assert counts(each)["B"] == pytest.approx((0, 10 * (0.5 + 0.5**0.5)))
+
+
 def test_many_open_decisions_are_counted_less_often(start, clock, monkeypatch):
     monkeypatch.setattr(_early, "FEW", 20)
     live, read, cohorts = start(learn_early=True), [], Archive.open_cohorts

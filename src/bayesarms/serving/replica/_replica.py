@@ -112,6 +112,7 @@ class Replica:
 
     def retire(self, token: Any) -> None:
         with self.engine.lock:
+            self.engine.expect(None)  # or its learner would keep its open decisions for good
             self._set_aside(token)
             self._arms_changed()
 
