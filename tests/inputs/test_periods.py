@@ -58,3 +58,27 @@ def test_names_are_told_apart_from_times_and_numbers():
     labels = ["Monday", (2026, 1), "01/02/2026", -5, date(1900, 1, 1), "01.02.2026"]
     numbers = np.array([periods.number(label) for label in labels])
     assert periods.is_hashed(numbers).tolist() == [True] * 3 + [False] * 3
+
+
+@pytest.mark.parametrize(
+    "layout", ["%d-%b-%Y", "%b %d, %Y", "%A, %d %B %Y", "%d%b%y", "%b %d, %Y %I:%M %p EST"]
+)
+def test_dates_that_name_their_month_go_in_time_order(layout):
+    days = pd.to_datetime(["2026-02-01", "2026-01-02", "2026-01-31", "2025-12-31"])
+    labels = days.strftime(layout).tolist()
+    assert places(labels) == [3, 1, 2, 0]
+    assert periods.read(labels, np.arange(4)).tolist() == [day.timestamp() for day in days]
+
+
+def test_a_month_is_a_time_only_with_its_year():
+    assert places(["Feb 2026", "December 2025", "Jan 2026"]) == [2, 0, 1]
+    labels = ["May", "Jan 2", "Feb 29", "market 2026", "Feb 30, 2026", f"May {10**30}"]
+    assert periods.is_hashed(np.array([periods.number(label) for label in labels])).all()
+
+
+@pytest.mark.parametrize("period", [pd.Series([NINE, NINE]).dt.normalize, [NINE.date, NINE.date]])
+def test_a_method_that_was_not_called_is_no_period(period):
+    agent = Agent(["A", "B"])
+    with pytest.raises(TypeError, match="Call it"):
+        agent.update([1, 0], arm=["A", "B"], period=period)
+    assert not agent.summary().observations.any()

@@ -5,11 +5,13 @@ from collections.abc import Iterator, MappingView
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from inspect import isroutine
 from itertools import takewhile
 from numbers import Real
 from typing import Any
 
 import numpy as np
+from dateutil import parser
 
 from bayesarms.core import checks, digest
 from bayesarms.core.types import Bools, Floats, Ints
@@ -17,6 +19,7 @@ from bayesarms.inputs._arrays import is_column, is_missing, read_tokens
 
 DAY = 86_400
 
+_MONTH = re.compile("jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
 _YEAR_LAST = re.compile(r"(\d\d?)[./-](\d\d?)(?:[./-](\d{4})|[./](\d\d))(?:,? (\d\d?:[\d:]+))?")
 
 
@@ -62,6 +65,7 @@ def distinct(name: str, values: Any, rows: Ints) -> tuple[Any, Ints]:
     if getattr(found.dtype, "kind", "O") in "biufM":
         return found, places
     labels = read_tokens(name, found)
+    _check_called(name, *labels[:1])
     times: list[Any] = [_as_time(label) for label in labels]
     if (keys := _written_dates(name, labels)) or None in times:
         keys = keys or _ranks(labels)
@@ -103,6 +107,7 @@ def single(name: str, value: Any) -> Any:
     """The one label of all the rows."""
     if isinstance(value, Iterator | MappingView):
         raise TypeError(f"{name} is a {type(value).__name__}. For one label a row, pass a list")
+    _check_called(name, value)
     if is_missing(label := value[()] if isinstance(value, np.ndarray) else value):
         raise ValueError(f"{name} is missing: it is {value!r}")
     return label
@@ -132,23 +137,33 @@ def is_hashed(numbers: Floats) -> Bools:
     return numbers < -1e11
 
 
+def _check_called(name: str, label: Any = None) -> None:
+    if isroutine(label):
+        raise TypeError(f"{name} got the function {label.__name__}, not a label. Call it: add ()")
+
+
 def _as_time(label: Any) -> datetime | None:
-    """A date, a time, ISO text or the start of a pandas Period, with UTC if it has no zone."""
+    """A date or a time, also as text or a pandas Period's start, with UTC if it has no zone."""
     label = getattr(label, "start_time", label)
     if isinstance(label, np.datetime64):
         label = label.astype("datetime64[us]")
     if _is_dotted(label):
         return _written_date(label, day_first=True)
     if isinstance(label, date | str | np.datetime64):
-        with suppress(ValueError):
-            time = datetime.fromisoformat(str(label))
-            return time.replace(tzinfo=time.tzinfo or UTC)
+        with suppress(ValueError, ArithmeticError):
+            if not _MONTH.search(text := str(label)):
+                time = datetime.fromisoformat(text)
+                return time.replace(tzinfo=time.tzinfo or UTC)
+            # Text with no year gets year 1, and stays a name. A zone counts only by its offset.
+            time = parser.parse(text, default=datetime.min, tzinfos=lambda _, offset: offset or 0)
+            return time if time.year > 1 else None
     return None
 
 
 def _is_day(label: Any) -> bool:
-    """Whether a label names a whole day. Every such spelling prints with no time of day."""
-    text = str(label)
+    """Whether a label names a whole day in figures. Every such spelling has no time of day."""
+    if _MONTH.search(text := str(label)):
+        return False
     return len(text) <= 10 and bool(_is_dotted(label) or ("-" in text and _as_time(text)))
 
 
