@@ -52,3 +52,11 @@ def test_an_arm_whose_rewards_come_late_is_not_taken_to_have_fallen():
             engine.learn(replace(feedback(agent, [1], 1, 40, minutes[now - 10]), arrived=time))
     mean = agent.summary().mean
     assert mean[1] / mean[0] == pytest.approx(2, rel=0.15)
+
+
+@pytest.mark.filterwarnings("error")
+def test_unlearning_everything_leaves_no_trace_of_rounding():
+    agent = ba.Agent(range(2))
+    engine_of(agent).learn(feedback(agent, [0], 1, 0.3, 1e9))
+    assert engine_of(agent).unlearn(feedback(agent, [0, 0], 1, [0.1, 0.2], 1e9))
+    assert not agent.summary().observations.any()
