@@ -347,3 +347,14 @@ def test_a_change_is_found_in_outcomes_that_come_clicks_first():
     report_clicks_first(agent, [0.1, 0.3], rng, 3)
     (change,) = agent.changes_
     assert (change.kind, change.began) == ("arms", 3000)
+
+
+def test_decay_does_not_make_an_old_change_new(tmp_path):
+    agent, rng = ba.Agent(range(2), random_seed=0, min_probability=0.2), np.random.default_rng(0)
+    serve(agent, lambda batch: [0.3 if batch < 10 else 0.1, 0.2], rng, 16)
+    found = agent.changes_
+    agent.save(tmp_path / "agent")
+    agent = ba.load(tmp_path / "agent")
+    agent.decay(decay_rate=0.3)
+    serve(agent, [0.1, 0.2], rng, 2)
+    assert len(found) == 1 and agent.changes_ == found

@@ -156,6 +156,7 @@ class Watch(ABC):
         self.explanations: tuple[Explanations, ...] = ()
         """Those before the latest block that was weighed, and those after it."""
         self.weighed_to = -np.inf  # the start of that block
+        self.reported_to = -np.inf  # what that was when a jump was last reported
         self.weighed = 0.0  # and its traffic then
 
     def _row_of(self, tokens: list[Any]) -> Ints:
@@ -213,10 +214,11 @@ class Watch(ABC):
         began = self.outcomes - since[self.blocks.starts.searchsorted(found.jumped_at)]
         reported = max((each.found for each in self.changes if each.kind == "arms"), default=0)
         is_new = began > reported + 2 * self.size * bool(reported)
-        probability *= is_new & (found.jumped_at > self.blocks.starts[0])
+        probability *= is_new & (found.jumped_at > max(self.blocks.starts[0], self.reported_to))
         if probability.sum() < SURE or found.against_steady < REFUTED:
             return False
         self._report("arms", float(began[probability.argmax()]))
+        self.reported_to = self.weighed_to
         return True
 
     def _report(self, kind: Kind, began: float = 0.0) -> None:
