@@ -82,3 +82,8 @@ def test_a_method_that_was_not_called_is_no_period(period):
     with pytest.raises(TypeError, match="Call it"):
         agent.update([1, 0], arm=["A", "B"], period=period)
     assert not agent.summary().observations.any()
+
+
+def test_a_year_leads_the_other_numbers_of_a_name():
+    assert places(["Q1 2026", "Q4 2025", "Q2 2026"]) == [1, 0, 2]
+    assert places([("Jan", 2026), ("Feb", 2026)]) == [0, 1]

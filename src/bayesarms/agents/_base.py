@@ -192,7 +192,7 @@ class BaseAgent(WithSettings[Token]):
             if decision.offsets is not None:
                 feedback.offsets = read_offsets(list(decision.offsets), shown, 1)[0]
             if period is not None:
-                feedback.periods = read_periods(period, replace(feedback, rows=rows))
+                feedback.periods, _ = read_periods(period, replace(feedback, rows=rows))
                 feedback.named_periods = True
             elif decision.period is not None:
                 feedback.periods = np.full(len(tokens), decision.period)

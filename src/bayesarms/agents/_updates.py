@@ -191,7 +191,7 @@ def _add_details(feedback: Feedback, given: Details, **columns: Any) -> None:
             given.offset, feedback, columns["X"], given.candidates
         )
     if given.period is not None:
-        feedback.periods = read_periods(given.period, feedback, **columns)
+        feedback.periods, feedback.period_order = read_periods(given.period, feedback, **columns)
         feedback.named_periods = True
     if given.slot is not None:
         feedback.slots = read_slots(given.slot, feedback, **columns)

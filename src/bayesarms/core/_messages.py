@@ -1,5 +1,6 @@
 """What goes into an agent and what comes back: a request, its choices, and feedback on them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -106,6 +107,8 @@ class Feedback:
     """What was reported as their costs, with NaN for any that was not."""
     named_periods: bool = False
     """Whether the user gave those periods, and so expects their levels to differ."""
+    period_order: Sequence[float] = ()
+    """The distinct periods in time order, which the numbers of names do not show."""
     foreign: bool = False
     """Whether another system chose the arms, with those probabilities."""
     watched: bool = True

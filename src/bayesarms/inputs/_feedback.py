@@ -94,10 +94,11 @@ def read_counts(
     return Feedback(offered, arms[rows], _at_rows(contexts, rows), outcomes, weights, rows)
 
 
-def read_periods(period: Any, feedback: Feedback, **columns: Any) -> Floats:
-    """The period of each outcome. `columns` are the call's other arguments."""
+def read_periods(period: Any, feedback: Feedback, **columns: Any) -> tuple[Floats, list[float]]:
+    """Each outcome's period, and the periods in order. `columns` are the call's other arguments."""
     _check_column("period", period, feedback, columns)
-    return periods.read(period, feedback.rows)
+    numbers, places = periods.numbered(period, feedback.rows)
+    return np.array(numbers)[places], numbers
 
 
 def read_slots(slot: Any, feedback: Feedback, **columns: Any) -> Ints:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from inspect import isroutine
-from itertools import takewhile
+from itertools import compress, takewhile
 from numbers import Real
 from typing import Any
 
@@ -81,13 +81,19 @@ def distinct(name: str, values: Any, rows: Ints) -> tuple[Any, Ints]:
 
 def read(period: Any, rows: Ints) -> Floats:
     """The number that stands for each of these rows' periods, from one label or a column."""
+    numbers, places = numbered(period, rows)
+    return np.array(numbers)[places]
+
+
+def numbered(period: Any, rows: Ints) -> tuple[list[float], Ints]:
+    """The numbers of the distinct periods, in time order, and each row's index among them."""
     if is_column(period):
         labels, places = distinct("period", period, rows)
-        return np.array([number(label) for label in labels])[places]
+        return [number(label) for label in labels], places
     # A label such as (year, month, day) has up to three parts.
     if isinstance(period, tuple) and len(period) == rows.max(initial=-1) + 1 > 3:
         raise ValueError("period is a tuple, which is one label. For one a row, pass a list")
-    return np.full(len(rows), number(single("period", period)))
+    return [number(single("period", period))], np.zeros(len(rows), np.intp)
 
 
 def resolution(period: Any, numbers: Floats) -> str | None:
@@ -198,12 +204,17 @@ def _written_dates(name: str, labels: list[Any]) -> list[float]:
 
 
 def _ranks(labels: list[Any]) -> Any:
-    """Each label's rank, with "day 2" before "day 10". Names such as "Monday" keep their order."""
+    """Each label's rank, with "day 2" before "day 10". Names such as "Monday" keep their order.
+
+    A number of four digits is a year, and counts first: "Q4 2025" is before "Q1 2026".
+    """
     keys, order = labels, list(range(len(labels)))
-    if all(isinstance(label, str) for label in labels):
-        if len({re.sub(r"\d+", "", label) for label in labels}) > 1:
+    if all(isinstance(label, str | tuple) for label in labels):
+        if len({re.sub(r"\d+", "", str(label)) for label in labels}) > 1:
             return order
-        keys = [[float(n) for n in re.findall(r"\d+", label)] for label in labels]
+        numerals = [re.findall(r"\d+", str(label)) for label in labels]
+        years = [all(len(n) == 4 for n in column) for column in zip(*numerals, strict=False)]
+        keys = [[*map(float, [*compress(each, years), *each])] for each in numerals]
     with suppress(TypeError):
         order = sorted(order, key=keys.__getitem__)
     return np.argsort(order)

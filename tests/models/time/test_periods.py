@@ -271,3 +271,25 @@ def test_a_duration_is_one_period_however_it_is_written(day):
     agent.update_counts("A", 30, 1000, period=datetime.timedelta(days=1))
     agent.update_counts(["B"], [90], 1000, period=pd.Series([day]))
     assert agent.summary().p_best[1] > 0.999
+
+
+@pytest.mark.parametrize(
+    "label",
+    [
+        lambda month: f"{month % 12 + 1}/28/{2025 + month // 12}",
+        lambda month: f"{2025 + month // 12}-{month % 12 + 1:02}",
+        lambda month: f"{month % 12 + 1}/{2025 + month // 12}",
+        lambda month: (2025 + month // 12, month % 12),
+        lambda month: f"month {month}",
+    ],
+)
+@pytest.mark.parametrize("step", [1, -1])
+def test_numbered_periods_of_a_log_go_in_time_order(label, step):
+    months = np.arange(20).repeat(2)[::step]
+    arms = np.tile([0, 1], 20)
+    clicks = np.where(arms, 140, np.where(months < 12, 200, 100))
+    agent, expected = Agent(range(2)), Agent(range(2))
+    agent.update_counts(arms, clicks, 2000, period=[label(month) for month in months.tolist()])
+    expected.update_counts(arms, clicks, 2000, period=months)
+    assert agent.summary().best == 1
+    assert agent.summary().mean == pytest.approx(expected.summary().mean)

@@ -1,6 +1,7 @@
 """An agent's own clock, and the route from its feedback to whichever watch suits its learners."""
 
 import math
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -51,7 +52,7 @@ class Timeline:
             self.watch.checkpoint(undo)
             self.watch.named_periods |= feedback.named_periods
             self.watch.has_timestamps |= feedback.named_periods or bool(times.item(0) > self.now)
-            feedback = replace(feedback, periods=self._in_order(undo, times))
+            feedback = replace(feedback, periods=self._in_order(undo, times, feedback.period_order))
         if (weights := feedback.weights).size > 1 or weights.item() > 1:
             undo.call(setattr, self, "left", self.left)
             self.left -= float(weights.sum())  # one choice may be shown to many
@@ -90,14 +91,15 @@ class Timeline:
         latest = [self.now, *watch.blocks.ends[-1:], *[*self.names.values()][-1:]]
         return _just_after(max(latest), named=False)
 
-    def _in_order(self, undo: Undo, times: Floats) -> Floats:
-        """Give each new name the next period, in the order in which they come."""
+    def _in_order(self, undo: Undo, times: Floats, order: Sequence[float] = ()) -> Floats:
+        """Give each new name the next period, in this order or else that in which they come."""
         if not (named := periods.is_hashed(times) & (times != BEFORE_ALL)).any():
             return times
         undo.call(setattr, self, "names", self.names)
         self.names, latest = dict(self.names), self._next_period()
-        for name in dict.fromkeys(times[named].tolist()):
-            if name not in self.names:
+        names = dict.fromkeys(times[named].tolist())
+        for name in order or names:
+            if name in names and name not in self.names:
                 self.names[name] = latest = _just_after(latest, named=True)
         times = np.array([self.names.get(time, time) for time in times.tolist()])
         self.names = dict([*self.names.items()][-MOST_NAMES:])
