@@ -108,3 +108,11 @@ def test_among_many_arms_a_new_one_is_expected_to_be_like_the_rest(rates, low, h
     agent.update_counts(range(200), np.resize(rates, 200) * 100, 100)
     agent.add_arm("new")
     assert low <= agent.summary().mean[-1] <= high
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_outcome_whose_square_underflows_leaves_the_agent_working():
+    agent = ba.Agent(["A", "B"], random_seed=0)
+    agent.update([1e-200, 0, 0.5, 0], arm=["A", "A", "B", "B"])
+    assert agent.summary().best == "B"
+    assert agent.pull()

@@ -84,7 +84,8 @@ class RateTimesAmount(Posterior):
 
         # Dispersion is variance over squared mean. An arm's is never taken to be below that of
         # all the arms, since its large orders may be yet to come.
-        errors, freedom = (squares / average**2 - sales).clip(0), (sales - 1).clip(0)
+        errors = (squares / np.maximum(average**2, 1e-300) - sales).clip(0)
+        freedom = (sales - 1).clip(0)
         overall = (errors.sum() + DISPERSION_STRENGTH) / (freedom.sum() + DISPERSION_STRENGTH)
         own = (errors + POOLED_STRENGTH * overall) / (freedom + POOLED_STRENGTH)
         dispersion = np.maximum(own, overall)
