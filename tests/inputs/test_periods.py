@@ -87,3 +87,20 @@ def test_a_method_that_was_not_called_is_no_period(period):
 def test_a_year_leads_the_other_numbers_of_a_name():
     assert places(["Q1 2026", "Q4 2025", "Q2 2026"]) == [1, 0, 2]
     assert places([("Jan", 2026), ("Feb", 2026)]) == [0, 1]
+
+
+def test_rewards_and_parts_refuse_days_beside_times_of_day():
+    agent = Agent(["A", "B"])
+    early = agent.fresh()
+    early.update(1, arm="A", period=NINE)
+    part = agent.fresh()
+    part.reward(part.decide()[0], 1, period=DAY[0])
+    agent.merge(part)
+    for call in (
+        lambda: agent.reward(agent.decide()[0], 1, period=NINE),
+        lambda: agent.fresh().update(1, arm="A", period=NINE),
+        lambda: agent.merge(early),
+    ):
+        with pytest.raises(ValueError, match="several periods"):
+            call()
+    assert agent.summary().observations.sum() == 1

@@ -15,11 +15,18 @@ from bayesarms.agents._arms import Removed, as_arm, resumed, set_aside
 from bayesarms.agents._decision import Decision
 from bayesarms.agents._engine import Engine
 from bayesarms.agents._settings import WithSettings
-from bayesarms.agents._updates import add_costs
+from bayesarms.agents._updates import add_costs, learn_in_periods
 from bayesarms.agents.budget import Budget
 from bayesarms.core import Arm, CandidateSet, Policy, Pull, Undo, checks
 from bayesarms.core.types import Floats, Floor, Numbers, Outcomes, Seed, SlotChances, Token
-from bayesarms.inputs import read_contexts, read_list, read_offsets, read_periods, slate_outcomes
+from bayesarms.inputs import (
+    periods,
+    read_contexts,
+    read_list,
+    read_offsets,
+    read_periods,
+    slate_outcomes,
+)
 from bayesarms.models import Model, read_positions
 from bayesarms.models.time import Change
 from bayesarms.policies import ThompsonSampling
@@ -198,7 +205,7 @@ class BaseAgent(WithSettings[Token]):
                 feedback.periods = np.full(len(tokens), decision.period)
             by_slot = cost if cost is None else slate_outcomes(cost, tokens, dict.fromkeys(tokens))
             add_costs(engine, feedback, by_slot, {})
-            engine.learn(feedback)
+            learn_in_periods(engine, feedback, period, from_log=False)
 
     def decay(self, *, decay_rate: float, steps: float = 1) -> None:
         """Multiply all evidence by `decay_rate ** steps`. The prior stays.
@@ -251,10 +258,12 @@ class BaseAgent(WithSettings[Token]):
         first, second = sorted((mine.lock, theirs.lock), key=id)
         with first, second, Undo() as undo:
             positions = mine.positions.merged(theirs.positions)
+            resolution = periods.agreed(mine.period_resolution, theirs.period_resolution)
             mine.model.merge(undo, theirs.model)
             if mine.account and theirs.account:
                 mine.account.merge(undo, theirs.account)
             mine.add_digests(theirs.digests)
+            mine.period_resolution = resolution
             mine.positions, mine.uses_offsets = positions, mine.uses_offsets or theirs.uses_offsets
 
     def save(self, path: str | PathLike[str]) -> None:

@@ -301,7 +301,7 @@ class Engine(Generic[Token]):
         engine: Engine[Token] = Engine(self.model.fresh(), self.contextual, deepcopy(self.policy))
         engine.seed(None if self.random_seed is None else self.rng.spawn(1)[0])
         engine.floor, engine.even_share = self.floor, self.even_share
-        engine.left_out = self.left_out
+        engine.left_out, engine.period_resolution = self.left_out, self.period_resolution
         engine.positions, engine.uses_offsets = Positions(self.positions.setting), self.uses_offsets
         engine.account = self.account and self.account.fresh(engine.model)
         return engine

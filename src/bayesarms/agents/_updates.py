@@ -89,7 +89,7 @@ def learn_outcomes(
         add_costs(engine, feedback, cost, {"y": y, "X": X})
         if pull is None or pull.selected:
             _check_complete(engine, feedback, given.slot is not None)
-        _learn(engine, feedback, given.period, from_log=given.slot is not None)
+        learn_in_periods(engine, feedback, given.period, from_log=given.slot is not None)
         if latest:
             latest.updated, latest.ambiguous = True, False
         if pull is None:
@@ -132,19 +132,19 @@ def learn_counts(
                 "Counts do not say which slots came after a click, as positions='cascade' "
                 "needs. Count only the views down to each first click, and pass slot=0"
             )
-        _learn(engine, feedback, given.period, from_log=True)
+        learn_in_periods(engine, feedback, given.period, from_log=True)
 
 
-def _learn(engine: Engine[Any], feedback: Feedback, period: Any, from_log: bool) -> None:
-    before = engine.period_resolution
-    now = None if feedback.periods is None else periods.resolution(period, feedback.periods)
-    if before and now and before != now:
-        raise ValueError(
-            f"period has {now}, but earlier calls gave {before}, so one day would be several "
-            "periods. Label every call alike, as with timestamp.date()"
-        )
+def learn_in_periods(engine: Engine[Any], feedback: Feedback, period: Any, from_log: bool) -> None:
+    """`period` is the user's labels, if any."""
+    if period is None or feedback.periods is None:
+        engine.learn(feedback, from_log)
+        return
+    resolution = periods.agreed(
+        engine.period_resolution, periods.resolution(period, feedback.periods)
+    )
     engine.learn(feedback, from_log)
-    engine.period_resolution = now or before
+    engine.period_resolution = resolution
 
 
 def _offered(engine: Engine[Any], given: Details, arm: Any, rows: int) -> CandidateSet:

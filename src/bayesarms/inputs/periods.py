@@ -109,6 +109,16 @@ def resolution(period: Any, numbers: Floats) -> str | None:
     return "times of day" if _as_time(label) and (numbers % DAY).any() else None
 
 
+def agreed(before: str | None, now: str | None) -> str | None:
+    """The one `resolution` of earlier labels and new ones."""
+    if before and now and before != now:
+        raise ValueError(
+            f"period has {now}, but earlier calls gave {before}, so one day would be several "
+            "periods. Label every call alike, as with timestamp.date()"
+        )
+    return now or before
+
+
 def single(name: str, value: Any) -> Any:
     """The one label of all the rows."""
     if isinstance(value, Iterator | MappingView):
