@@ -297,3 +297,13 @@ def test_many_arms_take_few_bytes_each(again, tmp_path):
     loaded = again(pickle.loads(pickle.dumps(agent)))  # each learner now has a record of its own
     assert (tmp_path / "agent").stat().st_size < 150 * 3000
     assert [arm.learner.alpha_ for arm in loaded.arms[-2:]] == [1, 2]
+
+
+def test_a_log_with_probabilities_is_weighted_alike_after_a_save(tmp_path):
+    agent = ba.Agent(["A", "B"])
+    agent.update([0, 1, 0], arm=["A", "A", "B"], probability=[0.9, 0.1, 0.5])
+    agent.save(tmp_path / "agent")
+    loaded = ba.load(tmp_path / "agent")
+    for each in (agent, loaded):
+        each.update([1, 1], arm=["A", "B"], probability=[0.9, 0.05])
+    assert loaded.summary().mean.tolist() == agent.summary().mean.tolist()

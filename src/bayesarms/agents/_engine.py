@@ -80,7 +80,7 @@ class Engine(Generic[Token]):
         self.model, self.contextual, self.policy = model, contextual, policy
         self.floor, self.credit = 0.0, Credit()
         self.removed: dict[Any, Removed] = {}
-        self._inverse_sums: Sums = {}
+        self.inverse_sums: Sums = {}
 
     @property
     def lock(self) -> Any:
@@ -253,7 +253,7 @@ class Engine(Generic[Token]):
             if from_log:
                 positions.check_log(feedback)
             feedback = discounted
-        sums = self._inverse_sums
+        sums = self.inverse_sums
         if feedback.foreign:
             feedback.importance, sums = inverse_probability_weights(feedback, sums)
         learn(
@@ -262,7 +262,7 @@ class Engine(Generic[Token]):
             feedback,
             partial(self.account.settle, model=model, feedback=given) if self.account else None,
         )
-        self.positions, self._inverse_sums = positions, sums
+        self.positions, self.inverse_sums = positions, sums
         self.bind(feedback.contexts, feedback.candidates, feedback.offsets)
 
     def add_digests(self, digests: Sequence[int]) -> None:

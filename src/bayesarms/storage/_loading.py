@@ -115,6 +115,8 @@ class _Loader:
         engine.positions = read_positions(*saved)
         engine.uses_offsets = header.get("uses_offsets") is True
         engine.add_digests([*map(int, self.reader.value(header.get("digests", [])))])
+        sums = self.reader.value(header.get("inverse_sums", []))
+        engine.inverse_sums = dict(zip([*self.tokens, ()], sums, strict=False))
         engine.period_resolution = header.get("period_resolution")
         if not self.follow:
             agent.rng = self.reader.value(header["stream"])

@@ -74,6 +74,9 @@ def dump(agent: BaseAgent[Any], choices: bool = True) -> bytes:
             header["uses_offsets"] = True
         if engine.digests:
             header["digests"] = writer.value(np.array(engine.digests, np.uint64))
+        if sums := engine.inverse_sums:
+            rows = [sums.get(token, (0.0, 0.0)) for token in [*model.arms, ()]]
+            header["inverse_sums"] = writer.value(np.array(rows))
         if engine.period_resolution:
             header["period_resolution"] = engine.period_resolution
         header |= _separate(model, writer) if model.needs_arms else _shared(model, writer)
