@@ -358,3 +358,32 @@ def test_the_first_decision_s_late_reward_leaves_a_likely_rate(serve, clock):
     clock.now += 3600
     live.sync(), live.reward(first, 1)
     assert 0.2 < live.summary().mean[0] < 0.5  # some of the young ones may be late too
+
+
+@pytest.mark.parametrize("setting", ["half_life", "period"])
+@pytest.mark.parametrize(("old", "new"), [(None, 4 * HOUR), (4 * HOUR, None)])
+def test_an_exclusion_is_exact_after_the_timing_has_changed(serve, clock, setting, old, new):
+    live, began = serve(beta("A"), **{setting: old}), at(clock)
+    for bot in live.decide(n=20):
+        live.reward(bot, 1)
+    for _ in range(3):
+        clock.now += 3 * 3600
+        live.decide(n=10)
+    clock.now += 3600
+    live.sync()
+    changed = serve(beta("A"), **{setting: new})
+    changed.exclude(since=began, until=began + HOUR)
+    live.sync()
+    ages = np.array([1, 4, 7]) / 4 if new and setting == "half_life" else np.zeros(3)
+    assert counts(live)["A"] == pytest.approx((0, 10 * (0.5**ages).sum()), abs=0.01)
+    assert not live._worker.replica.needs_relearning
+
+
+def test_an_exclusion_is_exact_after_the_positions_have_changed(serve, clock):
+    live, began = serve(beta("AB", positions=[1, 1])), at(clock)
+    live.decide(n=20, top_k=2)
+    clock.now += 3600
+    live.sync()
+    changed = serve(beta("AB", positions=[1, 0.2]), migrate=True)
+    changed.exclude(since=began)
+    assert changed.summary().mean == pytest.approx([0.5, 0.5])

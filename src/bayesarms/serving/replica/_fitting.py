@@ -94,6 +94,7 @@ def follow_code(replica: Replica, code: Model) -> None:
             own_learner(stored).set_params(**parameters(own_learner(given)))
     if replica.agent.positions != replica.template.agent.positions:
         replica.engine.positions = engine_of(replica.template.agent).positions
+        replica.needs_relearning = True  # or a correction would subtract with other weights
     for token, row in _new_features(replica, code):
         model.set_features(token, row)
     model.fitted_priors = code.fitted_priors

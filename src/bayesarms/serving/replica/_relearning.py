@@ -45,6 +45,7 @@ class Relearning:
             for rows in self._archive.not_in_checkpoint(head.folded):
                 self._teach(replica, rows, now)
                 renew()
+            replica.needs_relearning = False  # the checkpoint may date from other settings
             saved, old = checked(self._learning.template, replica.snapshot()), head.checkpoint
             return self._learning.snapshots.save(saved, head.version, head.epoch, "relearned", old)
         finally:

@@ -38,7 +38,8 @@ class Replica:
         if template.budget and not self.engine.account:
             self.engine.account = Account(template.budget, self.model)
         self.engine.set_budget(template.budget)
-        self.needs_relearning: bool = header.get("needs_relearning", False)
+        retimed = header.get("timing", self.settings.timing) != self.settings.timing
+        self.needs_relearning: bool = header.get("needs_relearning", False) or retimed
         self.declared: list[Any] = template.reader.value(header["declared"])
         self.retired: dict[Any, tuple[Arm[Any], float]] = {}
         self.aged_at: float = header["aged_at"]
@@ -149,7 +150,7 @@ class Replica:
                     model.arms = serving
                     model.reorder([])
         header |= {"aged_at": self.aged_at, "needs_relearning": self.needs_relearning}
-        return SavedAgent(header, content)
+        return SavedAgent(header | {"timing": self.settings.timing}, content)
 
     def decay_to(self, time: float, now: float) -> None:
         """Decay the evidence to this time, unless that is still to come."""

@@ -42,6 +42,11 @@ class Settings(NamedTuple):
     has_reward_functions: bool = False
     budget: Any = None
 
+    @property
+    def timing(self) -> list[float | None]:
+        """What an outcome was learned under. It cannot be subtracted under anything else."""
+        return [self.half_life, self.period]
+
     def read_budget(self, reader: Reader) -> Budget | None:
         return Budget(**reader.value(self.budget)) if self.budget else None
 
@@ -106,7 +111,9 @@ class Template:
     def first(self, now: float) -> SavedAgent:
         order = plain_tokens(self.order)
         header = {"declared": order, "order": order, "retired": [], "aged_at": now}
-        return SavedAgent(header, dump(self.agent, choices=False))
+        return SavedAgent(
+            header | {"timing": self.settings.timing}, dump(self.agent, choices=False)
+        )
 
     def check(self, learners: Iterable[Stackable]) -> str | None:
         """Refuse learners that cannot decay or take the default reward, and return that as text."""
