@@ -4,12 +4,14 @@ import multiprocessing
 import random
 from datetime import UTC, datetime, timedelta
 
+import numpy as np
 import pytest
 
 from bayesarms import Agent, Budget, BudgetSpent
+from bayesarms.experiments import compare
 from bayesarms.serving import DurableAgent
 from tests.serving.conftest import sqlite_only
-from tests.serving.helpers import WINDOW, beta, eventually, forks, refusal, sql
+from tests.serving.helpers import WINDOW, beta, eventually, forks, linear, refusal, sql
 
 
 def test_workers_share_a_total_which_can_be_raised(start, clock):
@@ -160,3 +162,15 @@ def test_four_workers_that_are_killed_overspend_by_no_more_than_the_bound(start,
         f"""WHERE tokens = '["B"]' {sold}""",
     )
     assert spent == count and (50 <= spent <= 60 + 4 if sold else spent == 60)
+
+
+@pytest.mark.parametrize("batches", [1, 10])
+def test_a_total_that_runs_out_within_an_hour_is_no_sample_ratio_mismatch(start, clock, batches):
+    live = start(linear(budget=Budget(total=100, cost={"B": 1})))
+    for X in np.split(np.ones((1000, 1)), batches):
+        live.decide(X)
+    clock.now += WINDOW
+    log = live.log()
+    affordable = max(at for at, arm in enumerate(log.arm) if arm == "B") + 1
+    assert (log.stratum == log.stratum[0]).tolist() == (np.arange(1000) < affordable).tolist()
+    assert "mismatch" not in str(compare(**live.totals(), control="A").reasons)

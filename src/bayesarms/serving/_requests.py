@@ -4,6 +4,7 @@ import json
 import zlib
 from collections.abc import Sequence
 from functools import lru_cache, partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -140,22 +141,23 @@ class Requests:
         """Decisions, the columns that say what each was asked, their definitions, and any cost."""
         codec, definitions = self._worker.codec, Definitions()
         if not self._worker.template.contextual:
-            chosen, request, charge = replica.decider.decide(*call.request)
-            return chosen, [{"stratum": each} for each in _strata(replica, request)], {}, charge
+            chosen, pieces, charge = replica.decider.decide(*call.request)
+            return chosen, [{"stratum": s} for p in pieces for s in _strata(replica, p)], {}, charge
         if not (texts := codec.encode(call.X, replica.model.columns, definitions)):
             return [], [], {}, None
         if call.candidates is not None and replica.model.columns is None:
             self._check_loggable(replica, call)
-        chosen, request, charge = replica.decider.decide(*call.request)
+        chosen, pieces, charge = replica.decider.decide(*call.request)
         if self._worker.bind(replica):
             texts = codec.encode(call.X, replica.model.columns, definitions := {})
-            chosen, request, charge = replica.decider.decide(*call.request)
-        strata = _strata(replica, request)
+            chosen, pieces, charge = replica.decider.decide(*call.request)
+        strata = [each for piece in pieces for each in _strata(replica, piece)]
         rows = [{"context": t, "stratum": s} for t, s in zip(texts, strata, strict=True)]
         if call.candidates is not None or call.offset is not None:
             lists: Any = [None] * len(rows)
             if self._whole_lists:
-                lists = write_offered(request.candidates, len(rows), definitions)
+                parts = (write_offered(p.candidates, p.contexts.rows, definitions) for p in pieces)
+                lists = chain(*parts)
             for row, decision, offered in zip(rows, chosen, lists, strict=True):
                 row.update(write_shown(decision, codec, definitions), offered=offered)
         return chosen, rows, definitions, charge

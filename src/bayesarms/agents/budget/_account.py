@@ -85,6 +85,9 @@ class Account:
     decisions_left: float | None = None
     """For a budget with `until`: how many more there should be, which a `DurableAgent` sets."""
 
+    served: list[Request] | None = None
+    """While a `DurableAgent` decides: each piece of its request, less what was not affordable."""
+
     price, priced_at = Price(), -np.inf
     """The price, and the number of decisions when it was found."""
 

@@ -110,6 +110,8 @@ class BudgetChooser(Chooser):
         if self.allowed is None:
             account.correct_bias(self.rows, expected)
         account.charge(self.rows, len(arms), at_once, expected)
+        if account.served is not None:
+            account.served = [*account.served, self.request]
 
     def _choose_one(self, price: float) -> Ints:
         if self.shortcut and self.rates is None:

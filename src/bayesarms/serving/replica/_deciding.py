@@ -22,23 +22,30 @@ class Decider:
         self._rng = self.engine.rng
         self._times_left = 0.0  # under a budget with `until`: the time left over the time passed
 
-    def decide(self, *arguments: Any) -> tuple[list[Decision[Any]], Request, Charge | None]:
-        """Decisions for the arguments of `Engine.request`, that request, and any cost of them."""
+    def decide(self, *arguments: Any) -> tuple[list[Decision[Any]], list[Request], Charge | None]:
+        """Decisions for the arguments of `Engine.request`, that request, and any cost of them.
+
+        The request comes in pieces, each with only the arms that any budget could then pay for.
+        """
         with (engine := self.engine).lock:
             request, account = engine.request(*arguments), engine.account
             rows = request.contexts.rows
             if not account:
                 single = rows == 1 and not engine.contextual
-                return [self._draw(request)] if single else engine.decide(request), request, None
+                return [self._draw(request)] if single else engine.decide(request), [request], None
             spent, reserved, total = account.spent, account.open_cost, account.budget.total
             if account.budget.until:  # traffic is taken to go on at its average rate so far
                 account.decisions_left = max(account.decisions, rows) * self._times_left
-            chosen = engine.decide(request)
+            account.served = []
+            try:
+                chosen, pieces = engine.decide(request), account.served
+            finally:
+                del account.served
             known, expected = account.spent - spent, account.open_cost - reserved
             limit = 1e308
             if total is not None and known + expected > 0:
                 limit = max(total - known - expected, (spent + reserved) * (1 + 1e-12))
-            return chosen, request, Charge(known, expected, len(chosen), account.price.value, limit)
+            return chosen, pieces, Charge(known, expected, len(chosen), account.price.value, limit)
 
     def follow_ledger(self, ledger: Row, now: float) -> None:
         """Take on what all the workers have spent."""
