@@ -236,3 +236,15 @@ def test_a_worker_with_no_code_puts_a_resumed_arm_back_in_its_place(start, url, 
     with DurableAgent.open(url, clock=clock) as other:
         other.sync(), other.add_arm("A")
         assert other.decide(available=np.array([[True, False, False]]))[0].token == "A"
+
+
+def test_a_migration_cannot_drop_the_shipped_arm(start):
+    live = start(beta("ABC"))
+    live.ship(None)
+    assert "ship" not in [event.kind for event in live.history()]
+    live.ship("C")
+    with pytest.raises(ValueError, match="'C' is shipped"):
+        start(beta("AB"), migrate=True)
+    assert live.status().shipped == "C"
+    live.ship(None)
+    assert start(beta("AB"), migrate=True).status().paused == ("C",)

@@ -100,7 +100,8 @@ class Controls(Connected[Token]):
             if bandit.known_as(token) not in serving:
                 raise unknown_arm(token, serving)
             shipped, text = [serving[bandit.known_as(token)]], f"Shipped arm {token!r} to everyone."
-        bandit.configure(lambda old: json.loads(old) | {"shipped": shipped}, ("ship", text))
+        if shipped or bandit.settings().shipped:
+            bandit.configure(lambda old: json.loads(old) | {"shipped": shipped}, ("ship", text))
         self._refresh()
 
     def exclude(

@@ -47,6 +47,8 @@ def fit_code(
         raise misfit(found, _AFRESH)
     if migrate is None:
         return replica, False
+    for token in set(learning.template.shipped).intersection(_dropped(replica, code)):
+        raise misfit([f"arm {token!r} is shipped"], "First ship another, or None")
     found = list(islice(_differences(replica, code), 5))
     refitted = list(replica.model.fitted_priors) != list(code.fitted_priors)
     if migrate and (found or refitted or {*replica.declared} != {*code.arms}):
