@@ -387,3 +387,11 @@ def test_an_exclusion_is_exact_after_the_positions_have_changed(serve, clock):
     changed = serve(beta("AB", positions=[1, 0.2]), migrate=True)
     changed.exclude(since=began)
     assert changed.summary().mean == pytest.approx([0.5, 0.5])
+
+
+def test_an_exclusion_takes_the_ends_of_time(serve):
+    live = serve(beta())
+    live.decide(n=3)
+    since, until = (end.replace(tzinfo=UTC) for end in (datetime.min, datetime.max))
+    assert live.exclude(since=since, until=until) == 3
+    assert live.history()[-1].kind == "exclude"

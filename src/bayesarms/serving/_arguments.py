@@ -35,4 +35,4 @@ def read_seconds(name: str, value: Any, zero: bool = False) -> float:
 def read_time(name: str, value: datetime | None, default: float) -> float:
     if value is not None and not isinstance(value, datetime):
         raise TypeError(f"{name} must be a datetime, got {value!r}")
-    return default if value is None else value.timestamp()
+    return default if value is None else min(max(value.timestamp(), 0), 1e10)

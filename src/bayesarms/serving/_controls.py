@@ -131,7 +131,7 @@ class Controls(Connected[Token]):
         if isinstance(units, str):
             raise TypeError(f"units must be a list, such as [{units!r}]")
         start, end = read_time("since", since, 0), read_time("until", until, 1e10)
-        if start >= end:
+        if since and until and start >= end:
             raise ValueError(f"since must be before until, got {since} and {until}")
         bandit = self._bandit
         hashes = None if units is None else list(map(read_unit, read_tokens("units", units)))
