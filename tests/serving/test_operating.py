@@ -248,3 +248,16 @@ def test_a_migration_cannot_drop_the_shipped_arm(start):
     assert live.status().shipped == "C"
     live.ship(None)
     assert start(beta("AB"), migrate=True).status().paused == ("C",)
+
+
+@pytest.mark.parametrize("silence", [{"default_reward": None}, {"reward_window": None}])
+def test_an_arm_that_is_seldom_rated_is_not_below_its_floor(start, clock, silence):
+    live = start(beta("AB", min_probability=0.5), **silence)
+    for decision in live.decide(n=300):
+        if decision.token == "A":
+            live.reward(decision, 1)
+    clock.now += 3600
+    live.sync()
+    assert live.status().problems == ()
+    live.decide(n=1000, available=["A"])
+    assert "Arm 'B'" in live.status().problems[-1]

@@ -162,7 +162,7 @@ def _late_rewards(bandit: Bandit, now: float) -> Iterator[str]:
 def _starved_arms(
     bandit: Bandit, settings: Settings, serving: tuple[Any, ...], latest: Row
 ) -> Iterator[str]:
-    """Arms far below their floors over the last learned day, or since the last change."""
+    """Arms far below their floors over the last day, or since the last change."""
     even = 0 if settings.budget else settings.even_share / max(len(serving), 1)  # it yields to one
     if not (floor := bandit.reader.value(settings.min_probability) or even):
         return
@@ -172,8 +172,14 @@ def _starved_arms(
     created = next((row.time for row in history if row.kind == "created"), -1)
     since = max([since, *(time + HOUR for time in times if time > created + 1)])
     trials: Counter[Any] = Counter()
-    for row in read_sums(bandit.journal, since, 10**6):
-        trials[bandit.reader.value(json.loads(row.arm))] += row.trials
+    if settings.reward_window and settings.default_reward is not None:
+        for row in read_sums(bandit.journal, since, 10**6):
+            trials[bandit.reader.value(json.loads(row.arm))] += row.trials
+    else:  # the sums count only the decisions that were rewarded
+        rows = f"SELECT tokens {DECISIONS} AND id > :id ORDER BY id DESC LIMIT {MOST_ROWS}"
+        query = f"SELECT tokens, count(*) FROM ({rows}) AS these GROUP BY tokens"
+        for slate, count in bandit.decisions.read(query, id=id_at(since)):
+            trials[bandit.reader.value(json.loads(slate)[0])] += count
     total = trials.total()
     for token in serving:
         least = floor.get(token, 0) if isinstance(floor, Mapping) else floor
