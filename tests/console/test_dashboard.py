@@ -21,7 +21,7 @@ from starlette.testclient import TestClient
 
 from bayesarms.console import _pages, dashboard
 from bayesarms.console._charts import MOST_BARS, intervals, traffic
-from bayesarms.experiments import compare
+from bayesarms.experiments import _strata, compare
 from bayesarms.serving import DurableAgent, bandits
 from tests.console.conftest import MARKUP, ODD_NAME, SECRETS, beta, serve
 
@@ -172,3 +172,9 @@ def test_a_visit_in_chromium_to_a_mounted_dashboard(shop, tmp_path):
     assert MARKUP[:35] in seen[ODD_NAME]["text"]
     assert "'B' beats the control 'C'" in seen["checkout"]["text"]
     assert seen["checkout"]["bars"] == 12
+
+
+def test_a_verdict_that_is_refused_leaves_the_rest_of_the_page(shop, monkeypatch):
+    monkeypatch.setattr(_strata, "MOST_CELLS", 1)
+    text = words(get(shop, bandit="checkout"))
+    assert "over the limit" in text and "400 decisions learned" in text

@@ -41,7 +41,7 @@ def bandit_page(url: "str | URL", name: str, control: str | None) -> dict[str, A
         settled = _before(status.comparable_until, totals, hours)
         served = set(settled["arm"])
         comparable = len(served) > 1 and not settings["has_reward_functions"]
-        summary = comparison = estimates = None
+        summary = comparison = estimates = refusal = None
         if len(status.arms) <= MOST_SUMMARISED or not (comparable and served >= {*status.arms}):
             with suppress(MissingCodeError, TypeError):  # it needs its user's code, or a context
                 summary = live.summary()
@@ -50,7 +50,11 @@ def bandit_page(url: "str | URL", name: str, control: str | None) -> dict[str, A
     controls = [text for text, token in arms.items() if token in served]
     if comparable:
         control = control if control is not None else controls[0]
-        comparison = compare(**settled, control=find_arm(control, arms))
+        token = find_arm(control, arms)
+        try:
+            comparison = compare(**settled, control=token)
+        except ValueError as error:  # the rest of the page still holds
+            refusal = str(error)
     if summary is not None:
         labels = [names.get(token, str(token)) for token in summary.tokens]
         estimates = intervals(labels, summary.mean, summary.lower, summary.upper)
@@ -67,6 +71,7 @@ def bandit_page(url: "str | URL", name: str, control: str | None) -> dict[str, A
         "since": since,
         "controls": controls,
         "control": control,
+        "refusal": refusal,
         "report": comparison and comparison.report(charts=False),
     }
 
