@@ -109,6 +109,8 @@ def test_tokens_stay_text_in_a_terminal(run, shop):
         ("dashboard sqlite:///missing.db", "There is no database"),
         ("list bandits.db", "url must be like"),
         ("list sqlite://data/bandits.db", "three slashes"),
+        ("list {url}?plugin=x", "among: plugin"),
+        ("list {url}?timeout=1&timeout=2", "among: timeout"),
         ("dashboard {url} --port 70000", "--port"),
         ("status {url} chekout", "Did you mean 'checkout'?"),
         ("pause {url} checkout", "An argument is missing"),
@@ -133,6 +135,7 @@ def test_a_port_in_use_and_a_database_that_is_away(run, shop):
         port = taken.getsockname()[1]
         assert run("dashboard", shop, "--port", port)[0] == 2
         code, text = run("list", f"postgresql://me:hunter2@127.0.0.1:{port}/db")
+        assert run("list", f"postgresql://127.0.0.1:{port}/db?connect_timeout=x")[0] == 2
     assert code == 3 and "unavailable" in text and "hunter2" not in text
 
 
@@ -170,3 +173,9 @@ def test_a_role_that_can_only_read(run, url):
         assert code == 2 and "permission denied" in text
     finally:
         sql(url, f"DROP ROLE {role}")
+
+
+def test_an_option_may_stand_anywhere(run, shop):
+    assert run("status", shop, "--json", "checkout") == run("status", "--json", shop, "checkout")
+    assert run("compare", shop, "--control", "A", "checkout")[0] == 0
+    assert "no arm '-5%'" in run("pause", "--", shop, "checkout", "-5%")[1]

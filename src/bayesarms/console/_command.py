@@ -33,7 +33,7 @@ class Parser(argparse.ArgumentParser):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit code."""
-    options = _parser().parse_args(arguments)
+    options = _parse(list(sys.argv[1:] if arguments is None else arguments))
     try:
         if "://" in getattr(options, "name", "") and not options.url:
             raise ValueError(f"An argument is missing. See: bayesarms {options.command} --help")
@@ -61,7 +61,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return PROBLEMS if result.has_problems else 0
 
 
-def _parser() -> Parser:
+def _parse(words: list[str]) -> argparse.Namespace:
     parser = Parser(
         prog="bayesarms",
         description="Look at and control the bandits in a database, without their code.",
@@ -85,7 +85,10 @@ def _parser() -> Parser:
             add("--port", type=int, default=8050, help="by default 8050; 0 takes any free one")
         else:
             add("--json", action="store_true", help="print JSON")
-    return parser
+    if words and words[0] in COMMANDS and "--" not in words:  # an option may follow the URL
+        known = argparse.Namespace(command=words[0])
+        return commands.choices[words[0]].parse_intermixed_args(words[1:], known)
+    return parser.parse_args(words)
 
 
 def _without_passwords(message: str) -> str:

@@ -46,12 +46,16 @@ class Database:
         self.label = f"{address.get_backend_name()}://{host}/{address.database or ''}"
         self._driver: Any = sqlite3 if self.sqlite else require("psycopg", "postgres")
         self._size = 1 if self.sqlite else 5  # SQLite has just one writer
-        self._engine = sa.create_engine(
-            address,
-            isolation_level="AUTOCOMMIT",
-            poolclass=sa.NullPool,
-            paramstyle="named" if self.sqlite else "pyformat",
-        )
+        try:
+            self._engine = sa.create_engine(
+                address,
+                isolation_level="AUTOCOMMIT",
+                poolclass=sa.NullPool,
+                paramstyle="named" if self.sqlite else "pyformat",
+            )
+        except (sa.exc.ArgumentError, TypeError, ValueError):  # the cause may quote a password
+            options = ", ".join(address.query)
+            raise ValueError(f"url has an invalid or repeated option, among: {options}") from None
         backend = importlib.import_module("._sqlite" if self.sqlite else "._postgres", __package__)
         self._begin: str = backend.configure(self._engine, timeout, mode)
         with _registry_lock:

@@ -80,7 +80,8 @@ class _Connector:
         except Exception as error:
             if connection:
                 connection.close()
-            attempt.set_exception(error)
+            invalid = connection is None and isinstance(error, psycopg.ProgrammingError)
+            attempt.set_exception(ValueError(f"url is invalid: {error}") if invalid else error)
 
 
 class _Connection(psycopg.Connection[Any]):
