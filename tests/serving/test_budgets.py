@@ -174,3 +174,9 @@ def test_a_total_that_runs_out_within_an_hour_is_no_sample_ratio_mismatch(start,
     affordable = max(at for at, arm in enumerate(log.arm) if arm == "B") + 1
     assert (log.stratum == log.stratum[0]).tolist() == (np.arange(1000) < affordable).tolist()
     assert "mismatch" not in str(compare(**live.totals(), control="A").reasons)
+
+
+def test_the_request_that_fixes_the_columns_is_charged_once(start):
+    live = start(linear(budget=Budget(total=5, cost={"B": 1})))
+    live.decide(np.ones((200, 1)))
+    assert live.budget_.spent == 5

@@ -149,6 +149,7 @@ class Requests:
             self._check_loggable(replica, call)
         chosen, pieces, charge = replica.decider.decide(*call.request)
         if self._worker.bind(replica):
+            self._worker.update(replica, self._worker.bandit.now())  # those choices cost nothing
             texts = codec.encode(call.X, replica.model.columns, definitions := {})
             chosen, pieces, charge = replica.decider.decide(*call.request)
         strata = [each for piece in pieces for each in _strata(replica, piece)]
