@@ -160,6 +160,20 @@ def test_open_decisions_count_once_if_their_arm_is_paused_while_they_settle(star
         assert counts(each)["B"] == pytest.approx((0, 10 * (0.5 + 0.5**0.5)))
 
 
+def test_a_paused_arm_keeps_nothing_of_the_others_open_decisions(start, clock):
+    timing = {"period": timedelta(days=1), "half_life": timedelta(seconds=10 * WINDOW)}
+    live = start(beta("AB"), learn_early=True, **timing)
+    serve(live, "A", 1, 5), serve(live, "B", 3, 5)
+    live.remove_arm("B")
+    clock.now += WINDOW / 2
+    serve(live, "A", 0, 200), live.sync()
+    for _ in range(2):
+        clock.now += WINDOW / 2
+        live.sync()
+    live.add_arm("B")
+    assert counts(live)["B"] == pytest.approx(counts(start(beta("AB")))["B"])
+
+
 def test_many_open_decisions_are_counted_less_often(start, clock, monkeypatch):
     monkeypatch.setattr(_early, "FEW", 20)
     live, read, cohorts = start(learn_early=True), [], Archive.open_cohorts

@@ -94,6 +94,7 @@ class Replica:
             back = []
             try:
                 for token in [token for token in dict.fromkeys(wanted) if token in self.retired]:
+                    self.engine.expect(None)  # as in `retire`
                     self._bring_back(token)
                     back.append(token)
                 yield
