@@ -5,7 +5,7 @@ import os
 import shutil
 import signal
 from contextlib import closing
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 import sqlalchemy as sa
@@ -235,6 +235,23 @@ def test_a_migrated_bandit_has_sums_and_can_exclude(thaw, start, clock, url, pat
     live.sync()
     assert live.exclude(since=began) == 1
     assert_same(live, before, *row)
+
+
+def test_decisions_that_were_pruned_from_all_but_the_journal_stay_learned(thaw, start, clock, url):
+    thaw(journalled.PATH)
+    sql(url, "DELETE FROM bayesarms_decisions WHERE bandit = 'wide'")
+    live, row = start(journalled.wide(), name="wide"), journalled.WIDE_ROW
+    before = live.snapshot()
+    assert before.summary(row).observations.sum() == 1 and not live.log().id
+    for _ in range(2):  # before and after they reach the checkpoint
+        began = datetime.fromtimestamp(clock.now, UTC)
+        live.reward(*live.decide(row), 1)
+        clock.now += 2 * WINDOW
+        live.sync()
+        assert live.exclude(since=began) == 1
+        assert_same(live, before, row)
+        live.prune(timedelta(0))
+    assert not sql(url, "SELECT id FROM bayesarms_decisions WHERE bandit = 'wide'")
 
 
 OLD_WRITES = [

@@ -16,7 +16,7 @@ from bayesarms.serving.db._ledger import settle_costs
 from bayesarms.serving.db._rows import LOGGED, Logged, as_learned
 
 _THESE = f"WHERE {THIS_BANDIT} AND id IN ids"
-_LEARNED = "learned_at IS NOT NULL AND excluded IS NULL"
+_LEARNED = "learned_at IS NOT NULL AND excluded IS NULL AND coalesce(folded, 0) = 0"
 _BETWEEN = "id < :last AND decided_at >= :since AND decided_at < :until"
 _SETTLED = (
     "(learn_at IS NULL OR error IS NOT NULL) "

@@ -127,6 +127,14 @@ CREATE TABLE bayesarms_history (
 )
 """
 
+# Release 1.1.0 could prune a decision that only the journal held. It comes back marked as pruned,
+# so that its evidence reaches the checkpoint.
+_NOT_IN_SNAPSHOT = (
+    f"INSERT INTO bayesarms_decisions (bandit, part, learned_at, folded, {LOGGED}) "
+    f"VALUES (:bandit, 0, :decided_at, 1, :{', :'.join(Logged._fields)}) "
+    "ON CONFLICT (bandit, id) DO UPDATE SET folded = NULL"
+)
+
 
 def migrate(database: Database, db: Connection, found: int) -> None:
     """Bring the tables from this version of the schema, or 0 for none, to the latest."""
@@ -148,16 +156,18 @@ def _index_log(bandit: Queries, version: int, saved: int) -> None:
     for number in range(saved + 1, version + 2):
         query = f"SELECT body FROM bayesarms_changes {ours} AND version = :number"
         for (body,) in bandit.read(query, number=number):
-            ids = [row[0] for part in json.loads(body).get("learn", ()) for row in part]
-            unmark = f"UPDATE bayesarms_decisions SET folded = NULL {ours} AND id = :id"
-            bandit.write_many(unmark, [{"id": id_} for id_ in ids])
-            pending = set(ids if number > version else ())
+            copies = [Logged(*row) for part in json.loads(body).get("learn", ()) for row in part]
+            bandit.write_many(_NOT_IN_SNAPSHOT, [copy._asdict() for copy in copies])
+            pending = {copy.id for copy in copies if number > version}
     page = f"{ours} AND id > :after AND learned_at IS NOT NULL ORDER BY id LIMIT {BATCH}"
     while rows := bandit.read(f"SELECT {LOGGED} FROM bayesarms_decisions {page}", after=after):
         add_sums(bandit, sum_changes([Logged(*r) for r in rows if r.id not in pending]))
         after = rows[-1].id
-    latest = f"SELECT coalesce(max(decided_at), -1) FROM bayesarms_decisions {ours} AND folded = 0"
-    bandit.write(f"UPDATE bayesarms_bandits SET pruned_until = ({latest}) WHERE name = :bandit")
+    gone = f"FROM bayesarms_decisions {ours} AND folded IS NOT NULL"
+    bandit.write(
+        f"UPDATE bayesarms_bandits SET marked = (SELECT coalesce(max(folded), 0) {gone}), "
+        f"pruned_until = (SELECT coalesce(max(decided_at), -1) {gone}) WHERE name = :bandit"
+    )
 
 
 def _move_agents(db: Connection) -> None:
