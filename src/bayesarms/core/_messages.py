@@ -113,6 +113,8 @@ class Feedback:
     """Whether another system chose the arms, with those probabilities."""
     watched: bool = True
     """Whether to look for change. A policy that weights its outcomes expects change by itself."""
+    complete: bool = False
+    """Whether silence is known to be among the outcomes, so that no misses are still to come."""
 
     def for_stack(self, rows: Ints, contexts: Contexts, outcomes: Floats) -> "Feedback":
         """As a learner gets it: with its stack rows for arms, its own X and checked outcomes."""

@@ -145,6 +145,7 @@ class Model(Source):
             if (
                 isinstance(watch, MeansWatch)
                 and watch.unreviewed
+                and not watch.waiting
                 and (watch.rewritten or watch.named_periods)
             ):
                 watch.review(undo, self)

@@ -290,6 +290,7 @@ class SeparateModel(Model):
             return False
         stack.learn_one(undo, arm, None, y)
         if timeline.adapt:
+            timeline.count_arrivals(undo, 1.0 if y else 0.0, 0.0 if y else 1.0)
             watch.record_one(undo, self, self.candidates.tokens[arm], timeline.now, y)
         return True
 

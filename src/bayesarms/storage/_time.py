@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from bayesarms.models import Model
-from bayesarms.models.time import Blocks, Change, MeansWatch, ResidualsWatch, Timeline, Watch
+from bayesarms.models.time import (
+    Arrivals,
+    Blocks,
+    Change,
+    MeansWatch,
+    ResidualsWatch,
+    Timeline,
+    Watch,
+)
 from bayesarms.posteriors.changes import Explanations
 from bayesarms.storage._values import Reader, Writer
 
@@ -28,6 +36,8 @@ def write_timeline(model: Model, writer: Writer) -> dict[str, Any]:
         "adapt": timeline.adapt,
         "now": timeline.now,
         "left": timeline.left,
+        "owed": timeline.owed,
+        "arrivals": [*timeline.arrivals],
         "names": writer.value(np.array([*timeline.names.items()], float).reshape(-1, 2)),
         "watch": next(name for name, kind in _WATCHES.items() if kind is type(timeline.watch)),
         "state": writer.value(state),
@@ -37,6 +47,8 @@ def write_timeline(model: Model, writer: Writer) -> dict[str, Any]:
 def read_timeline(data: dict[str, Any], reader: Reader) -> Timeline:
     timeline, state = Timeline(data["adapt"] is True), reader.value(data["state"])
     timeline.now, timeline.left = float(data["now"]), float(data["left"])
+    timeline.owed = float(data.get("owed", 0))
+    timeline.arrivals = Arrivals(*data.get("arrivals", ()))
     timeline.names = dict(reader.value(data["names"]).tolist())
     timeline.watch = _WATCHES[data["watch"]]()
     state["blocks"] = blocks = Blocks(*state["blocks"])

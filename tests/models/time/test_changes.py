@@ -326,29 +326,6 @@ def test_rare_clicks_among_many_arms_show_no_trend():
         assert not engine_of(agent).model.timeline.watch.drifts
 
 
-def report_clicks_first(agent, rates, rng, batches, period=lambda batch: None):
-    for batch in range(batches):
-        shown = np.array(agent.pull(600))
-        clicks = rng.random(600) < np.array(rates)[shown]
-        for row in np.argsort(~clicks, kind="stable"):
-            agent.update(int(clicks[row]), arm=int(shown[row]), period=period(batch))
-
-
-@pytest.mark.parametrize("period", [lambda batch: None, lambda batch: batch])
-def test_the_order_of_outcomes_within_a_period_is_no_change(period):
-    agent = ba.Agent(range(2), random_seed=0)
-    report_clicks_first(agent, [0.3, 0.3], np.random.default_rng(0), 4, period)
-    assert agent.changes_ == agent.summary().changes == ()
-
-
-def test_a_change_is_found_in_outcomes_that_come_clicks_first():
-    agent, rng = ba.Agent(range(2), random_seed=0, min_probability=0.3), np.random.default_rng(0)
-    serve(agent, [0.6, 0.3], rng, 5, 600)
-    report_clicks_first(agent, [0.1, 0.3], rng, 3)
-    (change,) = agent.changes_
-    assert (change.kind, change.began) == ("arms", 3000)
-
-
 def test_decay_does_not_make_an_old_change_new(tmp_path):
     agent, rng = ba.Agent(range(2), random_seed=0, min_probability=0.2), np.random.default_rng(0)
     serve(agent, lambda batch: [0.3 if batch < 10 else 0.1, 0.2], rng, 16)

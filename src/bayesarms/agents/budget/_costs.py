@@ -67,7 +67,7 @@ def learn_costs(undo: Undo, costs: Model, units: Units, model: Model, feedback: 
             if tokens[arm] in model.arms and not units.get(tokens[arm])
         }
     y = y / np.maximum(_units_of(units, offered)[arms], 1e-300)
-    own = Feedback(offered, arms, contexts, y, feedback.weights, feedback.rows)
+    own = Feedback(offered, arms, contexts, y, feedback.weights, feedback.rows, complete=True)
     own.periods = feedback.periods
     costs.learn(undo, own)
     costs.bind(contexts, offered)

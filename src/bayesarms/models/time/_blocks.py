@@ -57,8 +57,16 @@ class Blocks(NamedTuple):
         unlike = ((split[:, pairs] - split[:, pairs + 1]) ** 2).sum(axis=0)
         loss = both * (unlike + both / age)
         firsts = np.setdiff1d(np.arange(len(traffic)), pairs[loss.argsort()[: len(pairs) // 2]] + 1)
+        return self._pooled(firsts).within(most)
+
+    def pooled_since(self, period: float) -> "Blocks":
+        """The blocks that start in this period or later become one."""
+        kept = min(int(self.starts.searchsorted(period)) + 1, len(self.starts))
+        return self._pooled(np.arange(kept))
+
+    def _pooled(self, firsts: Ints) -> "Blocks":
         sums, ends = np.add.reduceat(self.sums, firsts, 1), np.maximum.reduceat(self.ends, firsts)
-        return Blocks(sums, self.starts[firsts], ends).within(most)
+        return Blocks(sums, self.starts[firsts], ends)
 
     def _openings(self, periods: Floats, weights: Floats, gaps: Ints, size: float) -> Floats:
         """Those of these new periods that start a block. `gaps` has the block before each."""

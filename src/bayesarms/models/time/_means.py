@@ -94,7 +94,7 @@ class MeansWatch(Watch):
         self.unreviewed += (
             np.inf if feedback.named_periods and len(y) > 1 else float(feedback.weights.sum())
         )
-        if self.unreviewed >= self.size:
+        if self.unreviewed >= self.size and not self.waiting:
             self.review(undo, model)
 
     def record_one(
@@ -104,7 +104,7 @@ class MeansWatch(Watch):
         undo.append((_cut, self, len(self.pending), self.unreviewed))
         self.pending.append((token, time, y, weight / self.fade))
         self.unreviewed += weight
-        if self.unreviewed >= self.size:
+        if self.unreviewed >= self.size and not self.waiting:
             self.review(undo, model)
 
     def record(self, feedback: Feedback, y: Floats, now: float, sign: float = 1.0) -> None:
@@ -115,7 +115,16 @@ class MeansWatch(Watch):
             self._check_not_pooled(rows, times, values[:, WEIGHT])
         exposures = 1 if feedback.exposures is None else feedback.exposures
         self._count(rows, sign * feedback.weights * exposures)
+        largest = self.blocks.sums[..., WEIGHT].max(initial=0) if sign < 0 else 0
         self._add(rows, times, sign * values)
+        if sign < 0:  # a cell that has been emptied keeps no rounding errors
+            sums = self.blocks.sums
+            self.blocks = self.blocks._replace(sums=sums * (sums[..., [WEIGHT]] > 1e-9 * largest))
+
+    def lose_order_since(self, period: float) -> None:
+        self.flush()
+        if not self.named_periods:
+            self.blocks, self.late = self.blocks.pooled_since(period), np.inf
 
     def expect(self, feedback: Feedback | None, y: Floats | None) -> None:
         """Replace the provisional outcomes. Their periods are cohorts, which are never pooled."""
@@ -159,7 +168,6 @@ class MeansWatch(Watch):
 
     def review(self, undo: Undo, model: Watched) -> None:
         """Weigh the blocks, and give the learners the evidence that then counts."""
-        unfinished = bool(self.pending)
         self._start_review(undo)
         stacks = [(stack, self._row_of(tokens)) for stack, tokens in model.stacks()]
         for stack, rows in stacks:
@@ -172,9 +180,7 @@ class MeansWatch(Watch):
         events = self._as_events(
             Spread(sums, self.origin), stacks[0][0].posterior, len(stacks) == 1
         )
-        z, precision = events.working(*self.scale[2:])
-        weights, current = self._explain(z, precision, settled)
-        self._report_moves(z, precision, settled, unfinished)
+        weights, current = self._explain(*events.working(*self.scale[2:]), settled)
         compare_within = (self.drifts and settled > 1) or self.provisional is not None
         changed = compare_within or settled < sums.shape[1] or self.dispersion > 1
         changed |= bool((weights != 1).any())
@@ -188,40 +194,25 @@ class MeansWatch(Watch):
         self.rewritten = changed
 
     def _explain(self, z: Floats, precision: Floats, settled: int) -> tuple[Floats, Floats]:
-        """Decide whether the arms drift. Returns `_block_weights`."""
+        """Decide whether the arms drift, and report what is found. Returns `_block_weights`."""
         steady, self.drifts = (np.ones_like(z), np.ones(z.shape[1])), self.named_periods
+        if self.named_periods and changes.levels_differ(z, precision):
+            self._report("shared")
         if settled < 2:
             return steady
         found = self._weigh(z, precision, settled)
-        trend = _trend(z, precision, settled)
+        trend = changes.trend(z[:, :settled], precision[:, :settled]) * (settled > FEW_BLOCKS)
         if found.against_steady > REFUTED:
             # A trend may be shared, or the busiest arm's own, so old blocks count for less too.
-            smooth = changes.trend_fits_better(trend, found)
+            if smooth := changes.trend_fits_better(trend, found):
+                self._report("shared")
+            else:
+                self._report_jump(found)
             self.drifts |= smooth or found.shared_drift > LIKELY_DRIFT
             return self._block_weights(found, z, precision)
         # A slow trend makes a false winner long before steady means are refuted.
         self.drifts |= abs(trend) > changes.TREND
         return steady
-
-    def _report_moves(self, z: Floats, precision: Floats, settled: int, unfinished: bool) -> None:
-        """While outcomes come one at a time, the latest block may have only its clicks so far."""
-        if unfinished and settled > 1:
-            z, precision = z[:, : settled - 1], precision[:, : settled - 1]
-        if self.named_periods and changes.levels_differ(z, precision):
-            self._report("shared")
-        if settled < 2 or (found := self.explanations[not unfinished]).against_steady <= REFUTED:
-            return
-        if changes.trend_fits_better(_trend(z, precision, settled - unfinished), found):
-            self._report("shared")
-        else:
-            self._report_jump(found)
-        if found.shared_drift > SURE and not self.named_periods:
-            self._report("shared")
-        if found.scatter_is_sure and self._likeliest(found).scatter * precision.max() > 1:
-            self._report("variance")
-
-    def _likeliest(self, found: Explanations) -> Explanations:
-        return found.likeliest(SHARPENING, self.drifts and not self.named_periods)
 
     def _replace_evidence(
         self,
@@ -250,7 +241,11 @@ class MeansWatch(Watch):
         self, found: Explanations, z: Floats, precision: Floats
     ) -> tuple[Floats, Floats]:
         """Each cell's weight, and each block's chance of being after the latest jump."""
-        likely = self._likeliest(found)
+        if found.shared_drift > SURE and not self.named_periods:
+            self._report("shared")
+        likely = found.likeliest(SHARPENING, self.drifts and not self.named_periods)
+        if likely.scatter * precision.max() > 1 and found.scatter_is_sure:
+            self._report("variance")
         discount = 1 / (1 + precision * likely.scatter)
         ends = np.append(self.blocks.ends, np.full(z.shape[1] - len(self.blocks.ends), np.inf))
         # The jump may have come inside its first block, which later ones soon make needless.
@@ -268,7 +263,6 @@ class MeansWatch(Watch):
         """
         sums, ends = self.blocks.sums.copy(), self.blocks.ends
         sums[..., :TOTAL] = sums[..., :TOTAL].clip(0)
-        sums[sums[..., WEIGHT] == 0] = 0  # outcomes that were taken out leave rounding errors
         settled, late = len(ends), self.totals[: len(sums), DELAYS:]
         if late.any():
             ages = max(self.clock, ends[-1]) - (ends + self.blocks.starts) / 2
@@ -410,10 +404,6 @@ class MeansWatch(Watch):
                 "These outcomes are from early periods, which have been pooled without this arm. "
                 "Pass all the arms of a period together, or the whole history in one call"
             )
-
-
-def _trend(z: Floats, precision: Floats, count: int) -> float:
-    return changes.trend(z[:, :count], precision[:, :count]) * (count > FEW_BLOCKS)
 
 
 def _reference(traffic: Floats, settled: int) -> Floats:

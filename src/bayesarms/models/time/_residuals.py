@@ -76,6 +76,12 @@ class ResidualsWatch(Watch):
             part = feedback if len(rows) == len(values) else feedback.take(rows)
             self._learn(undo, model, part, now)
 
+    def lose_order_since(self, period: float) -> None:
+        """The model learned the hits first, which biased its errors, so they are all dropped."""
+        self.flush()
+        self._forget_blocks()
+        self.unreviewed, self.recent = 0.0, (0.0, 0.0)
+
     def _learn(self, undo: Undo, model: Watched, feedback: Feedback, now: float) -> None:
         weights, y = feedback.weights, as_floats(feedback.outcomes)
         weight = weights.item() if len(y) == 1 else float(weights.sum())
@@ -122,7 +128,7 @@ class ResidualsWatch(Watch):
             slopes = 1 + 0 * y if link is None else link.variance(mean)
             rows = self._groups(tokens, feedback.candidates.known)[index]
             self._record(rows, times, y - seen * mean, weights, seen * slopes)
-        if self.unreviewed >= self.size:
+        if self.unreviewed >= self.size and not self.waiting:
             self._review(undo, model)
 
     def _record_one(self, model: Watched, feedback: Feedback, y: Floats, now: float) -> bool:

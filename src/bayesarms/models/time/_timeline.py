@@ -11,6 +11,7 @@ import numpy as np
 from bayesarms.core import Feedback, Undo
 from bayesarms.core.types import Floats
 from bayesarms.inputs import periods
+from bayesarms.models.time._arrivals import Arrivals
 from bayesarms.models.time._means import BEFORE_ALL, MeansWatch
 from bayesarms.models.time._residuals import ResidualsWatch
 from bayesarms.models.time._watch import Watch, Watched
@@ -30,6 +31,11 @@ class Timeline:
     left = 0.0
     """How many more choices or outcomes this period takes."""
 
+    owed = 0.0
+    """How many choices have had no outcome."""
+
+    arrivals = Arrivals()
+
     def __init__(self, adapt: bool) -> None:
         self.adapt = adapt
         self.watch: Watch = MeansWatch()
@@ -40,6 +46,7 @@ class Timeline:
         if self.left <= 0:
             self.now, self.left = self._next_period(), self.watch.size
         self.left -= 4 * choices - 3  # a batch that is not small is a period of its own
+        self.owed += choices
 
     def learn(self, undo: Undo, model: Watched, feedback: Feedback, reads_contexts: bool) -> None:
         if not np.count_nonzero(feedback.weights):
@@ -56,7 +63,29 @@ class Timeline:
         if (weights := feedback.weights).size > 1 or weights.item() > 1:
             undo.call(setattr, self, "left", self.left)
             self.left -= float(weights.sum())  # one choice may be shown to many
+        if not feedback.complete:
+            self._count_outcomes(undo, feedback)
         self.watch.learn(undo, model, feedback, self.now)
+
+    def count_arrivals(self, undo: Undo, hits: float, misses: float) -> None:
+        """Keep the watch from judging a run of hits before its misses. See `Arrivals`."""
+        arrivals, owed, watch = self.arrivals, self.owed, self.watch
+        undo.append((_restore, self, arrivals, owed, self.left))
+        if owed <= 1 == hits + misses and not arrivals.run:  # an outcome straight after its choice
+            self.owed = 0.0
+            return
+        if arrivals.is_over:
+            if arrivals.out_of_order:
+                watch.checkpoint(undo)
+                watch.lose_order_since(arrivals.began)
+                self.left = 0.0
+            arrivals = arrivals.after_run()
+        self.owed = max(owed - hits - misses, 0.0)
+        self.arrivals = arrivals.plus(hits, misses, self.now, self.owed)
+        waiting = self.arrivals.waiting and bool(self.owed or self.arrivals.out_of_order)
+        if watch.waiting != waiting:
+            watch.checkpoint(undo)
+            watch.waiting = waiting
 
     def merge(self, undo: Undo, model: Watched, other: "Timeline") -> None:
         """Add the blocks of an agent whose evidence has been added. Periods go by their labels."""
@@ -86,6 +115,15 @@ class Timeline:
         self.watch.rewritten = self.watch.named_periods = self.watch.drifts = True
         self.watch.add_sums(tokens, counts, sums, self._in_order(Undo(), labels))
 
+    def _count_outcomes(self, undo: Undo, feedback: Feedback) -> None:
+        weights, outcomes = feedback.weights, feedback.outcomes
+        if outcomes.size == 1:
+            misses = (weight := weights.item()) * (outcomes.item() == 0)
+            self.count_arrivals(undo, weight - misses, misses)
+        elif outcomes.dtype.kind in "biuf":
+            missed = outcomes == 0
+            self.count_arrivals(undo, float(weights @ ~missed), float(weights @ missed))
+
     def _next_period(self) -> float:
         watch = self.watch
         latest = [self.now, *watch.blocks.ends[-1:], *[*self.names.values()][-1:]]
@@ -110,6 +148,10 @@ class Timeline:
         vars(twin).update(vars(self), watch=copy(self.watch))
         twin.watch.pending = list(self.watch.pending)
         return twin
+
+
+def _restore(timeline: Timeline, *state: Any) -> None:
+    timeline.arrivals, timeline.owed, timeline.left = state
 
 
 def _just_after(time: float, named: bool) -> float:

@@ -113,6 +113,9 @@ class Watch(ABC):
     size = 32.0
     """The weight of the outcomes that makes a block, and makes a review due."""
 
+    waiting = False
+    """Whether reviews are put off, because the latest outcomes' misses are still to come."""
+
     fade = 1.0
     """Decay that has yet to be applied to the blocks."""
 
@@ -125,6 +128,10 @@ class Watch(ABC):
     @abstractmethod
     def learn(self, undo: Undo, model: Watched, feedback: Feedback, now: float) -> None:
         """Teach the model, and review its evidence if that is due. `now` stands for no period."""
+
+    @abstractmethod
+    def lose_order_since(self, period: float) -> None:
+        """Stop judging by the order of the outcomes since then, as hits came ahead of misses."""
 
     @abstractmethod
     def _add_pending(self, columns: list[Any]) -> None:

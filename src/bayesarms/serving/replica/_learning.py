@@ -228,7 +228,7 @@ class Learning:
                 X = part[0].context and self.codec.decode([row.context or "" for row in part])
                 with replica.including(part):
                     feedback = read_feedback(replica, part, X, self.codec, now)
-                    feedback.arrived = arrived and min(arrived, now)
+                    feedback.arrived, feedback.complete = arrived and min(arrived, now), True
                     replica.decider.pools.clear()
                     replica.engine.learn(feedback)
                 learned.append(part)
