@@ -19,6 +19,7 @@ from sklearn.preprocessing import StandardScaler
 import bayesarms as ba
 from bayesarms import Agent, Arm, ArmFeatures, BetaBernoulli, ContextualAgent, SharedModelAgent
 from bayesarms import ThompsonSampling as Thompson
+from tests.support import OwnLearner
 
 X = np.random.default_rng(0).normal(size=(30, 2))
 Y = (X[:, 0] > 0).astype(float)
@@ -307,3 +308,17 @@ def test_a_log_with_probabilities_is_weighted_alike_after_a_save(tmp_path):
     for each in (agent, loaded):
         each.update([1, 1], arm=["A", "B"], probability=[0.9, 0.05])
     assert loaded.summary().mean.tolist() == agent.summary().mean.tolist()
+
+
+def test_a_removed_arm_keeps_the_evidence_of_a_user_s_learner(tmp_path):
+    def make(tokens):
+        return Agent([Arm(token, learner=OwnLearner()) for token in tokens])
+
+    agent = make("AB")
+    agent.update([3, 5], arm="A")
+    agent.remove_arm("A")
+    agent.save(tmp_path / "agent")
+    loaded = ba.load(tmp_path / "agent", like=make("B"))
+    loaded.add_arm("A")
+    assert loaded.arm("A").learner.total == 8
+    assert loaded.summary().observations.tolist() == [0, 2]

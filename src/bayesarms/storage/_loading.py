@@ -22,6 +22,7 @@ from bayesarms.agents import (
 from bayesarms.agents.budget import Account, Budget, Price
 from bayesarms.core import Arm, Columns, checks
 from bayesarms.features import ArmFeatures, HashedFeatures, upgrade_featurizer
+from bayesarms.learners import stackable_of
 from bayesarms.models import FittedPrior, Model, SeparateModel, SharedModel, read_positions
 from bayesarms.posteriors import KeptDraws
 from bayesarms.storage import _file
@@ -130,7 +131,9 @@ class _Loader:
         if "account" in header:
             engine.account = self.account(header["account"], model)
         if "removed" in header:
-            engine.removed = dict(self.removed(header["removed"]))
+            for group in (header["removed"], *header.get("removed_own", ())):
+                with suppress(MissingCodeError):
+                    engine.removed |= self.removed(group)
         return self.as_subclass(agent)
 
     def as_subclass(self, agent: BaseAgent[Any]) -> BaseAgent[Any]:
@@ -157,18 +160,23 @@ class _Loader:
         vars(account).update(state, price=Price(*state["price"]))
         return account
 
-    def removed(self, saved: dict[str, Any]) -> Iterator[tuple[Any, Removed]]:
+    def removed(self, saved: dict[str, Any]) -> dict[Any, Removed]:
         """The removed arms that can be resumed, which is all but those whose code is missing."""
-        learners = [read_part(part, self.reader, None, "a learner") for part in saved["learners"]]
-        read_evidence(saved["evidence"], learners, self.reader)
-        removed = engine_of(self.like).removed if self.like else {}
-        arms = self.like_arms | {token: each.arm for token, each in removed.items()}
-        each = zip(saved["tokens"], saved["priced"], saved["decay"], learners, strict=True)
-        for name, priced, decay, learner in each:
+        set_aside = engine_of(self.like).removed if self.like else {}
+        likes = self.like_arms | {token: each.arm for token, each in set_aside.items()}
+        classes = {type(arm.learner).__name__: arm.learner for arm in likes.values()}
+        removed, learners = {}, []
+        columns = (saved[key] for key in ("tokens", "priced", "decay", "learners"))
+        for name, priced, decay, part in zip(*columns, strict=True):
+            like = classes.get(part.get("own") or part.get("subclass", ""))
+            arm: Arm[Any] = Arm(None, learner=read_part(part, self.reader, like, "a learner"))
             with suppress(MissingCodeError, KeyError):
                 token = self.reader.value(name)
-                function = arms[token].reward_function if priced else None
-                yield token, Removed(Arm(token, function, learner), checks.fraction("decay", decay))
+                arm = Arm(token, likes[token].reward_function if priced else None, arm.learner)
+                removed[token] = Removed(arm, checks.fraction("decay", decay))
+            learners.append(stackable_of(arm))
+        read_evidence(saved["evidence"], learners, self.reader)
+        return removed
 
     def separate(self, no_context: bool) -> Model:
         header, reader = self.header, self.reader

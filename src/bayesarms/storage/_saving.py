@@ -1,6 +1,7 @@
 """Write an agent out. docs/file-format.md describes every field."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,9 @@ from bayesarms.agents import (
     write_agent,
 )
 from bayesarms.agents.budget import Account
+from bayesarms.core import Arm
 from bayesarms.features import FunctionFeaturizer, HashedFeatures
+from bayesarms.learners import stackable_of
 from bayesarms.models import Model, SharedModel
 from bayesarms.policies import ThompsonSampling
 from bayesarms.storage import _file
@@ -67,7 +70,7 @@ def dump(agent: BaseAgent[Any], choices: bool = True) -> bytes:
         if choices and engine.even_share:
             header["even_share"] = engine.even_share
         if engine.removed:
-            header["removed"] = _removed(engine.removed, writer)
+            header |= _removed([*engine.removed.values()], writer)
         if engine.account:
             header["account"] = _account(engine.account, engine.contextual, writer)
         if engine.uses_offsets:
@@ -107,25 +110,36 @@ def _account(account: Account, contextual: bool, writer: Writer) -> dict[str, An
     return {name: writer.value(value) for name, value in (vars(account) | plain).items()}
 
 
-def _removed(removed: dict[Any, Removed], writer: Writer) -> dict[str, Any]:
-    """The built-in learners of the removed arms. A user's code must not be needed to load them."""
-    kept = [r for r in removed.values() if type(r.arm.learner) is builtin_class(r.arm.learner)]
-    learners = [each.arm.learner for each in kept]
+def _removed(removed: list[Removed], writer: Writer) -> dict[str, Any]:
+    """An arm with a user's learner is written by itself, so that a load can do without its code."""
+    built_in, own = [], []
+    for each in removed:
+        if type(learner := each.arm.learner) is builtin_class(learner):
+            built_in.append(each)
+        elif learner is not None:
+            with suppress(TypeError):  # an arm that cannot be saved is removed to save the rest
+                own.append(_removed_together([each], writer))
+    return {"removed": _removed_together(built_in, writer), "removed_own": own}
+
+
+def _removed_together(removed: list[Removed], writer: Writer) -> dict[str, Any]:
+    arms = [each.arm for each in removed]
     return {
-        "tokens": _tokens([each.arm.action_token for each in kept], writer),
-        "priced": [each.arm.reward_function is not None for each in kept],
-        "decay": [each.decay for each in kept],
-        "learners": [write_part(learner, writer, stacked=True) for learner in learners],
-        "evidence": write_evidence(learners, writer),
+        "tokens": _tokens([arm.action_token for arm in arms], writer),
+        "priced": [arm.reward_function is not None for arm in arms],
+        "decay": [each.decay for each in removed],
+        "learners": [_learner(arm, writer) for arm in arms],
+        "evidence": write_evidence([*map(stackable_of, arms)], writer),
     }
+
+
+def _learner(arm: Arm[Any], writer: Writer) -> dict[str, Any]:
+    return write_part(arm.learner, writer, stacked=arm.learner is stackable_of(arm))
 
 
 def _separate(model: Model, writer: Writer) -> dict[str, Any]:
     learners, distinct = model.learners(), dict[str, int]()
-    parts = (
-        json.dumps(write_part(arm.learner, writer, stacked=arm.learner is learner))
-        for arm, learner in zip(model.arms.values(), learners, strict=True)
-    )
+    parts = (json.dumps(_learner(arm, writer)) for arm in model.arms.values())
     index = [distinct.setdefault(part, len(distinct)) for part in parts]
     return {
         "learners": [json.loads(part) for part in distinct],
