@@ -201,8 +201,8 @@ class ResidualsWatch(Watch):
         self._allow_for_scatter(undo, model, found, robust)
         if (self.drifts or self.named_periods) and one_kind and posterior.takes_offsets:
             step = max(found.level_variance(traffic[-1] / traffic.sum()), LEAST_STEP) * unit**2
-            # While a model's own errors are large, the level would take up what it has to learn.
-            step *= precision[:, -1].sum() / (plain[:, -1].sum() + 1e-300)
+            if not self.named_periods:  # the level might take up what a young model has to learn
+                step *= precision[:, -1].sum() / (plain[:, -1].sum() + 1e-300)
             self._move_level(step / noise, 1.5 if posterior.link else np.inf)
         self.recent = 0.0, 0.0
 
