@@ -1,5 +1,6 @@
 """`HashedFeatures`: what it makes of raw columns, and how agents learn through it."""
 
+import gc
 import pickle
 import tracemalloc
 from datetime import datetime
@@ -304,6 +305,7 @@ def test_memory_does_not_grow_with_the_items_seen():
             items = {f"{request}-{i}": {"maker": f"m{request}{i}"} for i in range(100)}
             agent.pull(users := [{"id": request}], candidates=items)
             agent.update(users, 0)
+        gc.collect()  # it also empties Python's lists of freed tuples
         return tracemalloc.get_traced_memory()[0]
 
     tracemalloc.start()
