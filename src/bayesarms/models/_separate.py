@@ -288,9 +288,10 @@ class SeparateModel(Model):
         kind = type(stack.posterior)
         if not ((kind is Beta and 0 <= y <= 1) or kind is AnyOutcome):
             return False
+        if timeline.adapt:
+            timeline.count_arrivals(undo, self, 1.0 if y else 0.0, 0.0 if y else 1.0)
         stack.learn_one(undo, arm, None, y)
         if timeline.adapt:
-            timeline.count_arrivals(undo, 1.0 if y else 0.0, 0.0 if y else 1.0)
             watch.record_one(undo, self, self.candidates.tokens[arm], timeline.now, y)
         return True
 

@@ -37,6 +37,7 @@ def write_timeline(model: Model, writer: Writer) -> dict[str, Any]:
         "now": timeline.now,
         "left": timeline.left,
         "owed": timeline.owed,
+        "heard": timeline.heard,
         "arrivals": [*timeline.arrivals],
         "names": writer.value(np.array([*timeline.names.items()], float).reshape(-1, 2)),
         "watch": next(name for name, kind in _WATCHES.items() if kind is type(timeline.watch)),
@@ -47,7 +48,7 @@ def write_timeline(model: Model, writer: Writer) -> dict[str, Any]:
 def read_timeline(data: dict[str, Any], reader: Reader) -> Timeline:
     timeline, state = Timeline(data["adapt"] is True), reader.value(data["state"])
     timeline.now, timeline.left = float(data["now"]), float(data["left"])
-    timeline.owed = float(data.get("owed", 0))
+    timeline.owed, timeline.heard = (float(data.get(name, 0)) for name in ("owed", "heard"))
     timeline.arrivals = Arrivals(*data.get("arrivals", ()))
     timeline.names = dict(reader.value(data["names"]).tolist())
     timeline.watch = _WATCHES[data["watch"]]()

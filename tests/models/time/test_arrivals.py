@@ -81,3 +81,19 @@ def test_ratings_that_few_visitors_give_are_not_waited_for():
         stars = 1 + rng.binomial(4, np.array([0.9 if batch < 35 else 0.4, 0.7])[raters])
         agent.update(stars, arm=raters)
     assert agent.summary().best == 1
+
+
+@pytest.mark.parametrize("kind", [ba.Agent, ba.ContextualAgent])
+@pytest.mark.parametrize("unreported", [0, 5])
+def test_a_batch_s_misses_may_come_ahead_of_its_clicks(kind, unreported):
+    rng, agent = np.random.default_rng(0), kind(range(2), random_seed=0, min_probability=0.3)
+    X = [rng.integers(2, size=(800, 1))] * (kind is ba.ContextualAgent)
+    for day in range(13):
+        shown = np.array(agent.pull(*X or [800]))
+        y = rng.random(800) < np.array([0.2, 0.4 if day < 10 else 0.05])[shown]
+        for arm, outcome in [(0, 0), (1, 0), (0, 1), (1, 1)]:
+            rows = np.flatnonzero((shown == arm) & (y == outcome))
+            rows = rows[rows >= unreported]
+            agent.update(*(x[rows] for x in X), y[rows], arm=arm)
+        assert day >= 10 or not agent.changes_
+    assert agent.summary(*[[[1]]] * len(X)).mean == pytest.approx([0.2, 0.05], abs=0.08)

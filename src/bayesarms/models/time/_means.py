@@ -94,8 +94,7 @@ class MeansWatch(Watch):
         self.unreviewed += (
             np.inf if feedback.named_periods and len(y) > 1 else float(feedback.weights.sum())
         )
-        if self.unreviewed >= self.size and not self.waiting:
-            self.review(undo, model)
+        self.review_if_due(undo, model)
 
     def record_one(
         self, undo: Undo, model: Watched, token: Any, time: float, y: float, weight: float = 1.0
@@ -104,8 +103,7 @@ class MeansWatch(Watch):
         undo.append((_cut, self, len(self.pending), self.unreviewed))
         self.pending.append((token, time, y, weight / self.fade))
         self.unreviewed += weight
-        if self.unreviewed >= self.size and not self.waiting:
-            self.review(undo, model)
+        self.review_if_due(undo, model)
 
     def record(self, feedback: Feedback, y: Floats, now: float, sign: float = 1.0) -> None:
         """Add outcomes to the blocks or, with the sign -1, take them out."""

@@ -128,8 +128,7 @@ class ResidualsWatch(Watch):
             slopes = 1 + 0 * y if link is None else link.variance(mean)
             rows = self._groups(tokens, feedback.candidates.known)[index]
             self._record(rows, times, y - seen * mean, weights, seen * slopes)
-        if self.unreviewed >= self.size and not self.waiting:
-            self._review(undo, model)
+        self.review_if_due(undo, model)
 
     def _record_one(self, model: Watched, feedback: Feedback, y: Floats, now: float) -> bool:
         """Fast path for one plain outcome. Returns False if it does not apply."""
@@ -173,7 +172,7 @@ class ResidualsWatch(Watch):
     def _decay_totals(self, factor: float) -> None:
         self.held *= factor
 
-    def _review(self, undo: Undo, model: Watched) -> None:
+    def review(self, undo: Undo, model: Watched) -> None:
         self._start_review(undo)
         stacks, traffic = [stack for stack, _ in model.stacks()], self.blocks.traffic
         posterior, one_kind = stacks[0].posterior, len(stacks) == 1

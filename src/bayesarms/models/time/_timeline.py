@@ -32,7 +32,10 @@ class Timeline:
     """How many more choices or outcomes this period takes."""
 
     owed = 0.0
-    """How many choices have had no outcome."""
+    """How many choices have had no outcome, of this period or during a run of hits."""
+
+    heard = FIRST_PERIOD
+    """The period in which the latest outcomes came."""
 
     arrivals = Arrivals()
 
@@ -45,6 +48,8 @@ class Timeline:
         """Count some choices. They start a period if the last one has had enough."""
         if self.left <= 0:
             self.now, self.left = self._next_period(), self.watch.size
+            if self.arrivals.is_over or not self.arrivals.run:
+                self.owed = 0.0  # some choices never get an outcome
         self.left -= 4 * choices - 3  # a batch that is not small is a period of its own
         self.owed += choices
 
@@ -64,15 +69,15 @@ class Timeline:
             undo.call(setattr, self, "left", self.left)
             self.left -= float(weights.sum())  # one choice may be shown to many
         if not feedback.complete:
-            self._count_outcomes(undo, feedback)
+            self._count_outcomes(undo, model, feedback)
         self.watch.learn(undo, model, feedback, self.now)
 
-    def count_arrivals(self, undo: Undo, hits: float, misses: float) -> None:
-        """Keep the watch from judging a run of hits before its misses. See `Arrivals`."""
+    def count_arrivals(self, undo: Undo, model: Watched, hits: float, misses: float) -> None:
+        """Keep the watch from judging outcomes that come sorted, until the rest have come too."""
         arrivals, owed, watch = self.arrivals, self.owed, self.watch
-        undo.append((_restore, self, arrivals, owed, self.left))
-        if owed <= 1 == hits + misses and not arrivals.run:  # an outcome straight after its choice
-            self.owed = 0.0
+        undo.append((_restore, self, arrivals, owed, self.left, self.heard))
+        if owed <= 1 == hits + misses and not (arrivals.run or watch.waiting):
+            self.owed = 0.0  # this outcome came straight after its choice
             return
         if arrivals.is_over:
             if arrivals.out_of_order:
@@ -80,9 +85,14 @@ class Timeline:
                 watch.lose_order_since(arrivals.began)
                 self.left = 0.0
             arrivals = arrivals.after_run()
-        self.owed = max(owed - hits - misses, 0.0)
-        self.arrivals = arrivals.plus(hits, misses, self.now, self.owed)
-        waiting = self.arrivals.waiting and bool(self.owed or self.arrivals.out_of_order)
+        if watch.waiting and self.heard != self.now and not arrivals.waiting:
+            watch.checkpoint(undo)
+            watch.waiting = False
+            watch.review_if_due(undo, model)  # the last batch has had all that it will get
+        self.owed, self.heard = max(owed - hits - misses, 0.0), self.now
+        self.arrivals = arrivals = arrivals.plus(hits, misses, self.now, self.owed)
+        part_of_batch = self.left <= 0 and not (hits and misses)
+        waiting = arrivals.out_of_order or bool(self.owed and (arrivals.waiting or part_of_batch))
         if watch.waiting != waiting:
             watch.checkpoint(undo)
             watch.waiting = waiting
@@ -115,14 +125,14 @@ class Timeline:
         self.watch.rewritten = self.watch.named_periods = self.watch.drifts = True
         self.watch.add_sums(tokens, counts, sums, self._in_order(Undo(), labels))
 
-    def _count_outcomes(self, undo: Undo, feedback: Feedback) -> None:
+    def _count_outcomes(self, undo: Undo, model: Watched, feedback: Feedback) -> None:
         weights, outcomes = feedback.weights, feedback.outcomes
         if outcomes.size == 1:
             misses = (weight := weights.item()) * (outcomes.item() == 0)
-            self.count_arrivals(undo, weight - misses, misses)
+            self.count_arrivals(undo, model, weight - misses, misses)
         elif outcomes.dtype.kind in "biuf":
             missed = outcomes == 0
-            self.count_arrivals(undo, float(weights @ ~missed), float(weights @ missed))
+            self.count_arrivals(undo, model, float(weights @ ~missed), float(weights @ missed))
 
     def _next_period(self) -> float:
         watch = self.watch
@@ -151,7 +161,7 @@ class Timeline:
 
 
 def _restore(timeline: Timeline, *state: Any) -> None:
-    timeline.arrivals, timeline.owed, timeline.left = state
+    timeline.arrivals, timeline.owed, timeline.left, timeline.heard = state
 
 
 def _just_after(time: float, named: bool) -> float:

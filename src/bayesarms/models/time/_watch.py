@@ -114,7 +114,7 @@ class Watch(ABC):
     """The weight of the outcomes that makes a block, and makes a review due."""
 
     waiting = False
-    """Whether reviews are put off, because the latest outcomes' misses are still to come."""
+    """Whether reviews are put off, because the latest outcomes are only the hits or the misses."""
 
     fade = 1.0
     """Decay that has yet to be applied to the blocks."""
@@ -128,6 +128,14 @@ class Watch(ABC):
     @abstractmethod
     def learn(self, undo: Undo, model: Watched, feedback: Feedback, now: float) -> None:
         """Teach the model, and review its evidence if that is due. `now` stands for no period."""
+
+    @abstractmethod
+    def review(self, undo: Undo, model: Watched) -> None:
+        """Weigh the blocks, and change how much the model's evidence counts if they call for it."""
+
+    def review_if_due(self, undo: Undo, model: Watched) -> None:
+        if self.unreviewed >= self.size and not self.waiting:
+            self.review(undo, model)
 
     @abstractmethod
     def lose_order_since(self, period: float) -> None:
