@@ -189,15 +189,16 @@ class ResidualsWatch(Watch):
         precision = plain / (1 + plain * self._model_error(weights, by_outcome))
         outcomes_per_weight = self.held / weights
         # A cell with an outlier counts for less. That biases skewed errors, so not in a trend.
-        trend = by_outcome * outcomes_per_weight > SETTLED and changes.lag_grows(z, precision)
         robust = precision / (1 + precision * outliers)
         found = self._weigh(z, robust, len(traffic))
+        scattered = precision / (1 + precision * found.scatter)
+        trend = by_outcome * outcomes_per_weight > SETTLED and changes.lag_grows(z, scattered)
         if self._past_misleads(found, changes.trend(z, robust), trend):
             # Each weight is left about as uncertain as the errors have moved.
             move = changes.largest_move(z, robust)
             self._forget(undo, model, 1 / (1 + 4 * move * by_outcome * outcomes_per_weight))
             return
-        self._allow_for_scatter(undo, model, found, robust)
+        self._allow_for_scatter(undo, model, found, plain)
         if (self.drifts or self.named_periods) and one_kind and posterior.takes_offsets:
             step = max(found.level_variance(traffic[-1] / traffic.sum()), LEAST_STEP) * unit**2
             if not self.named_periods:  # the level might take up what a young model has to learn
