@@ -1,7 +1,9 @@
 """One budget for all workers."""
 
+import faulthandler
 import multiprocessing
 import random
+import sys
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -135,6 +137,7 @@ def test_four_workers_that_are_killed_overspend_by_no_more_than_the_bound(start,
     """A known cost is never overspent. Here each worker has one open decision, which may sell."""
 
     def serve():
+        faulthandler.dump_traceback_later(50, file=sys.__stderr__)  # where it is, if spending stops
         with DurableAgent(beta("AB"), url) as worker:
             while True:
                 (decision,) = worker.decide()
@@ -153,6 +156,7 @@ def test_four_workers_that_are_killed_overspend_by_no_more_than_the_bound(start,
             children.append(spawn())
             children[turn % 4], children[-1] = children[-1], children[turn % 4]
     finally:
+        print(live.budget_, [child.exitcode for child in children])
         for child in children:
             child.kill(), child.join()
     sold = "" if "cost" in costs else "AND reward = '[1.0]'"
