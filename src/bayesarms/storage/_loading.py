@@ -1,6 +1,6 @@
 """Build an agent again from what `_saving` wrote."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from copy import deepcopy
 from functools import partial
@@ -88,6 +88,15 @@ def saved_tokens(content: bytes) -> list[Any]:
     return list(_file.unpack(content, "The stored agent")[0]["tokens"])
 
 
+FindLearner = Callable[[dict[str, Any]], Any]
+"""Gives a learner that has the class of a saved one, or None."""
+
+
+def _learners_by_class(arms: Iterable[Arm[Any]]) -> FindLearner:
+    learners = {type(arm.learner).__name__: arm.learner for arm in arms}
+    return lambda part: learners.get(part.get("own") or part.get("subclass", ""))
+
+
 class _Loader:
     def __init__(self, header: Any, reader: Reader, like: Any, follow: bool) -> None:
         self.header, self.reader, self.like, self.follow = header, reader, like, follow
@@ -131,9 +140,7 @@ class _Loader:
         if "account" in header:
             engine.account = self.account(header["account"], model)
         if "removed" in header:
-            for group in (header["removed"], *header.get("removed_own", ())):
-                with suppress(MissingCodeError):
-                    engine.removed |= self.removed(group)
+            engine.removed = self.removed()
         return self.as_subclass(agent)
 
     def as_subclass(self, agent: BaseAgent[Any]) -> BaseAgent[Any]:
@@ -160,15 +167,24 @@ class _Loader:
         vars(account).update(state, price=Price(*state["price"]))
         return account
 
-    def removed(self, saved: dict[str, Any]) -> dict[Any, Removed]:
+    def removed(self) -> dict[Any, Removed]:
         """The removed arms that can be resumed, which is all but those whose code is missing."""
         set_aside = engine_of(self.like).removed if self.like else {}
         likes = self.like_arms | {token: each.arm for token, each in set_aside.items()}
-        classes = {type(arm.learner).__name__: arm.learner for arm in likes.values()}
+        of_its_class = _learners_by_class(likes.values())
+        removed: dict[Any, Removed] = {}
+        for group in (self.header["removed"], *self.header.get("removed_own", ())):
+            with suppress(MissingCodeError):
+                removed |= self.removed_together(group, likes, of_its_class)
+        return removed
+
+    def removed_together(
+        self, saved: dict[str, Any], likes: dict[Any, Arm[Any]], of_its_class: FindLearner
+    ) -> dict[Any, Removed]:
         removed, learners = {}, []
         columns = (saved[key] for key in ("tokens", "priced", "decay", "learners"))
         for name, priced, decay, part in zip(*columns, strict=True):
-            like = classes.get(part.get("own") or part.get("subclass", ""))
+            like = of_its_class(part)
             arm: Arm[Any] = Arm(None, learner=read_part(part, self.reader, like, "a learner"))
             with suppress(MissingCodeError, KeyError):
                 token = self.reader.value(name)
@@ -182,12 +198,12 @@ class _Loader:
         header, reader = self.header, self.reader
         parts = [header["learners"][i] for i in reader.value(header["learner_of"]).tolist()]
         # An arm that was added at run time may take the class of any other arm's learner.
-        classes = {type(arm.learner).__name__: arm.learner for arm in self.like_arms.values()}
+        of_its_class = _learners_by_class(self.like_arms.values())
         arms = []
         for token, function, part in zip(self.tokens, self.functions(), parts, strict=True):
             like = getattr(self.like_arms.get(token), "learner", None)
             if like is None and not part["lent"]:
-                like = classes.get(part.get("own") or part.get("subclass", ""))
+                like = of_its_class(part)
             learner = read_part(part, reader, like, f"the learner of arm {token!r}")
             arms.append(Arm(token, function, learner))
         model = SeparateModel(arms, self.transformer(), Columns(1) if no_context else None)
