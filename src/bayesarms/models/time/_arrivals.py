@@ -44,12 +44,14 @@ class Arrivals(NamedTuple):
         if not (misses or self.late_misses):
             run = self.run + hits
             too_few_owed = owed <= run * _share(self.misses, self.hits) / 2
-            return Arrivals(*self[:2], run, self.began if self.run else now, is_over=too_few_owed)
+            began = self.began if self.run else now
+            return Arrivals(self.hits, self.misses, run, began, is_over=too_few_owed)
         if self.run <= UNLIKELY:
             return Arrivals(self.hits + self.run + hits, self.misses + misses)
         due = self.due - hits - misses if self.late_misses else owed
-        hits, misses = self.late_hits + hits, self.late_misses + misses
-        return Arrivals(*self[:4], hits, misses, due, due <= 0 or hits > STRAGGLING * self.run)
+        late_hits, late_misses = self.late_hits + hits, self.late_misses + misses
+        is_over = due <= 0 or late_hits > STRAGGLING * self.run
+        return self._replace(late_hits=late_hits, late_misses=late_misses, due=due, is_over=is_over)
 
     def after_run(self) -> "Arrivals":
         return Arrivals(self.hits + self.run + self.late_hits, self.misses + self.late_misses)
